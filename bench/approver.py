@@ -17,7 +17,7 @@ from kubejoin.lab import ControlPlane, LabError
 from kubejoin.lab.tokens import KUBEADM_GROUP
 from kubejoin.options import AdminOptions
 from kubejoin.pki.keys import PrivateKey
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.run import Run
 
@@ -35,10 +35,10 @@ class Load:
     def node(self, number: int) -> None:
         addresses = [{"type": "InternalIP", "address": address_of(number)}]
         body = {"metadata": {"name": f"n{number}"}, "status": {"addresses": addresses}}
-        self.admin.need("POST", "/api/v1/nodes", body)
+        self.admin.request_or_fail("POST", "/api/v1/nodes", body)
 
     def serving(self, number: int) -> Csr:
-        subject = Subject.node(f"n{number}", Names.of([f"n{number}", address_of(number)]))
+        subject = Subject.node(f"n{number}", SubjectAltNames.of([f"n{number}", address_of(number)]))
         return self._file(f"serving-{number}", subject, SERVING_SIGNER, subject.user, "system:nodes")
 
     def client(self, number: int) -> Csr:
@@ -69,7 +69,11 @@ class Load:
         raise LabError(f"only {len(seen)} of {count} requests were approved")
 
     def version(self) -> str:
-        return str(self.admin.need("GET", f"{self.cluster.csr_path}?limit=1")["metadata"]["resourceVersion"])
+        return str(
+            self.admin.request_or_fail("GET", f"{self.cluster.csr_path}?limit=1")["metadata"][
+                "resourceVersion"
+            ]
+        )
 
 
 def address_of(number: int) -> str:

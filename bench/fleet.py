@@ -18,10 +18,10 @@ from bench.measure import conditions
 from bench.results import Figure, Result, Row, Target
 from kubejoin.cluster.binding import COLLECTION, Binding
 from kubejoin.cluster.token_secret import SECRETS, StoredToken
-from kubejoin.issuers.bootstrap import BOUND_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.kube.admin import connect_admin
 from kubejoin.lab import CLUSTER_INFO, ControlPlane, LabError, wait_for
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.token import BootstrapToken
 from kubejoin.run import Run
 
@@ -45,9 +45,13 @@ def bound_tokens(cluster: ControlPlane, count: int) -> list[BootstrapToken]:
 
     def store(number: int) -> None:
         token = tokens[number]
-        api.need("POST", SECRETS, StoredToken(token.id, token, None, groups=[BOUND_GROUP]).secret())
-        api.need(
-            "POST", COLLECTION, Binding(f"n{number}", Names.of([address_of(number)]), token.id).config_map()
+        api.request_or_fail(
+            "POST", SECRETS, StoredToken(token.id, token, None, groups=[BOUND_GROUP]).secret()
+        )
+        api.request_or_fail(
+            "POST",
+            COLLECTION,
+            Binding(f"n{number}", SubjectAltNames.of([address_of(number)]), token.id).config_map(),
         )
 
     cluster.stop_controller_manager()  # It then signs cluster-info once, and not for each token.

@@ -8,6 +8,7 @@ from pathlib import Path
 from support.cli import kubejoin as kubejoin_command
 
 import kubejoin
+from kubejoin.findings import Cause
 from kubejoin.findings.catalogue import causes
 
 SOURCE = Path(kubejoin.__file__).parent
@@ -17,11 +18,12 @@ LAYERS = [
     {"cli"},
     {"doctor"},
     {"dispatch"},
-    {"karmada"},
-    {"node", "approver"},
+    {"commands", "approver"},
+    {"systems"},
+    {"lifecycle"},
     {"cluster"},
-    {"profiles"},
-    {"issuers"},
+    {"kubelet"},
+    {"enroll"},
     {"kube"},
     {"host"},
     {"pki"},
@@ -91,15 +93,12 @@ def test_type_checkers_see_the_public_names():
 
 
 def test_every_cause_is_in_the_catalogue():
-    used = {
-        node.args[0].value
-        for tree in modules()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("error", "warning", "info")
-        if node.args and isinstance(node.args[0], ast.Constant)
-    }
-    assert len(used) > 40
-    assert used - set(causes()) == set()
+    assert set(Cause) == set(causes())
+
+
+def test_no_slug_is_written_as_text():
+    texts = [node.value for tree in modules() for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+    assert sorted(text for text in texts if text in set(Cause)) == sorted(Cause)  # The enum's own.
 
 
 def test_the_troubleshooting_page_is_the_catalogue():

@@ -3,7 +3,7 @@ import errno
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubejoin.findings import Failure, Passing, error, printable, warning
+from kubejoin.findings import Failure, TransientFailure, error, printable, warning
 from kubejoin.run import Run, backoff
 
 DOWN = error("api-server-down", "Down.", fix="Start it.")
@@ -20,7 +20,7 @@ def test_pauses_are_spread_out():
 
 
 def test_a_passing_fault_is_said_once_and_retried():
-    said, tries = [], iter([Passing(DOWN), Passing(DOWN), "up"])
+    said, tries = [], iter([TransientFailure(DOWN), TransientFailure(DOWN), "up"])
 
     def attempt():
         if isinstance(outcome := next(tries), Exception):
@@ -33,7 +33,7 @@ def test_a_passing_fault_is_said_once_and_retried():
 
 def test_the_deadline_ends_retries_with_their_cause_first():
     def attempt():
-        raise Passing(DOWN)
+        raise TransientFailure(DOWN)
 
     run = Run(0.05)
     run.note(warning("clock-skew", "Off.", fix="Set it."))

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from kubejoin.cluster.token_create import create_token as create_token
     from kubejoin.cluster.tokens import delete_tokens as delete_tokens
     from kubejoin.cluster.tokens import list_tokens as list_tokens
+    from kubejoin.commands.ca import ca_pins as ca_pins
+    from kubejoin.commands.ca import fetch_ca as fetch_ca
     from kubejoin.dispatch import join as join
     from kubejoin.dispatch import leave as leave
     from kubejoin.dispatch import renew as renew
@@ -29,9 +31,6 @@ if TYPE_CHECKING:
     from kubejoin.doctor.node import diagnose_node as diagnose_node
     from kubejoin.findings import Finding as Finding
     from kubejoin.findings import Report as Report
-    from kubejoin.karmada.register import register as register
-    from kubejoin.node.ca import ca_pins as ca_pins
-    from kubejoin.node.ca import fetch_ca as fetch_ca
     from kubejoin.options import AdminOptions as AdminOptions
     from kubejoin.options import ApproverOptions as ApproverOptions
     from kubejoin.options import BindingOptions as BindingOptions
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
     from kubejoin.options import StatusOptions as StatusOptions
     from kubejoin.options import TokenOptions as TokenOptions
     from kubejoin.run import Progress as Progress
+    from kubejoin.systems.karmada.register import register as register
 else:
     # Each is imported when it is first used, so that `kubejoin --help` does not wait for cryptography.
     _NAMES = {
@@ -65,8 +65,8 @@ else:
         "doctor.log": ["diagnose_log"],
         "doctor.node": ["diagnose_node"],
         "findings": ["Finding", "Report"],
-        "karmada.register": ["register"],
-        "node.ca": ["ca_pins", "fetch_ca"],
+        "systems.karmada.register": ["register"],
+        "commands.ca": ["ca_pins", "fetch_ca"],
         "options": [
             "AdminOptions",
             "ApproverOptions",

@@ -20,10 +20,10 @@ from kubejoin.run import Listener
 _Options = JoinOptions | StatusOptions | RenewOptions | RepairOptions | LeaveOptions
 
 # Each is imported when it is chosen. A profile that is not named here is a node's.
-_NODE = {verb: f"node.{verb}" for verb in ("join", "status", "renew", "repair", "leave")}
+_NODE = {verb: f"commands.{verb}" for verb in ("join", "status", "renew", "repair", "leave")}
 _MEMBERS = {
-    "karmada": dict.fromkeys(("status", "renew", "repair"), "karmada.upkeep")
-    | {"join": "karmada.register", "leave": "karmada.leave"}
+    "karmada": dict.fromkeys(("status", "renew", "repair"), "systems.karmada.upkeep")
+    | {"join": "systems.karmada.register", "leave": "systems.karmada.leave"}
 }
 _ONLY_FOR_MEMBERS = {each.name for each in fields(AgentOptions)} | {"karmada_config", "karmada_context"}
 _ALSO_FOR_MEMBERS = {each.name for each in fields(RegisterOptions)} | {"profile", "metrics_file", "watch"}

@@ -1,14 +1,17 @@
 """One run of a command: its deadline, its progress, its retries and the report that it ends in."""
 
+import copy
 import errno
 import math
 import random
+import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import TypeVar
 
-from kubejoin.findings import Failure, Finding, Json, Passing, Report, error, printable
+from kubejoin.findings import Cause, Failure, Finding, Json, Report, TransientFailure, error, printable
 
 T = TypeVar("T")
 
@@ -41,8 +44,21 @@ def backoff(attempt: int, at_least: float, chance: float) -> float:
     return at_least + max(ceiling, at_least) * (1 + chance) / 2 - at_least / 2
 
 
+class Clock:
+    """This machine's time. A test gives a run another."""
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float, stop: threading.Event) -> None:
+        stop.wait(seconds)
+
+
 class Run:
-    """`timeout` is in seconds; None is for commands that run until they are stopped.
+    """One run of a command, which ends after `timeout` seconds or when `stop` is set.
 
     A doctor's run has no `retries`, and gives each wait on the network `step_seconds` at most.
     """
@@ -54,10 +70,14 @@ class Run:
         *,
         retries: bool = True,
         step_seconds: float = math.inf,
+        clock: Clock | None = None,
+        stop: threading.Event | None = None,
     ) -> None:
+        self.clock = clock or Clock()
+        self._stop = stop or threading.Event()
         self._retries = retries
         self._step_seconds = step_seconds
-        self._end = math.inf if timeout is None else time.monotonic() + timeout
+        self._end = math.inf if timeout is None else self.clock.monotonic() + timeout
         self._listener = listener
         self._announced: set[tuple[str, str]] = set()
         self.findings: list[Finding] = []
@@ -66,22 +86,31 @@ class Run:
 
     def within(self, seconds: float) -> "Run":
         """A part of this run with a deadline of its own, no later than this run's."""
-        part = Run(
-            min(seconds, self.left()), self._listener, retries=self._retries, step_seconds=self._step_seconds
-        )
-        part._announced, part.findings, part.result = self._announced, self.findings, self.result
-        part.outages = self.outages
+        part = copy.copy(self)
+        part._end = min(self._end, self.clock.monotonic() + seconds)
+        return part
+
+    def at_least(self, seconds: float) -> "Run":
+        """A part of this run that has `seconds` even if the deadline has passed or the run was stopped."""
+        part = copy.copy(self)
+        part._end, part._stop = self.clock.monotonic() + max(seconds, self.left()), threading.Event()
+        return part
+
+    def without_retries(self) -> "Run":
+        """A part of this run in which the first fault is final."""
+        part = copy.copy(self)
+        part._retries = False
         return part
 
     def left(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return 0.0 if self._stop.is_set() else max(0.0, self._end - self.clock.monotonic())
 
     def allow(self, seconds: float) -> float:
         """How long one step may take that would like `seconds`."""
         return min(seconds, self._step_seconds, self.left())
 
     def sleep(self, seconds: float) -> None:
-        time.sleep(min(seconds, self.left()))
+        self.clock.sleep(min(seconds, self.left()), self._stop)
 
     def say(self, step: str, message: str, **fields: str) -> None:
         self._tell(Progress(step, printable(message), fields={k: printable(v) for k, v in fields.items()}))
@@ -105,24 +134,24 @@ class Run:
         self.note(finding)
 
     def retry(self, action: Callable[[], T]) -> T:
-        """Repeat `action` while it raises `Passing`, until the deadline."""
+        """Repeat `action` while it raises `TransientFailure`, until the deadline."""
         doubted_since = math.inf
-        earlier: Passing | None = None
+        earlier: TransientFailure | None = None
         attempt = 0
         while True:
             try:
                 return action()
-            except Passing as fault:
+            except TransientFailure as fault:
                 if not self._retries:
                     raise Failure(fault.finding) from fault
                 if earlier and not self.left():
                     # The deadline cut this attempt short, so the one before it knows more.
                     raise Failure(earlier.finding) from fault
-                now = time.monotonic()
+                now = self.clock.monotonic()
                 pause = backoff(attempt, fault.after, random.random())
-                if fault.patience is not None:
+                if fault.retry_for is not None:
                     doubted_since = min(doubted_since, now)
-                    if now + pause > doubted_since + fault.patience:
+                    if now + pause > doubted_since + fault.retry_for:
                         raise Failure(fault.finding) from fault
                 elif self.left():
                     self.announce(fault.finding)
@@ -132,8 +161,8 @@ class Run:
                 earlier = fault
                 attempt += 1
 
-    def report(self, action: Callable[[], object]) -> Report:
-        """Do `action`, and turn however it ends into a report."""
+    def report(self, action: Callable[[], object], result: Mapping[str, object] | None = None) -> Report:
+        """Do `action`, which fills in `result`, and turn however it ends into a report."""
         ending: Failure | None = None
         try:
             action()
@@ -144,7 +173,9 @@ class Run:
         found = dict.fromkeys([*(ending.findings if ending else ()), *self.findings])
         findings = tuple(sorted(found, key=lambda finding: _RANK[finding.severity]))
         failed = any(finding.severity == "error" for finding in findings)
-        return Report(self.result, findings, ending.exit_code if ending else int(failed))
+        return Report(
+            self.result if result is None else result, findings, ending.exit_code if ending else int(failed)
+        )
 
     def _tell(self, progress: Progress) -> None:
         if self._listener:
@@ -163,7 +194,7 @@ def file_finding(problem: OSError) -> Finding:
     }
     fix = fixes.get(problem.errno or 0, f"Check {where} and the folders above it")
     return error(
-        "file-access-failed",
+        Cause.FILE_ACCESS_FAILED,
         f"Cannot use {where}: {problem.strerror or problem}.",
         fix=f"{fix}, then run the same command again.",
     )

@@ -1,4 +1,4 @@
-from kubejoin.approver.backlog import Backlog
+from kubejoin.approver.work_queue import WorkQueue
 from kubejoin.kube.csr import Csr
 
 
@@ -9,7 +9,7 @@ def csr(name, requester, version="1"):
 
 
 def test_a_flood_holds_two_workers_and_others_take_their_turn():
-    backlog = Backlog()
+    backlog = WorkQueue()
     for number in range(1000):
         backlog.put(csr(f"flood-{number}", "noisy"))
     backlog.put(csr("quiet-1", "quiet"))
@@ -18,7 +18,7 @@ def test_a_flood_holds_two_workers_and_others_take_their_turn():
 
 
 def test_a_change_during_a_look_brings_another_look():
-    backlog = Backlog()
+    backlog = WorkQueue()
     backlog.put(csr("a", "w1"))
     entry = backlog.take(0)
     backlog.put(csr("a", "w1", version="2"))
@@ -28,7 +28,7 @@ def test_a_change_during_a_look_brings_another_look():
 
 
 def test_only_requests_that_a_changed_rule_stopped_are_woken():
-    backlog = Backlog()
+    backlog = WorkQueue()
     for name, rule in (("a", "consistency"), ("b", "shape")):
         backlog.put(csr(name, name))
         entry = backlog.take(0)
@@ -39,7 +39,7 @@ def test_only_requests_that_a_changed_rule_stopped_are_woken():
 
 
 def test_what_another_replica_decided_leaves_the_queue():
-    backlog = Backlog()
+    backlog = WorkQueue()
     backlog.put(csr("a", "w1"))
     backlog.drop("a")
     assert backlog.is_idle()

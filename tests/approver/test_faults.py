@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from kubejoin.approver.mirror import Mirror
+from kubejoin.approver.informer import Informer
 from kubejoin.lab import wait_for
 
 NARROW = "--allow-cidr=10.0.0.0/24"
@@ -47,7 +47,7 @@ def test_a_restart_and_an_expired_watch_lose_nothing(site):
     cluster, seen, stop = site.cluster, {}, threading.Event()
     gone = site.serving("r0", "kubernetes")
     with site.running("--no-leader-election") as replica, site.api() as api:
-        behind = Mirror(api, cluster.csr_path, seen.__setitem__)
+        behind = Informer(api, cluster.csr_path, seen.__setitem__)
         behind.load()
         version = seen[gone]["metadata"]["resourceVersion"]
         cluster.api("DELETE", f"{cluster.csr_path}/{gone}")

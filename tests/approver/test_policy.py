@@ -14,28 +14,28 @@ from cryptography.x509.oid import NameOID
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubejoin.approver.model import Policy, World
+from kubejoin.approver.model import ClusterSnapshot, Policy
 from kubejoin.approver.policy import judge
 from kubejoin.approver.request import read_request
 from kubejoin.approver.settings import read_policy
 from kubejoin.cluster.binding import Binding
-from kubejoin.issuers.bootstrap import BOUND_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.options import PolicyOptions
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved
 
 KEY = ec.generate_private_key(ec.SECP256R1())
 ANYTHING = Policy(networks=(ip_network("0.0.0.0/0"), ip_network("::/0")), patterns=(re.compile(".*"),))
 NARROW = Policy(networks=(ip_network("10.0.0.0/24"),))
 RESERVED = Reserved(
-    api_servers=Names.parse(["cp1", "api.example.com", "10.0.0.1", "10.0.0.100"]),
+    api_servers=SubjectAltNames.parse(["cp1", "api.example.com", "10.0.0.1", "10.0.0.100"]),
     service_networks=(ip_network("10.96.0.0/16"),),
     domains=("k8s.internal",),
-    hosts=Names.parse(["10.0.0.1"]),
-    shared=Names.parse(["api.example.com", "10.0.0.100"]),
+    hosts=SubjectAltNames.parse(["10.0.0.1"]),
+    shared=SubjectAltNames.parse(["api.example.com", "10.0.0.100"]),
 )
-WORLD = World(RESERVED, reported_by=lambda name: ["w1"])
+WORLD = ClusterSnapshot(RESERVED, reported_by=lambda name: ["w1"])
 
 
 def pem(names, cns, orgs=("system:nodes",), key=KEY, extensions=()):
@@ -80,7 +80,7 @@ def stop(csr, policy=ANYTHING, **world):
 
 
 def bound(node, *listed, **fields):
-    return Binding(node, Names.parse(listed), **fields)
+    return Binding(node, SubjectAltNames.parse(listed), **fields)
 
 
 def tampered():

@@ -53,7 +53,7 @@ def connect(path=None):
 
 
 def who(api):
-    return api.need("POST", WHO, {})["status"]["userInfo"]
+    return api.request_or_fail("POST", WHO, {})["status"]["userInfo"]
 
 
 def with_plugin(lab, folder, answers, version=V1):

@@ -7,16 +7,16 @@ import yaml
 from support.cli import into, kubejoin
 from support.servers import kubeconfig_text
 
+from kubejoin.commands.inputs import read_ca, read_tokens
+from kubejoin.enroll.discovery_file import locate
 from kubejoin.findings import Failure, Malformed
 from kubejoin.formats import documents
-from kubejoin.issuers.discovery_file import locate
 from kubejoin.kube.kubeconfig import Kubeconfig, credential_of, server_of
+from kubejoin.kubelet.patch_files import load_patches
 from kubejoin.lab import CA, CAKind
-from kubejoin.node.inputs import read_ca, read_tokens
-from kubejoin.node.join_configuration import parse_join_configuration
 from kubejoin.options import TrustOptions
 from kubejoin.pki.certificate import load_bundle
-from kubejoin.profiles.kubelet_patch_files import load_patches
+from kubejoin.systems.kubeadm.join_configuration import parse_join_configuration
 
 ONE, OTHER = CA.create(CAKind.ECDSA), CA.create(CAKind.ECDSA)
 BOTH = load_bundle(ONE.cert_pem + OTHER.cert_pem)

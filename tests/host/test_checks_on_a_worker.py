@@ -13,7 +13,7 @@ from pathlib import Path
 from kubejoin.host.checks import judge
 from kubejoin.host.facts import gather
 from kubejoin.host.machine import this_machine
-from kubejoin.profiles.kubelet_exit import why_kubelet_died
+from kubejoin.kubelet.exit_causes import why_kubelet_died
 from kubejoin.run import Run
 
 run = Run(60)

@@ -5,9 +5,9 @@ import threading
 import pytest
 from support.rights import MAY_ASK, token_with
 
+from kubejoin.enroll.csr_enrollment import CSREnrollment
 from kubejoin.findings import Failure, Pending, error
 from kubejoin.host.pending import PendingStore
-from kubejoin.issuers.application import Application
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr
 from kubejoin.kube.endpoint import Endpoint
@@ -27,7 +27,7 @@ def test_a_csr_older_than_the_servers_history_is_watched_and_not_polled(cluster,
     server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
     with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120, said.append)) as api:
         subject = Subject.node("patient")
-        application = Application(
+        application = CSREnrollment(
             api, PendingStore(tmp_path / "pending"), "client", subject, CLIENT_SIGNER, requester="a"
         )
         body = cluster.api("GET", f"{cluster.csr_path}/{application.csr.name}")
@@ -59,7 +59,7 @@ def test_looks_that_find_nothing_share_a_connection_and_an_approval_is_said_at_o
             assert sum(progress.step == "connect" for progress in said) == 1
 
             store, subject = PendingStore(tmp_path / "pending"), Subject.node("patient")
-            application = Application(api, store, "client", subject, CLIENT_SIGNER, requester="a")
+            application = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
             approval = threading.Thread(target=cluster.approve, args=(application.csr.name,))
             with pytest.raises(Failure, match="csr-signer-missing"):
                 application.wait(why, 5)

@@ -10,7 +10,7 @@ import pytest
 from support.cli import files_under, kubejoin
 from support.node import CONFIG, FLAGS
 
-from kubejoin.node.record import Record
+from kubejoin.lifecycle.record import Record
 
 SAMPLE = Path(__file__).parent / "samples/format-1"
 STORED = json.loads((SAMPLE / "record.json").read_text())

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubejoin.findings import BadInput, Malformed
+from kubejoin.kubelet.flags import Taint
 from kubejoin.lab import programs
-from kubejoin.node.join_configuration import JoinConfiguration, parse_join_configuration
-from kubejoin.profiles.kubelet_flags import Taint
+from kubejoin.systems.kubeadm.join_configuration import JoinConfiguration, parse_join_configuration
 
 TOKEN = "123456.0123456789012345"
 

@@ -7,7 +7,7 @@ from kubejoin.findings import Malformed
 from kubejoin.lab import CA, CAKind
 from kubejoin.pki.certificate import chains_to, load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
-from kubejoin.pki.names import Names, parse_node_name
+from kubejoin.pki.names import SubjectAltNames, parse_node_name
 from kubejoin.pki.request import Subject, requested_key, signing_request
 
 ONE, OTHER = CA.create(CAKind.ECDSA), CA.create(CAKind.ECDSA)
@@ -52,7 +52,7 @@ def test_a_pair_must_match_and_never_shows_its_key():
 @pytest.mark.filterwarnings("ignore:Attribute's length")
 def test_a_request_can_carry_the_longest_node_name():
     key, name = PrivateKey.generate(), "n" * 63
-    pem = signing_request(Subject.node(name, Names.parse([name, "2001:db8::1"])), key).encode()
+    pem = signing_request(Subject.node(name, SubjectAltNames.parse([name, "2001:db8::1"])), key).encode()
     assert x509.load_pem_x509_csr(pem).subject.rfc4514_string() == f"CN=system:node:{name},O=system:nodes"
     assert requested_key(pem) == key.public_key
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubejoin.profiles.kubelet_exit import why_kubelet_died
+from kubejoin.kubelet.exit_causes import why_kubelet_died
 
 STARTED = "Started kubelet.service - kubelet: The Kubernetes Node Agent."
 EXITED = "kubelet.service: Main process exited, code=exited, status=1/FAILURE"

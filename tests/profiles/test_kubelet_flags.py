@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubejoin.findings import Failure, Malformed
-from kubejoin.profiles.kubelet_flags import (
+from kubejoin.kubelet.flags import (
     KUBEADM_ARGS,
     Taint,
     env_file,

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubejoin.findings import BadInput, Failure, Json, Malformed
-from kubejoin.profiles.kubelet_patch_files import load_patches
-from kubejoin.profiles.kubelet_patches import apply_patches, parse_patches
+from kubejoin.kubelet.patch_files import load_patches
+from kubejoin.kubelet.patches import apply_patches, parse_patches
 
 BASE = {"kind": "KubeletConfiguration", "gates": {"A": True, "B": True}, "dns": ["a", "b"]}
 

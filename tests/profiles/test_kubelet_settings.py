@@ -7,10 +7,9 @@ import pytest
 from kubejoin.findings import Failure
 from kubejoin.formats.documents import dump
 from kubejoin.formats.version import Release
-from kubejoin.lab import TESTED_VERSIONS, programs
-from kubejoin.profiles.kubelet_exit import why_kubelet_died
-from kubejoin.profiles.kubelet_flags import flags_in_env, parse_taint
-from kubejoin.profiles.kubelet_settings import (
+from kubejoin.kubelet.exit_causes import why_kubelet_died
+from kubejoin.kubelet.flags import flags_in_env, parse_taint
+from kubejoin.kubelet.settings import (
     KubeletPlace,
     KubeletSettings,
     Patch,
@@ -19,6 +18,7 @@ from kubejoin.profiles.kubelet_settings import (
     kubelet_configuration,
     safe_defaults,
 )
+from kubejoin.lab import TESTED_VERSIONS, programs
 
 SOCKET = "unix:///run/test.sock"
 PLACE = KubeletPlace("w1", "w1", ("192.0.2.7",), None, "", "/etc/kubernetes/pki/ca.crt", SOCKET, False, None)

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import yaml
 
-from kubejoin.issuers.bootstrap import BOUND_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.lab import wait_for
 from kubejoin.options import AdminOptions
 from kubejoin.pki.keys import PrivateKey
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.run import Run
 from support.cli import KUBEJOIN, kubejoin, new_name
@@ -102,7 +102,7 @@ class Site:
         return self.many(1, node, *names, **more)[0]
 
     def many(self, count, node, *names, **more):
-        subject = Subject.node(node, Names.of(names))
+        subject = Subject.node(node, SubjectAltNames.of(names))
         with self.api(subject.user, "system:nodes") as api:
             return [self._file(api, subject, SERVING_SIGNER, "server auth", **more) for _ in range(count)]
 
@@ -114,7 +114,7 @@ class Site:
         name, request = new_name("csr"), signing_request(subject, PrivateKey.generate()) + padding
         spec = {"request": base64.b64encode(request.encode()).decode(), "signerName": signer}
         spec["usages"] = ["digital signature", "key encipherment", usage]
-        api.need(
+        api.request_or_fail(
             "POST", self.cluster.csr_path, {"metadata": {"name": name, **(metadata or {})}, "spec": spec}
         )
         return name

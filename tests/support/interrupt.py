@@ -61,7 +61,7 @@ def _perform(words, before, output):
 def _serve():
     for command in ("join", "renew", "repair", "leave"):
         import_module(f"kubejoin.cli.{command}")
-        import_module(f"kubejoin.node.{command}")
+        import_module(f"kubejoin.commands.{command}")
     for line in sys.stdin:
         words, before, after = json.loads(line)
         with tempfile.TemporaryFile("w+") as output:

@@ -15,12 +15,12 @@ from support.node import certificate, csr_to_approve, sans
 
 from kubejoin.host.files import apply
 from kubejoin.host.root import Root
+from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lab import CA, CAKind
+from kubejoin.lifecycle.profile import Credentials
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
-from kubejoin.profiles.base import Credentials
-from kubejoin.profiles.krustlet import KrustletProfile
-from kubejoin.profiles.kubelet_settings import KubeletSettings
+from kubejoin.systems.krustlet import KrustletProfile
 
 
 def serves(config, ca_pem, name):

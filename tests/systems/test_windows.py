@@ -14,7 +14,7 @@ from support.windows import ADDRESS, CONFIG, CRT, KEY, signed_names
 from kubejoin.host import files, windows_files
 from kubejoin.host.windows_services import PAUSED, RUNNING, STOPPED, unit_state
 from kubejoin.lab.errors import wait_for
-from kubejoin.profiles.windows_script import flags_in_script, judge_flags
+from kubejoin.systems.windows.script import flags_in_script, judge_flags
 
 PROFILE = ("--profile", "windows")
 

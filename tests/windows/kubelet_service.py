@@ -26,7 +26,7 @@ def report_to_the_cluster():
     cluster, user = Kubeconfig.read(Path("C:/k/config")).select()
     with Api(server_of(cluster), credential_of(user), Run(60, None)) as api:
         path = f"/api/v1/nodes/{sys.argv[1]}"
-        node = api.find(path)
+        node = api.get_or_none(path)
         beat = datetime.now(UTC) + timedelta(seconds=len(list(Path("C:/k").glob("served-*"))))
         ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{beat:%Y-%m-%dT%H:%M:%SZ}"}
         node["status"]["conditions"] = [ready]

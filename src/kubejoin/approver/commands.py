@@ -10,7 +10,7 @@ from kubejoin.approver.controller import Controller
 from kubejoin.approver.decisions import consider
 from kubejoin.approver.lease import Election
 from kubejoin.approver.view import View
-from kubejoin.findings import Failure, Finding, Report, Severity, as_input, bad_input, command, error
+from kubejoin.findings import Cause, Failure, Finding, Report, Severity, as_input, bad_input, command, error
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
@@ -56,7 +56,9 @@ def _serve(options: ApproverOptions, run: Run, stop: threading.Event) -> None:
         (controller.run_once if options.once else controller.run_until)(stop)
         _summarise(controller, run, once=options.once)
         if not stop.is_set() and not controller.alive:
-            raise Failure(error("internal-error", "A thread of the approver died.", fix="Start it again."))
+            raise Failure(
+                error(Cause.INTERNAL_ERROR, "A thread of the approver died.", fix="Start it again.")
+            )
 
 
 def _monitor(
@@ -125,7 +127,7 @@ def _fetch(api: Api, name: str) -> Csr:
 
 def _stopped(csr: Csr, severity: Severity, message: str) -> Finding:
     return Finding(
-        "serving-csr-unapproved" if csr.signer == SERVING_SIGNER else "client-csr-unapproved",
+        Cause.SERVING_CSR_UNAPPROVED if csr.signer == SERVING_SIGNER else Cause.CLIENT_CSR_UNAPPROVED,
         severity,
         f"The policy does not approve CSR {csr.name} from {csr.requester}.",
         (message,),

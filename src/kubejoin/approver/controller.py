@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from kubejoin.approver.abridged import abridged, in_full
-from kubejoin.approver.backlog import Backlog, Entry
 from kubejoin.approver.decisions import Stale, carry_out, consider, explain
+from kubejoin.approver.informer import Informer
 from kubejoin.approver.lease import Election
-from kubejoin.approver.mirror import Mirror
 from kubejoin.approver.model import Policy, Verdict
 from kubejoin.approver.policy import in_scope
+from kubejoin.approver.trim_for_cache import in_full, trim_for_cache
 from kubejoin.approver.view import View
-from kubejoin.findings import Failure, Json, Passing
+from kubejoin.approver.work_queue import Entry, WorkQueue
+from kubejoin.findings import Failure, Json, TransientFailure
 from kubejoin.formats.fields import dig
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr, Csrs
@@ -31,7 +31,7 @@ class Controller:
     """`observe` is told, for each decision, the seconds since its request was first seen."""
 
     def __init__(self, api: Api, policy: Policy, extra: Reserved, *, dry_run: bool) -> None:
-        self.backlog = Backlog()
+        self.backlog = WorkQueue()
         self.decisions: Counter[tuple[str, str]] = Counter()
         self.observe: Callable[[float], None] = lambda seconds: None
         self.election: Election | None = None
@@ -66,7 +66,7 @@ class Controller:
         self._csrs.api.expect(self._csrs.list(limit=1))  # Settles the API version.
         self.view.load()
         for signer in (SERVING_SIGNER, CLIENT_SIGNER):
-            mirror = Mirror(
+            mirror = Informer(
                 self._csrs.api, self._csrs.path, self._take, fieldSelector=f"spec.signerName={signer}"
             )
             mirror.load()
@@ -110,7 +110,7 @@ class Controller:
             and in_scope(csr, self._policy)
             and not dig(item, "metadata", "deletionTimestamp")
         ):
-            self.backlog.put(abridged(csr))
+            self.backlog.put(trim_for_cache(csr))
         else:
             self.backlog.drop(name)
 
@@ -136,7 +136,7 @@ class Controller:
             self.trouble, finding = failure, failure.finding
             said = " ".join((finding.summary, *finding.evidence))
             self._run.say("decision", said, level="error", csr=entry.csr.name, cause=finding.cause)
-            return max(1.0, failure.after) if isinstance(failure, Passing) else 10.0
+            return max(1.0, failure.after) if isinstance(failure, TransientFailure) else 10.0
         except Exception as problem:  # One request that trips a library must not stop the rest.
             self._run.say(
                 "decision", f"Passed over: {type(problem).__name__}", level="error", csr=entry.csr.name

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from kubejoin.approver.model import Policy, Verdict, World
+from kubejoin.approver.model import ClusterSnapshot, Policy, Verdict
 from kubejoin.approver.policy import judge, node_asked_for
 from kubejoin.approver.view import View
 from kubejoin.background import Background
@@ -26,7 +26,7 @@ class Stale(Exception):
     """The request or its binding changed after it was judged."""
 
 
-def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tuple[Verdict, World]:
+def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tuple[Verdict, ClusterSnapshot]:
     node = node_asked_for(csr)
     world = view.world(node, live=live or csr.signer == csr_api.CLIENT_SIGNER)
     verdict = judge(csr, policy, world)
@@ -46,7 +46,7 @@ def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tup
     return verdict, world
 
 
-def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, world: World) -> None:
+def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, world: ClusterSnapshot) -> None:
     """Approve or deny. Both writes name the version that was judged, which makes replicas safe."""
     api, binding = csrs.api, world.binding
     if verdict.outcome == "approve" and verdict.key and binding and not binding.key:

@@ -32,7 +32,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class World:
+class ClusterSnapshot:
     """The cluster as one request sees it.
 
     `binding` is that of the node which the request is for. `unreadable` names nodes whose binding cannot

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kubejoin.approver.controller import Controller
-from kubejoin.findings import Failure, error
+from kubejoin.findings import Cause, Failure, error
 
 Page = Callable[[], tuple[int, bytes]]
 _PREFIX = "kubejoin_approver_"
@@ -88,7 +88,7 @@ def serving(address: tuple[str, int], pages: Mapping[str, Page]) -> Iterator[Non
     except OSError as problem:
         raise Failure(
             error(
-                "host-not-ready",
+                Cause.HOST_NOT_READY,
                 f"Cannot listen on {address[0]}:{address[1]}: {problem.strerror}.",
                 fix="Choose another --metrics-bind-address or --health-probe-bind-address; 0 turns one off.",
             )

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from kubejoin.approver.model import Policy, Ruling, World
-from kubejoin.pki.names import Address, Names
+from kubejoin.approver.model import ClusterSnapshot, Policy, Ruling
+from kubejoin.pki.names import Address, SubjectAltNames
 
 
-def reserved(node: str, names: Names, world: World) -> Ruling:
+def reserved(node: str, names: SubjectAltNames, world: ClusterSnapshot) -> Ruling:
     if world.reserved is None:
         return Ruling(
             "reserved", ("the cluster's own names and addresses could not be loaded",), patient=True
         )
-    own = world.reserved.own_to(node, world.binding.listed) if world.binding else Names()
+    own = world.reserved.own_to(node, world.binding.listed) if world.binding else SubjectAltNames()
     objections = world.reserved.objections(names, allowing=own)
     objections += [
         f"{name} belongs to Service {service}"
@@ -21,7 +21,9 @@ def reserved(node: str, names: Names, world: World) -> Ruling:
     if objections:
         return Ruling("reserved", tuple(objections))
     # Some balancers use the nodes' own addresses, and only a binding shows whose those are.
-    unbound = names - (world.binding.names if world.binding else Names.of([node] if "." not in node else []))
+    unbound = names - (
+        world.binding.names if world.binding else SubjectAltNames.of([node] if "." not in node else [])
+    )
     if aliases := [
         f"{name} also leads to Service {_few(services)}, and no binding of {node} lists it"
         for name in unbound.texts()
@@ -34,7 +36,7 @@ def reserved(node: str, names: Names, world: World) -> Ruling:
     return Ruling("reserved")
 
 
-def claims(node: str, names: Names, policy: Policy, world: World) -> Ruling:
+def claims(node: str, names: SubjectAltNames, policy: Policy, world: ClusterSnapshot) -> Ruling:
     """A false claim must not get the rightful owner denied, so a clash only waits. A binding beats it."""
     contested = [*names.dns, *(ip for ip in names.ips if not any(ip in n for n in policy.shared_networks))]
     objections = [
@@ -45,7 +47,7 @@ def claims(node: str, names: Names, policy: Policy, world: World) -> Ruling:
     return Ruling("consistency", tuple(objections), patient=True)
 
 
-def ownership(node: str, names: Names, policy: Policy, world: World) -> list[Ruling]:
+def ownership(node: str, names: SubjectAltNames, policy: Policy, world: ClusterSnapshot) -> list[Ruling]:
     taken = [
         f"{name} is bound to node {_few(others)}"
         for name in names.texts()
@@ -82,7 +84,9 @@ def ownership(node: str, names: Names, policy: Policy, world: World) -> list[Rul
     ]
 
 
-def names_to_look_up(node: str, names: Names, policy: Policy, world: World) -> tuple[str, ...]:
+def names_to_look_up(
+    node: str, names: SubjectAltNames, policy: Policy, world: ClusterSnapshot
+) -> tuple[str, ...]:
     if world.binding or not all(any(ip in network for network in policy.networks) for ip in names.ips):
         return ()
     return tuple(

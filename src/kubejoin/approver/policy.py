@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kubejoin.approver.model import Outcome, Policy, Ruling, Verdict, World
+from kubejoin.approver.model import ClusterSnapshot, Outcome, Policy, Ruling, Verdict
 from kubejoin.approver.ownership import claims, names_to_look_up, ownership, reserved
 from kubejoin.approver.request import Requested, read_request
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig, texts_at
-from kubejoin.issuers.bootstrap import BOUND_GROUP
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
-from kubejoin.pki.names import NODES_GROUP, Names, as_address, node_name_of, parse_dns_name
+from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, as_address, node_name_of, parse_dns_name
 
 
 def in_scope(csr: Csr, policy: Policy) -> bool:
@@ -28,7 +28,7 @@ def node_asked_for(csr: Csr) -> str | None:
         return None
 
 
-def judge(csr: Csr, policy: Policy, world: World) -> Verdict:
+def judge(csr: Csr, policy: Policy, world: ClusterSnapshot) -> Verdict:
     if not in_scope(csr, policy):
         why = "it is neither a kubelet's serving request nor a bound token's client request"
         return Verdict("not-ours", (Ruling("scope", (why,)),))
@@ -45,7 +45,7 @@ def judge(csr: Csr, policy: Policy, world: World) -> Verdict:
     ]
     node = node_name_of(next(iter(requested.common_names), "")) or ""
     if csr.signer == CLIENT_SIGNER:
-        rulings += [reserved(node, Names(), world), _token(csr, node, requested, world)]
+        rulings += [reserved(node, SubjectAltNames(), world), _token(csr, node, requested, world)]
         return _verdict(rulings, policy, key=requested.key)
 
     names, spelling = _normalise(requested)
@@ -104,7 +104,7 @@ def _shape(csr: Csr, requested: Requested, policy: Policy) -> Iterator[str]:
         yield f"it has {len(requested.dns)} DNS names, and {policy.most_dns_names} is the most"
 
 
-def _normalise(requested: Requested) -> tuple[Names, list[str]]:
+def _normalise(requested: Requested) -> tuple[SubjectAltNames, list[str]]:
     dns, objections = [], []
     for written in requested.dns:
         plain = written.lower().removesuffix(".")
@@ -115,7 +115,7 @@ def _normalise(requested: Requested) -> tuple[Names, list[str]]:
             dns.append(plain)
         else:
             objections.append(f"{written[:100]!a} is not a plain DNS name")
-    return Names.of([*dns, *requested.ips]), objections
+    return SubjectAltNames.of([*dns, *requested.ips]), objections
 
 
 def _is_dns_name(name: str) -> bool:
@@ -125,7 +125,7 @@ def _is_dns_name(name: str) -> bool:
         return False
 
 
-def _token(csr: Csr, node: str, requested: Requested, world: World) -> Ruling:
+def _token(csr: Csr, node: str, requested: Requested, world: ClusterSnapshot) -> Ruling:
     binding = world.binding
     if binding is None:
         return Ruling("token", (f"there is no binding for node {node} that can be read",), patient=True)

@@ -10,7 +10,7 @@ from kubejoin.findings import Malformed, as_input
 from kubejoin.kube.endpoint import split_authority
 from kubejoin.kube.inputs import listed
 from kubejoin.options import ApproverOptions, PolicyOptions
-from kubejoin.pki.names import Names, parse_dns_name
+from kubejoin.pki.names import SubjectAltNames, parse_dns_name
 from kubejoin.pki.reserved import Network, Reserved
 
 
@@ -42,7 +42,7 @@ def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Polic
 
 def read_reserved(options: PolicyOptions) -> Reserved:
     with as_input("--reserve", fix="Give DNS names or IP addresses; for a range, use --service-cidr."):
-        names = Names.parse(listed(options.reserve))
+        names = SubjectAltNames.parse(listed(options.reserve))
     with as_input("--cluster-domain", fix="Give a domain such as cluster.local."):
         domains = tuple(map(parse_dns_name, listed(options.cluster_domains)))
     return Reserved(names, _networks(options.service_cidrs, "--service-cidr"), domains)

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from kubejoin.approver.mirror import Mirror
-from kubejoin.approver.model import World
+from kubejoin.approver.informer import Informer
+from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.cluster import binding as bindings
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.rights import open_bootstrap
@@ -14,7 +14,7 @@ from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.nodes import Node
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved
 
 _REFRESH_SECONDS = 20.0
@@ -62,9 +62,9 @@ class View:
         self._api_servers = extra.api_servers
         self._open_bootstrap: list[str] = []
         self.mirrors = [
-            Mirror(api, bindings.COLLECTION, self._take_binding, labelSelector=bindings.SELECTOR),
-            Mirror(api, "/api/v1/nodes", self._take_node),
-            Mirror(api, "/api/v1/services", self._take_service),
+            Informer(api, bindings.COLLECTION, self._take_binding, labelSelector=bindings.SELECTOR),
+            Informer(api, "/api/v1/nodes", self._take_node),
+            Informer(api, "/api/v1/services", self._take_service),
         ]
 
     @property
@@ -84,9 +84,9 @@ class View:
                 self._reserved = None
                 self._api.run.say("reserved", f"Approving nothing: {failure.finding.summary}", level="error")
 
-    def world(self, node: str | None, *, live: bool = False) -> World:
+    def world(self, node: str | None, *, live: bool = False) -> ClusterSnapshot:
         """With `live`, the node's binding and Node come from the server: for what cannot be undone."""
-        world = World(
+        world = ClusterSnapshot(
             reserved=self._reserved,
             binding=self._bindings.get(node or ""),
             bound_to=self._bound.owners,
@@ -98,8 +98,8 @@ class View:
         )
         if not (live and node and _is_path_segment(node)):
             return world
-        stored = self._api.find(bindings.binding_path(node))
-        exists = self._api.find(node_path(node)) is not None
+        stored = self._api.get_or_none(bindings.binding_path(node))
+        exists = self._api.get_or_none(node_path(node)) is not None
         try:
             return replace(world, binding=Binding.of(stored) if stored else None, node_exists=exists)
         except Malformed:
@@ -147,7 +147,9 @@ class View:
             self._changed(("binding", "ownership", "consistency", "reserved", "control-plane", "token"))
 
     def _take_node(self, key: str, item: Json | None) -> None:
-        if self._nodes.put(key, (Names.of([key]) | Node.of(item).addresses).texts() if item else ()):
+        if self._nodes.put(
+            key, (SubjectAltNames.of([key]) | Node.of(item).addresses).texts() if item else ()
+        ):
             self._changed(("consistency", "token"))
 
     def _take_service(self, key: str, item: Json | None) -> None:
@@ -161,7 +163,7 @@ class View:
 
 
 def _spelled(names: Iterable[str]) -> list[str]:
-    return Names.of(name.lower() for name in names if name not in ("", "None")).texts()
+    return SubjectAltNames.of(name.lower() for name in names if name not in ("", "None")).texts()
 
 
 def _is_path_segment(name: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from kubejoin.cli.console import Console
-from kubejoin.findings import Finding, Report, error
+from kubejoin.findings import Cause, Finding, Report, error
 
 _COMMANDS = (
     "join",
@@ -76,10 +76,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         path = problem.ctx.command_path if problem.ctx else "kubejoin"
         # A stray word may be a token's secret that a space has cut off.
         summary = re.sub(r"\b[a-z0-9]{16,}\b", "****", problem.format_message())
-        _fail(arguments, error("join-input-malformed", summary, fix=f"See: {path} --help"), 2)
+        _fail(arguments, error(Cause.JOIN_INPUT_MALFORMED, summary, fix=f"See: {path} --help"), 2)
     except click.Abort:
         fix = "Run the same command again; it goes on from where this one stopped."
-        _fail(arguments, error("interrupted", "Interrupted.", fix=fix), 1)
+        _fail(arguments, error(Cause.INTERRUPTED, "Interrupted.", fix=fix), 1)
     except Exception as problem:
         if _console_for(arguments).verbose:
             import traceback
@@ -89,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         summary = f"kubejoin stopped on an error of its own ({type(problem).__name__})."
         _fail(
             arguments,
-            error("internal-error", summary, fix="Run it again with -v, and report the traceback."),
+            error(Cause.INTERNAL_ERROR, summary, fix="Run it again with -v, and report the traceback."),
             1,
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kubejoin.formats.duration import spoken
+from kubejoin.formats.duration import format_duration
 
 
 def line(label: str, text: object) -> str:
@@ -12,7 +12,7 @@ def line(label: str, text: object) -> str:
 
 def time_left(certificate: Mapping[str, Any]) -> str:
     seconds = certificate["seconds_left"]
-    return f"{spoken(seconds)} left" if seconds >= 0 else f"expired {spoken(seconds)} ago"
+    return f"{format_duration(seconds)} left" if seconds >= 0 else f"expired {format_duration(seconds)} ago"
 
 
 def certificate_lines(result: Mapping[str, Any], *, issuers: bool = False) -> Iterator[str]:

@@ -4,7 +4,7 @@ import click
 
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
-from kubejoin.findings import Report, error
+from kubejoin.findings import Cause, Report, error
 
 
 @click.command("demo", cls=flags.Command, epilog="\b\nExample:\n  kubejoin demo --keep")
@@ -23,7 +23,7 @@ def command(console: Console, keep: bool) -> None:
     except ImportError as problem:
         fix = "On Linux, in kubejoin's checkout, run: pip install '.[lab]'"
         console.finish(
-            Report({}, (error("lab-unavailable", f"The demo needs the lab: {problem}.", fix=fix),), 1)
+            Report({}, (error(Cause.LAB_UNAVAILABLE, f"The demo needs the lab: {problem}.", fix=fix),), 1)
         )
     else:
         console.finish(play(console, keep=keep))

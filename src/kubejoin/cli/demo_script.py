@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kubejoin.cli.console import Console
-from kubejoin.findings import Failure, Report, command, error
+from kubejoin.findings import Cause, Failure, Report, command, error
 from kubejoin.lab import ControlPlane, LabError, Worker, new_token
 from kubejoin.run import Run
 
@@ -30,7 +30,7 @@ def play(console: Console, *, keep: bool) -> Report:
         except LabError as problem:
             summary, *evidence = str(problem).splitlines()
             fix = "Correct what is named above; docs/lab.md lists what the lab needs."
-            raise Failure(error("lab-unavailable", summary, *evidence[-10:], fix=fix)) from problem
+            raise Failure(error(Cause.LAB_UNAVAILABLE, summary, *evidence[-10:], fix=fix)) from problem
 
     return run.report(everything)
 

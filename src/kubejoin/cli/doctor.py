@@ -13,7 +13,7 @@ from kubejoin.cli.console import Console
 from kubejoin.cli.join import join_flags, refusal
 from kubejoin.cli.table import table
 from kubejoin.findings import Report, bad_input
-from kubejoin.formats.duration import spoken
+from kubejoin.formats.duration import format_duration
 
 _MARKS = {"ok": "ok", "warning": "WARN", "failed": "FAIL", "skipped": "-"}
 
@@ -70,7 +70,7 @@ def _nodes(nodes: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     for (through_api, direct, found), members in sorted(groups.items(), key=lambda group: not group[0][2]):
         names = ", ".join(each["name"] for each in members[:3]) + (", ..." if members[3:] else "")
         least = min((each["seconds_left"] for each in members if each["expires"]), default=None)
-        left = "unknown" if least is None else "expired" if least < 0 else spoken(least)
+        left = "unknown" if least is None else "expired" if least < 0 else format_duration(least)
         rows.append((str(len(members)), names, through_api, direct, left, found))
     if rows:
         yield ""

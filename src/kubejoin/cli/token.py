@@ -11,7 +11,7 @@ from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 from kubejoin.cli.table import table
 from kubejoin.findings import Report
-from kubejoin.formats.duration import spoken
+from kubejoin.formats.duration import format_duration
 from kubejoin.pki.token import BootstrapToken
 
 _REFUSED = {
@@ -111,7 +111,7 @@ def _listed(result: Mapping[str, Any]) -> Iterator[str]:
             each["id"],
             "<invalid>"
             if not each["valid"]
-            else spoken(each["seconds_left"])
+            else format_duration(each["seconds_left"])
             if each["expires"]
             else "<forever>",
             each["expires"] or "<never>",

@@ -10,7 +10,7 @@ from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields, text_at
 from kubejoin.kube.api import config_map_path
-from kubejoin.pki.names import Names, parse_address, parse_dns_name, parse_node_name
+from kubejoin.pki.names import SubjectAltNames, parse_address, parse_dns_name, parse_node_name
 
 FORMAT = 1
 NAMESPACE = "kubejoin-system"
@@ -30,16 +30,16 @@ class Binding:
     """
 
     node: str
-    listed: Names
+    listed: SubjectAltNames
     token_id: str = ""
     replace: bool = False
     key: str = ""
     version: str = field(default="", compare=False)
 
     @property
-    def names(self) -> Names:
+    def names(self) -> SubjectAltNames:
         """All that the node's serving certificate may hold."""
-        return Names.of([self.node]) | self.listed
+        return SubjectAltNames.of([self.node]) | self.listed
 
     @classmethod
     def of(cls, config_map: Json) -> "Binding":
@@ -53,7 +53,7 @@ class Binding:
             raise Malformed(f"it is for {node}, and is stored under another name")
         return cls(
             node=node,
-            listed=Names.of(
+            listed=SubjectAltNames.of(
                 [*map(parse_dns_name, fields.texts("dns")), *map(parse_address, fields.texts("ips"))]
             ),
             token_id=fields.text("token_id"),

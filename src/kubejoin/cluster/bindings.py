@@ -10,7 +10,7 @@ from kubejoin.cluster.grants import ensure_namespace
 from kubejoin.cluster.session import connected, remove
 from kubejoin.cluster.token_secret import read_tokens, server_time
 from kubejoin.cluster.tokens import drop_signatures
-from kubejoin.findings import Json, Malformed, Report, bad_input, error
+from kubejoin.findings import Cause, Json, Malformed, Report, bad_input, error
 from kubejoin.kube.api import Api
 from kubejoin.kube.inputs import listed, read_name
 from kubejoin.options import AdminOptions, BindingOptions, DeleteOptions
@@ -83,9 +83,9 @@ def _delete(api: Api, nodes: Sequence[str], dry_run: bool) -> None:
     api.run.result.update(deleted=deleted, dry_run=dry_run)
     revoked = False
     for node in nodes:
-        if (found := api.find(binding_path(node))) is None:
+        if (found := api.get_or_none(binding_path(node))) is None:
             fix = "See which there are: kubejoin binding list"
-            api.run.note(error("binding-missing", f"{node} has no binding.", fix=fix))
+            api.run.note(error(Cause.BINDING_MISSING, f"{node} has no binding.", fix=fix))
             continue
         if not dry_run:
             # The token goes first: only the binding says which it is.

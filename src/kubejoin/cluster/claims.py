@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from kubejoin.cluster.binding import COLLECTION, SELECTOR, Binding, binding_path, node_of
 from kubejoin.cluster.session import list_all, remove, write
 from kubejoin.cluster.token_secret import StoredToken, secret_path
-from kubejoin.findings import Failure, Finding, Malformed, as_input, bad_input, command, error, warning
-from kubejoin.issuers.bootstrap import BOUND_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.findings import Cause, Failure, Finding, Malformed, as_input, bad_input, command, error, warning
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.inputs import listed, read_addresses, read_name
-from kubejoin.pki.names import Names, as_address, parse_dns_name
+from kubejoin.pki.names import SubjectAltNames, as_address, parse_dns_name
 from kubejoin.pki.reserved import Reserved
 
 
@@ -24,7 +24,7 @@ class Bindings:
 
     def complaint(self, node: str) -> Finding:
         return warning(
-            "binding-unreadable",
+            Cause.BINDING_UNREADABLE,
             f"The binding of {node} cannot be read: {self.unreadable[node]}.",
             fix=f"Use the kubejoin that wrote it, or remove it: {command('kubejoin', 'binding', 'delete', node)}",
         )
@@ -39,7 +39,7 @@ def read_claim(node: str, ips: Sequence[str], dns: Sequence[str]) -> Binding:
             raise Malformed("it holds an IP address")
     if not addresses:
         raise bad_input(f"No address is given for {name}.", fix="Add --ip with the machine's address.")
-    return Binding(name, Names.of([*(each for each in names if each != name), *addresses]))
+    return Binding(name, SubjectAltNames.of([*(each for each in names if each != name), *addresses]))
 
 
 def read_bindings(api: Api) -> Bindings:
@@ -54,7 +54,7 @@ def read_bindings(api: Api) -> Bindings:
 
 def service_identities(api: Api) -> Reserved:
     """An API server's own name and address are left out: a control-plane host's binding lists them."""
-    return replace(load_reserved(api), api_servers=Names())
+    return replace(load_reserved(api), api_servers=SubjectAltNames())
 
 
 def check_claim(wanted: Binding, bindings: Bindings, reserved: Reserved) -> None:
@@ -64,7 +64,7 @@ def check_claim(wanted: Binding, bindings: Bindings, reserved: Reserved) -> None
     if objections := reserved.objections(wanted.names):
         summary = f"{wanted.node} cannot be bound to a name or address that is reserved."
         fix = "Give only the machine's own name and addresses."
-        raise Failure(error("identity-reserved", summary, *objections, fix=fix))
+        raise Failure(error(Cause.IDENTITY_RESERVED, summary, *objections, fix=fix))
     for other in bindings.readable.values():
         shared = (wanted.names - (wanted.names - other.names)).texts()
         shared += [f"token {other.token_id}"] if other.token_id and other.token_id == wanted.token_id else []
@@ -72,7 +72,7 @@ def check_claim(wanted: Binding, bindings: Bindings, reserved: Reserved) -> None
             delete = command("kubejoin", "binding", "delete", other.node)
             raise Failure(
                 error(
-                    "identity-taken",
+                    Cause.IDENTITY_TAKEN,
                     f"The binding of {other.node} already holds {', '.join(shared)}.",
                     fix=f"Choose another, or, if {other.node} is gone, run: {delete}",
                 )
@@ -85,7 +85,7 @@ def check_vacant(wanted: Binding, earlier: Binding | None, node_exists: bool) ->
         return
     raise Failure(
         error(
-            "node-name-taken",
+            Cause.NODE_NAME_TAKEN,
             f"Node {wanted.node} exists."
             if node_exists
             else f"A machine has already obtained a certificate as {wanted.node}.",
@@ -104,6 +104,6 @@ def store(api: Api, wanted: Binding, earlier: Binding | None) -> None:
 
 def revoke(api: Api, binding: Binding) -> bool:
     """Delete a binding's token. A plain token that has since been given the same id is not its token."""
-    secret = api.find(secret_path(binding.token_id)) if binding.token_id else None
+    secret = api.get_or_none(secret_path(binding.token_id)) if binding.token_id else None
     bound = secret is not None and BOUND_GROUP in StoredToken.of(secret).groups
     return bound and remove(api, secret_path(binding.token_id))

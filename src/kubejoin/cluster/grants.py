@@ -9,9 +9,9 @@ from kubejoin.cluster.rbac import Policy, Right, Subject, subjects_of
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_policy
 from kubejoin.cluster.session import name_of, remove, write
 from kubejoin.cluster.token_secret import PLAIN_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Json
 from kubejoin.formats.fields import objects_at, text_at
-from kubejoin.issuers.bootstrap import BOUND_GROUP
 from kubejoin.kube import cluster_info, csr
 from kubejoin.kube.api import Api, path_of
 from kubejoin.pki.names import NODES_GROUP
@@ -132,7 +132,7 @@ def ensure_grants(
 
 def is_bound_only(api: Api) -> bool:
     """The operator's last choice."""
-    return _is_marked(api.find(_NAMESPACE))
+    return _is_marked(api.get_or_none(_NAMESPACE))
 
 
 def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only: bool | None = None) -> None:
@@ -140,7 +140,7 @@ def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only:
     mark = {"annotations": {_BOUND_ONLY: "true" if bound_only else None}}
 
     def attempt() -> None:
-        if (found := api.find(_NAMESPACE)) is None:
+        if (found := api.get_or_none(_NAMESPACE)) is None:
             if not dry_run:
                 metadata = {"name": binding.NAMESPACE, "labels": OWN_LABELS, **(mark if bound_only else {})}
                 write(api, "POST", "/api/v1/namespaces", {"metadata": metadata})

@@ -8,7 +8,7 @@ from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.cluster.session import connected, eventually
-from kubejoin.findings import Report, warning
+from kubejoin.findings import Cause, Report, warning
 from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.endpoint import Endpoint
@@ -69,7 +69,7 @@ def _change(api: Api, options: PrepareOptions, given: Endpoint | None, made: lis
 def _kubelet_config_name(api: Api) -> str:
     """Before 1.24, kubeadm put the release in the name."""
     versioned = f"kubelet-config-{api.release()}"
-    return versioned if api.peek(config_map_path("kube-system", versioned)) else "kubelet-config"
+    return versioned if api.get_or_empty(config_map_path("kube-system", versioned)) else "kubelet-config"
 
 
 def _examine(api: Api, options: PrepareOptions) -> None:
@@ -82,7 +82,7 @@ def _examine(api: Api, options: PrepareOptions) -> None:
         if others := [each for each in openings(api) if each.binding != AUTO_APPROVAL.name]:
             run.note(
                 warning(
-                    "plain-tokens-approved",
+                    Cause.PLAIN_TOKENS_APPROVED,
                     "Some tokens are still approved as any node, by a grant that kubejoin did not make.",
                     *(each.description for each in others),
                     fix=remedies.closing(others),
@@ -92,4 +92,4 @@ def _examine(api: Api, options: PrepareOptions) -> None:
         run.say("probe", "Trying a token, a CSR and an anonymous request")
         run.note(*probes.probe_tokens(api, remedies))
         run.note(probes.probe_signer(api, remedies))
-        run.note(probes.probe_anonymous(api, remedies, patience=probes.CACHE_SECONDS))
+        run.note(probes.probe_anonymous(api, remedies, retry_for=probes.CACHE_SECONDS))

@@ -8,7 +8,7 @@ from kubejoin.cluster.publication import PATH, publish
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.session import eventually, remove
 from kubejoin.cluster.token_secret import SECRETS, StoredToken, secret_path, server_time
-from kubejoin.findings import Failure, Finding, warning
+from kubejoin.findings import Cause, Failure, Finding, warning
 from kubejoin.formats.fields import dig
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.cluster_info import ClusterInfo
@@ -38,16 +38,16 @@ def authenticates(api: Api, token: BootstrapToken) -> bool:
     return eventually(api.run, CACHE_SECONDS, look)
 
 
-def probe_anonymous(api: Api, remedies: Remedies, *, patience: float = 0) -> Finding | None:
+def probe_anonymous(api: Api, remedies: Remedies, *, retry_for: float = 0) -> Finding | None:
     with Api(api.server, Credential(), api.run) as nobody:
-        eventually(api.run, patience, lambda: not patience or nobody.call("GET", PATH).status != 403)
+        eventually(api.run, retry_for, lambda: not retry_for or nobody.call("GET", PATH).status != 403)
         reply = nobody.call("GET", PATH)
     if reply.ok:
         return None
     if reply.status == 401:
         return remedies.anonymous_off(str(reply))
     return warning(
-        "cluster-info-missing",
+        Cause.CLUSTER_INFO_MISSING,
         "cluster-info is absent or private, so a join command with a pin cannot fetch the CA.",
         str(reply),
         fix="Run: kubejoin cluster prepare",
@@ -61,9 +61,9 @@ def probe_tokens(api: Api, remedies: Remedies) -> list[Finding]:
     stored = StoredToken(token.id, token, expires, description="A probe by kubejoin cluster prepare")
 
     def is_signed() -> bool:
-        return ClusterInfo.of(api.peek(PATH)).signature(token) == "valid"
+        return ClusterInfo.of(api.get_or_empty(PATH)).signature(token) == "valid"
 
-    api.need("POST", SECRETS, stored.secret())
+    api.request_or_fail("POST", SECRETS, stored.secret())
     with _then_deleted(api, secret_path(token.id)):
         accepted = authenticates(api, token)
         signed = eventually(api.run, _BOOTSTRAP_SIGNER_SECONDS, is_signed)

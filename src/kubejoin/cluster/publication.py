@@ -7,7 +7,7 @@ from datetime import datetime
 
 from kubejoin.cluster.session import write
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
-from kubejoin.findings import Failure, Finding, Json, Malformed, command, error, warning
+from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, command, error, warning
 from kubejoin.formats import documents
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api, config_map_path
@@ -16,7 +16,7 @@ from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.kubeconfig import cluster_fields
 from kubejoin.kube.server import Server
 from kubejoin.pki.certificate import Bundle, chains_to, load_bundle
-from kubejoin.pki.names import Names, as_address
+from kubejoin.pki.names import SubjectAltNames, as_address
 from kubejoin.pki.pin import pins_of
 
 PATH = config_map_path(NAMESPACE, NAME)
@@ -57,7 +57,7 @@ class Survey:
             return ca
         raise Failure(
             error(
-                "cluster-info-missing",
+                Cause.CLUSTER_INFO_MISSING,
                 "Neither the cluster nor the kubeconfig names the cluster's CA.",
                 fix="Put the CA in the kubeconfig: kubectl config set-cluster NAME --certificate-authority=FILE",
             )
@@ -76,14 +76,14 @@ class Survey:
 
     def doubts(self, endpoint: Endpoint) -> list[Finding]:
         """Why another machine could not use `endpoint`."""
-        names = self.served[0].names if self.served else Names()
+        names = self.served[0].names if self.served else SubjectAltNames()
         if self.is_inner(endpoint):
             outer = [
                 name for name in names.texts() if not self.is_inner(Endpoint(name, 0)) and "*" not in name
             ]
             return [
                 warning(
-                    "advertised-address-unreachable",
+                    Cause.ADVERTISED_ADDRESS_UNREACHABLE,
                     f"No other machine can reach the API server as {endpoint}.",
                     f"its certificate is also for {', '.join(outer)}" if outer else "",
                     fix="Publish an address that nodes can reach: kubejoin cluster prepare --endpoint "
@@ -96,7 +96,7 @@ class Survey:
         if direct and not {endpoint.host, wildcard} & set(names.texts()):
             return [
                 warning(
-                    "api-cert-san-missing",
+                    Cause.API_CERT_SAN_MISSING,
                     f"The API server's certificate is not valid for {endpoint.host}.",
                     f"it is valid for {names}",
                     fix=f"Give --endpoint one of those, or add {endpoint.host} to it on each control plane "
@@ -107,16 +107,18 @@ class Survey:
 
 
 def survey(api: Api) -> Survey:
-    found, root = api.find(PATH), None
+    found, root = api.get_or_none(PATH), None
     with suppress(Malformed):
-        published = api.peek(config_map_path(NAMESPACE, "kube-root-ca.crt"))
+        published = api.get_or_empty(config_map_path(NAMESPACE, "kube-root-ca.crt"))
         root = load_bundle(text_at(published, "data", "ca.crt").encode())
     return Survey(
         admin=api.server,
         served=api.peer.chain if api.peer else (),
         root=root,
         info=ClusterInfo.of(found) if found else None,
-        service_ip=text_at(api.peek("/api/v1/namespaces/default/services/kubernetes"), "spec", "clusterIP"),
+        service_ip=text_at(
+            api.get_or_empty("/api/v1/namespaces/default/services/kubernetes"), "spec", "clusterIP"
+        ),
     )
 
 
@@ -139,7 +141,7 @@ def publish(api: Api, content: str | None = None) -> None:
 
     def attempt() -> None:
         # In this order: a token that someone signs for after the first read makes the write conflict.
-        found = api.find(PATH)
+        found = api.get_or_none(PATH)
         if not (text := content or text_at(found, "data", "kubeconfig")):
             return
         before = (found or {}).get("data") or {}

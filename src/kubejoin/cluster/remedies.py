@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kubejoin.cluster.publication import PATH
 from kubejoin.cluster.rights import ALWAYS_ALLOW, Opening
-from kubejoin.findings import Finding, command, error, info, operands, warning
+from kubejoin.findings import Cause, Finding, command, error, info, operands, warning
 from kubejoin.formats.fields import objects_at
 from kubejoin.kube.api import Api, path_of
 
@@ -18,12 +18,12 @@ class Remedies:
 
     @classmethod
     def of(cls, api: Api) -> "Remedies":
-        nodes = api.peek(path_of("/api/v1/nodes", labelSelector="microk8s.io/cluster", limit=1))
+        nodes = api.get_or_empty(path_of("/api/v1/nodes", labelSelector="microk8s.io/cluster", limit=1))
         return cls(bool(objects_at(nodes, "items")) or api.server.endpoint.port == _MICROK8S_PORT)
 
     def tokens_off(self) -> Finding:
         return error(
-            "bootstrap-auth-disabled",
+            Cause.BOOTSTRAP_AUTH_DISABLED,
             "The API server does not accept bootstrap tokens.",
             "a token that was just stored does not authenticate",
             fix=self._set("kube-apiserver", "--enable-bootstrap-token-auth=true"),
@@ -33,7 +33,7 @@ class Remedies:
         folder = f"{_SNAP}/certs" if self.microk8s else "/etc/kubernetes/pki"
         flags = f"--cluster-signing-cert-file={folder}/ca.crt and --cluster-signing-key-file={folder}/ca.key"
         return error(
-            "csr-signer-missing",
+            Cause.CSR_SIGNER_MISSING,
             "Nothing signs approved CSRs, so no node can get a certificate.",
             evidence,
             fix=f"{self._set('kube-controller-manager', flags)} Its --controllers must include csrsigning.",
@@ -41,7 +41,7 @@ class Remedies:
 
     def no_bootstrap_signer(self) -> Finding:
         return info(
-            "token-not-signed",
+            Cause.TOKEN_NOT_SIGNED,
             "No controller signs cluster-info. kubejoin signs for its own tokens; other tools' stay unsigned.",
             fix=self._set("kube-controller-manager", "--controllers=*,bootstrapsigner,tokencleaner"),
         )
@@ -54,7 +54,7 @@ class Remedies:
             "in its --authentication-config."
         )
         return warning(
-            "anonymous-access-denied",
+            Cause.ANONYMOUS_ACCESS_DENIED,
             "Anonymous access is off, so a join command with a pin cannot fetch the CA.",
             evidence,
             fix=f"Hand out a file instead: kubejoin token create --discovery-file FILE. Or {opening}",
@@ -62,7 +62,7 @@ class Remedies:
 
     def authorization_off(self) -> Finding:
         return warning(
-            "authorization-off",
+            Cause.AUTHORIZATION_OFF,
             "Every credential, a bootstrap token included, has full access to this cluster.",
             ALWAYS_ALLOW,
             fix=self._authorize(),
@@ -70,7 +70,7 @@ class Remedies:
 
     def node_restriction_off(self) -> Finding:
         return warning(
-            "node-restriction-off",
+            Cause.NODE_RESTRICTION_OFF,
             "Any node may change any other's Node, its addresses included.",
             "in a dry run, one node was allowed to register another",
             fix=self._set("kube-apiserver", "NodeRestriction among its --enable-admission-plugins"),

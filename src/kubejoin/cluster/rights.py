@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from kubejoin.cluster.rbac import Policy, Right, Subject, collection, subjects_of
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, USER_PREFIX
-from kubejoin.findings import Failure, error
+from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.findings import Cause, Failure, error
 from kubejoin.formats.fields import dig, text_at
-from kubejoin.issuers.bootstrap import BOUND_GROUP
 from kubejoin.kube import csr
 from kubejoin.kube.api import Api
 
@@ -92,12 +92,12 @@ def review(api: Api, right: Right, user: str, groups: Sequence[str]) -> Verdict:
     resource, _, subresource = right.resource.partition("/")
     wanted = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
     spec = {"user": user, "groups": list(groups), "resourceAttributes": wanted}
-    answer = api.need("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
+    answer = api.request_or_fail("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
     allowed = dig(answer, "status", "allowed") is True
     trouble = text_at(answer, "status", "evaluationError")
     # RBAC reports a binding to a missing role this way, and its answer stands all the same.
     if trouble and not allowed and "not found" not in trouble:
         summary = f"The API server cannot say whether {user} may {right.verb} {right.resource}."
         fix = "Mend the authorizer that the message names, then run the same command again."
-        raise Failure(error("api-request-refused", summary, trouble, fix=fix))
+        raise Failure(error(Cause.API_REQUEST_REFUSED, summary, trouble, fix=fix))
     return Verdict(allowed, text_at(answer, "status", "reason") or "no reason given")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from kubejoin.findings import Json, Passing, bad_input
+from kubejoin.findings import Json, TransientFailure, bad_input
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
@@ -34,7 +34,7 @@ def write(api: Api, method: str, path: str, body: Json | None = None) -> None:
     """A write that rests on an earlier read. If another writer came between, `Run.retry` starts again."""
     reply = api.call(method, path, body)
     if reply.status == 409:
-        raise Passing(api.refusal(reply).finding, patience=_CONFLICT_SECONDS)
+        raise TransientFailure(api.refusal(reply).finding, retry_for=_CONFLICT_SECONDS)
     api.expect(reply)
 
 

@@ -14,7 +14,7 @@ from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, opening
 from kubejoin.cluster.session import connected, eventually, remove
 from kubejoin.cluster.token_request import TokenRequest, read_request
 from kubejoin.cluster.token_secret import SECRETS, StoredToken, secret_path, server_time
-from kubejoin.findings import Failure, Json, Report, error, info, warning
+from kubejoin.findings import Cause, Failure, Json, Report, error, info, warning
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
@@ -102,7 +102,7 @@ class _Creation:
             culprits = named or [each for each in found if not each.binding] or found
             raise Failure(
                 error(
-                    "bound-token-unsafe",
+                    Cause.BOUND_TOKEN_UNSAFE,
                     f"Kubernetes itself would approve this token as any node, and not as {binding.node} alone.",
                     *(each.description for each in culprits),
                     fix=("Leave out --groups. Or: " if self.options.groups else "")
@@ -115,7 +115,7 @@ class _Creation:
             own = [each.binding for each in found] == [grants.AUTO_APPROVAL.name]
             self.run.note(
                 warning(
-                    "plain-tokens-approved",
+                    Cause.PLAIN_TOKENS_APPROVED,
                     f"Whoever holds a plain token can still become any node, {binding.node} included.",
                     *(each.description for each in found),
                     fix=f"{_PREPARE} --bound-only" if own else self.remedies.closing(found),
@@ -128,7 +128,7 @@ class _Creation:
         bindings = claims.read_bindings(self.api)
         earlier = bindings.readable.get(binding.node)
         claims.check_claim(binding, bindings, reserved)
-        claims.check_vacant(binding, earlier, self.api.find(node_path(binding.node)) is not None)
+        claims.check_vacant(binding, earlier, self.api.get_or_none(node_path(binding.node)) is not None)
         return earlier
 
     def _create(self, expires: datetime | None, server: Server, reserved: Reserved | None) -> None:
@@ -138,7 +138,7 @@ class _Creation:
         reply = api.call("POST", SECRETS, stored.secret())
         if reply.status == 409:
             fix = f"Let kubejoin choose the token, or first run: kubejoin token delete {token.id}"
-            raise Failure(error("token-exists", f"A token with the id {token.id} exists.", fix=fix))
+            raise Failure(error(Cause.TOKEN_EXISTS, f"A token with the id {token.id} exists.", fix=fix))
         api.expect(reply)
         try:
             if "authentication" in request.usages and not probes.authenticates(api, token):
@@ -179,7 +179,7 @@ class _Creation:
         except Failure as failure:
             self.run.note(
                 warning(
-                    "token-not-signed",
+                    Cause.TOKEN_NOT_SIGNED,
                     "kubejoin could not sign cluster-info; unless a controller does, only a pinned join works.",
                     *failure.finding.evidence,
                     fix="Use a credential that may list Secrets in kube-system and update cluster-info.",
@@ -193,24 +193,24 @@ class _Creation:
             self.run.note(finding)
         elif not found.published_ca:
             summary = "cluster-info does not hold the cluster's current CA, so the join command cannot work."
-            self.run.note(warning("cluster-info-ca-stale", summary, fix=_PREPARE))
+            self.run.note(warning(Cause.CLUSTER_INFO_CA_STALE, summary, fix=_PREPARE))
 
     def _check_rights(self) -> None:
         api, request, run = self.api, self.request, self.run
-        patience = probes.CACHE_SECONDS if request.binding else 0  # Its grant may be a moment old.
+        retry_for = probes.CACHE_SECONDS if request.binding else 0  # Its grant may be a moment old.
         if "authentication" not in request.usages:
             summary = "This token only signs, so a join needs another in --tls-bootstrap-token."
-            run.note(warning("bootstrap-auth-disabled", summary, fix="Leave out --usages."))
+            run.note(warning(Cause.BOOTSTRAP_AUTH_DISABLED, summary, fix="Leave out --usages."))
         elif request.binding and self.options.dry_run:
             self._check_approver()
-        elif not eventually(run, patience, lambda: token_may(api, ASK, self.token.id, request.groups)):
+        elif not eventually(run, retry_for, lambda: token_may(api, ASK, self.token.id, request.groups)):
             own_groups = (
                 "Bind ClusterRole system:node-bootstrapper to one of its groups, or leave out --groups."
             )
             summary = "This token may not ask for a certificate, so the join command cannot work."
             run.note(
                 warning(
-                    "bootstrap-rbac-missing", summary, fix=own_groups if self.options.groups else _PREPARE
+                    Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=own_groups if self.options.groups else _PREPARE
                 )
             )
         elif request.binding:
@@ -220,18 +220,18 @@ class _Creation:
         elif not token_may(api, BE_ANY_NODE, self.token.id, request.groups):
             run.note(
                 warning(
-                    "client-csr-unapproved",
+                    Cause.CLIENT_CSR_UNAPPROVED,
                     "Nothing approves this token's requests, so a join will wait for approval by hand.",
                     fix="Make a bound token instead: kubejoin token create --node NAME --ip IP",
                 )
             )
 
     def _check_approver(self) -> None:
-        lease = self.api.peek(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{LEASE}")
+        lease = self.api.get_or_empty(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{LEASE}")
         if not is_held(lease, server_time(self.api)):
             self.run.note(
                 info(
-                    "approver-absent",
+                    Cause.APPROVER_ABSENT,
                     "No approver seems to run, and a bound token's join waits until one does.",
                     f"nothing holds Lease {NAMESPACE}/{LEASE}",
                     fix="Run `kubejoin approver run` here, or deploy it: "

@@ -8,12 +8,12 @@ from pathlib import Path
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import read_claim
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, USAGES
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import as_input, bad_input, command
-from kubejoin.issuers.bootstrap import BOUND_GROUP
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed, read_endpoint
 from kubejoin.options import StrPath, TokenOptions
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.token import BootstrapToken
 
 _GROUP = re.compile(BOOTSTRAPPERS + ":[a-z0-9:-]{0,255}[a-z0-9]")
@@ -39,7 +39,7 @@ class TokenRequest:
         if self.binding:
             # A kubelet takes one address of each family; the certificate has room for the rest.
             ips = self.binding.listed.ips
-            own = Names.of(next(ip for ip in ips if ip.version == each.version) for each in ips)
+            own = SubjectAltNames.of(next(ip for ip in ips if ip.version == each.version) for each in ips)
             words += ["--node-name", self.binding.node, "--node-ip", ",".join(own.texts())]
             words += [word for name in (self.binding.listed - own).texts() for word in ("--san", name)]
         return command(*words)

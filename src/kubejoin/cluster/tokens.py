@@ -11,8 +11,8 @@ from kubejoin.cluster.claims import read_bindings, store
 from kubejoin.cluster.publication import publish
 from kubejoin.cluster.session import connected, remove
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, secret_path, server_time
-from kubejoin.findings import Failure, Json, Report, as_input, bad_input, error, printable
-from kubejoin.issuers.bootstrap import BOUND_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.findings import Cause, Failure, Json, Report, as_input, bad_input, error, printable
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.inputs import listed
 from kubejoin.options import AdminOptions, DeleteOptions
@@ -50,10 +50,12 @@ def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -
         with connected(options, run) as api:
             for token_id in ids:
                 path = secret_path(token_id)
-                if api.find(path) if options.dry_run else remove(api, path):
+                if api.get_or_none(path) if options.dry_run else remove(api, path):
                     deleted.append(token_id)
                 else:
-                    run.note(error("token-expired-or-unknown", f"There is no token {token_id}.", fix=_WHICH))
+                    run.note(
+                        error(Cause.TOKEN_EXPIRED_OR_UNKNOWN, f"There is no token {token_id}.", fix=_WHICH)
+                    )
             if not options.dry_run:
                 _unbind(api, ids)
             if deleted and not options.dry_run:

@@ -9,18 +9,18 @@ from functools import cached_property
 from kubejoin.approver.request import read_request
 from kubejoin.cluster.token_secret import server_time
 from kubejoin.doctor.csrs import explain, newest_first, read_csrs, subject_of
-from kubejoin.findings import Failure, Finding, Malformed, command, error, info
+from kubejoin.enroll import serving
+from kubejoin.enroll.base import Identity
+from kubejoin.enroll.bootstrap import BOUND_GROUP, NODE_CLIENT_ROLE, user_of
+from kubejoin.enroll.csr_enrollment import held_by_policy
+from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error, info
 from kubejoin.formats.fields import text_at, texts_at
 from kubejoin.host.pending import PendingStore
-from kubejoin.issuers import serving
-from kubejoin.issuers.application import held_by_policy
-from kubejoin.issuers.base import Identity
-from kubejoin.issuers.bootstrap import BOUND_GROUP, NODE_CLIENT_ROLE, user_of
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr
 from kubejoin.kube.identities import load_reserved
-from kubejoin.pki.names import Names, node_user
+from kubejoin.pki.names import SubjectAltNames, node_user
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _ASK_THE_CLUSTER = "on the control plane, `kubejoin binding list` and `kubejoin doctor cluster` tell"
@@ -39,7 +39,7 @@ def listed(api: Api, signer: str) -> list[Csr]:
     try:
         return newest_first(read_csrs(api, fieldSelector=f"spec.signerName={signer}"))
     except Failure as failure:
-        if failure.finding.cause != "permission-denied":
+        if failure.finding.cause != Cause.PERMISSION_DENIED:
             raise
         return []
 
@@ -50,7 +50,7 @@ class Approval:
     def __init__(self, api: Api, identity: Identity, pending: PendingStore | None) -> None:
         self._api, self._run, self._identity, self._pending = api, api.run, identity, pending
         self._node = node_user(identity.name)
-        self._automatic = api.may("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
+        self._automatic = api.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
         self._who = api.call("POST", _REVIEWS, {}).json()
         self._user = text_at(self._who, "status", "userInfo", "username") or user_of(api.credential)
 
@@ -59,7 +59,7 @@ class Approval:
         if groups := texts_at(self._who, "status", "userInfo", "groups"):
             return BOUND_GROUP in groups
         # Before 1.28 no server says who one is, but only bound tokens are given this right.
-        return not self._automatic and bool(self._api.may("get", "", "events", namespace="default"))
+        return not self._automatic and bool(self._api.can_i("get", "", "events", namespace="default"))
 
     @property
     def _now(self) -> datetime:
@@ -85,7 +85,7 @@ class Approval:
             self._run.note(self._explain(approved, ()))
 
         if not self.is_bound:
-            if self._automatic is False and not (stuck and stuck.cause == "client-csr-unapproved"):
+            if self._automatic is False and not (stuck and stuck.cause == Cause.CLIENT_CSR_UNAPPROVED):
                 self._run.note(_waits_for_a_person(self._user))
             return Outlook("automatic")
         if own and own.certificate:
@@ -109,7 +109,7 @@ class Approval:
         create = ("kubejoin", "token", "create", "--node", self._identity.name)
         addresses = (word for ip in self._identity.ips for word in ("--ip", ip))
         return error(
-            "client-csr-unapproved",
+            Cause.CLIENT_CSR_UNAPPROVED,
             "The bound token has been spent, so the approver gives this join no certificate for it.",
             f"CSR {used.name} was approved for {subject_of(used)}",
             fix="On the control plane, make a new one: "
@@ -137,21 +137,21 @@ class Approval:
         return Outlook("something must approve the serving CSR, and none is filed yet", known=not insist)
 
 
-def _asks_for(csr: Csr, names: Names) -> bool:
+def _asks_for(csr: Csr, names: SubjectAltNames) -> bool:
     with suppress(Malformed):
         requested = read_request(csr.request)
-        return set(Names(requested.dns, requested.ips).texts()) == set(names.texts())
+        return set(SubjectAltNames(requested.dns, requested.ips).texts()) == set(names.texts())
     return False
 
 
-def _would_approve(readers: Sequence[Api], names: Names) -> bool:
-    may = any(api.may("update", csr_api.GROUP, csr_api.RESOURCE, subresource="approval") for api in readers)
+def _would_approve(readers: Sequence[Api], names: SubjectAltNames) -> bool:
+    may = any(api.can_i("update", csr_api.GROUP, csr_api.RESOURCE, subresource="approval") for api in readers)
     return may and not load_reserved(*readers).objections(names)
 
 
-def _needs_an_approver(names: Names, *, approve: bool, insist: bool) -> Finding:
+def _needs_an_approver(names: SubjectAltNames, *, approve: bool, insist: bool) -> Finding:
     return info(
-        "serving-csr-unapproved",
+        Cause.SERVING_CSR_UNAPPROVED,
         "The join will ask for a serving certificate. Something must approve it, as Kubernetes never does.",
         f"it will be for {names}",
         "the join waits for it" if insist else "the join goes on without it, and logs and exec wait for it",
@@ -163,7 +163,7 @@ def _needs_an_approver(names: Names, *, approve: bool, insist: bool) -> Finding:
 def _waits_for_a_person(user: str) -> Finding:
     grant = ("create", "clusterrolebinding", f"kubejoin:approve:{user.rpartition(':')[2]}")
     return error(
-        "client-csr-unapproved",
+        Cause.CLIENT_CSR_UNAPPROVED,
         "Nothing approves this token's requests automatically, so a join would wait for a person.",
         f"{user} may not create {csr_api.RESOURCE}/nodeclient",
         fix="Approve its CSR when it appears, or use a bound token (kubejoin token create --node). To "

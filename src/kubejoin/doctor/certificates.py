@@ -5,14 +5,14 @@ from datetime import datetime
 
 from cryptography import x509
 
-from kubejoin.findings import Failure, Finding, error, info, warning
-from kubejoin.formats.duration import spoken
+from kubejoin.findings import Cause, Failure, Finding, error, info, warning
+from kubejoin.formats.duration import format_duration
 from kubejoin.kube.dial import Route, dial
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.tls import unverified_context
-from kubejoin.node.health import OVERDUE, age
+from kubejoin.lifecycle.health import OVERDUE, age
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to, stamp
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.run import Run
 
 REPAIR = "On the node, run: kubejoin repair"
@@ -23,7 +23,7 @@ def strictness(ca: Bundle | None) -> Finding | None:
     if not lacking:
         return None
     return info(
-        "ca-fails-strict-checks",
+        Cause.CA_FAILS_STRICT_CHECKS,
         "The cluster's CA has no key usage. kubejoin and kubectl accept it; Python 3.13's defaults do not.",
         f"it is {lacking[0].subject}",
         fix="If such a client must connect, reissue the CA certificate with the same key and with key usage, "
@@ -45,20 +45,23 @@ def served_at(endpoint: Endpoint, run: Run) -> Bundle | None:
 
 
 def date_faults(leaf: Certificate, now: datetime, *, verified: bool) -> Iterator[Finding]:
-    left = spoken((leaf.not_after - now).total_seconds())
+    left = format_duration((leaf.not_after - now).total_seconds())
     if leaf.not_after < now:
         ended = f"it ended {left} ago, at {stamp(leaf.not_after)}"
         yield (error if verified else warning)(
-            "serving-cert-expired", "The kubelet's serving certificate has expired.", ended, fix=REPAIR
+            Cause.SERVING_CERT_EXPIRED, "The kubelet's serving certificate has expired.", ended, fix=REPAIR
         )
     elif age(leaf, now) > OVERDUE:
         yield warning(
-            "serving-cert-expired", "The kubelet's serving certificate ends soon.", f"in {left}", fix=REPAIR
+            Cause.SERVING_CERT_EXPIRED,
+            "The kubelet's serving certificate ends soon.",
+            f"in {left}",
+            fix=REPAIR,
         )
 
 
 def serving_faults(
-    chain: Bundle, ca: Bundle, wanted: Names, now: datetime, *, verified: bool
+    chain: Bundle, ca: Bundle, wanted: SubjectAltNames, now: datetime, *, verified: bool
 ) -> Iterator[Finding]:
     """`verified` says that the API server checks kubelets, so that a bad certificate breaks logs and exec.
 
@@ -66,7 +69,7 @@ def serving_faults(
     """
     if not chain:
         yield error(
-            "serving-csr-unapproved",
+            Cause.SERVING_CSR_UNAPPROVED,
             "The kubelet has no serving certificate, so kubectl logs and exec fail.",
             "its port ends every handshake with an alert",
             fix=f"Approve its CSR (kubectl get csr), or start `kubejoin approver run`. Or ask again. {REPAIR}",
@@ -76,7 +79,7 @@ def serving_faults(
     yield from date_faults(leaf, now, verified=verified)
     if chain[-1].issued_by(chain[-1]) and not chains_to(chain, ca):
         yield graded(
-            "serving-cert-self-signed",
+            Cause.SERVING_CERT_SELF_SIGNED,
             "The kubelet serves a certificate that it made itself, which whatever verifies kubelets refuses.",
             f"it is {leaf.subject}, for {leaf.names}",
             "" if leaf.names.ips else "it has no IP address",
@@ -85,5 +88,5 @@ def serving_faults(
     elif missing := wanted - leaf.names:
         summary = "The kubelet's serving certificate is not valid for the Node's address."
         yield graded(
-            "node-ip-wrong", summary, f"it lacks {missing}, and is valid for {leaf.names}", fix=REPAIR
+            Cause.NODE_IP_WRONG, summary, f"it lacks {missing}, and is valid for {leaf.names}", fix=REPAIR
         )

@@ -8,11 +8,11 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 
 from kubejoin.cluster.session import list_all
-from kubejoin.findings import Finding, error
-from kubejoin.formats.duration import spoken
+from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.enroll.csr_enrollment import START_APPROVER, approve_command, refused, unsigned
+from kubejoin.findings import Cause, Finding, error
+from kubejoin.formats.duration import format_duration
 from kubejoin.formats.fields import text_at
-from kubejoin.issuers.application import START_APPROVER, approve_command, refused, unsigned
-from kubejoin.issuers.bootstrap import BOUND_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
 from kubejoin.pki.certificate import UNREADABLE, attributes
@@ -62,21 +62,27 @@ def explain(
     if csr.certificate or seconds < STUCK_SECONDS:
         return None
     if not csr.undecided:
-        return unsigned(f"{whose} was approved {spoken(seconds)} ago", csr.signer)
+        return unsigned(f"{whose} was approved {format_duration(seconds)} ago", csr.signer)
     if held:
         return held
     approve = f"On the control plane, check it and run: {approve_command(csr.name)}"
     if csr.signer == SERVING_SIGNER:
-        summary = (
-            f"{whose} has waited {spoken(seconds)} for approval, which Kubernetes never gives by itself."
-        )
-        return error("serving-csr-unapproved", summary, fix=approve)
+        summary = f"{whose} has waited {format_duration(seconds)} for approval, which Kubernetes never gives by itself."
+        return error(Cause.SERVING_CSR_UNAPPROVED, summary, fix=approve)
     if BOUND_GROUP in csr.groups:
-        summary = f"{whose}, a bound token, has waited {spoken(seconds)} unseen by kubejoin's approver."
-        return error("client-csr-unapproved", summary, fix=START_APPROVER)
-    if automatic:
-        summary = f"{whose} has waited {spoken(seconds)}, though it has the right to automatic approval."
-        return error(
-            "client-csr-unapproved", summary, fix="On the control plane, start kube-controller-manager."
+        summary = (
+            f"{whose}, a bound token, has waited {format_duration(seconds)} unseen by kubejoin's approver."
         )
-    return error("client-csr-unapproved", f"{whose} has waited {spoken(seconds)} for approval.", fix=approve)
+        return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=START_APPROVER)
+    if automatic:
+        summary = (
+            f"{whose} has waited {format_duration(seconds)}, though it has the right to automatic approval."
+        )
+        return error(
+            Cause.CLIENT_CSR_UNAPPROVED, summary, fix="On the control plane, start kube-controller-manager."
+        )
+    return error(
+        Cause.CLIENT_CSR_UNAPPROVED,
+        f"{whose} has waited {format_duration(seconds)} for approval.",
+        fix=approve,
+    )

@@ -9,38 +9,38 @@ from typing import Literal
 
 from kubejoin.background import Background
 from kubejoin.cluster.token_secret import server_time
+from kubejoin.commands.local import refuse_control_plane
+from kubejoin.commands.request import read_request
 from kubejoin.dispatch import misplaced_options
-from kubejoin.doctor import lookalikes
+from kubejoin.doctor import connection_probes
 from kubejoin.doctor.approval import Approval, Outlook, listed
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.checklist import Checklist
 from kubejoin.doctor.csrs import explain
-from kubejoin.findings import BadInput, Failure, Finding, Report
-from kubejoin.formats.duration import spoken
+from kubejoin.enroll import serving
+from kubejoin.enroll.base import ClusterFacts, Identity, Issuer, Session
+from kubejoin.enroll.bootstrap import BootstrapIssuer, user_of
+from kubejoin.findings import BadInput, Cause, Failure, Finding, Report
+from kubejoin.formats.duration import format_duration
 from kubejoin.host.checks import clock_finding
-from kubejoin.issuers import serving
-from kubejoin.issuers.base import Contact, Identity, Issuer, Session
-from kubejoin.issuers.bootstrap import BootstrapIssuer, user_of
-from kubejoin.karmada import enrolment, register
-from kubejoin.karmada import request as member_request
-from kubejoin.karmada.generation import Generation
-from kubejoin.karmada.member import open_member
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Credential, Server
 from kubejoin.kube.settings import ClusterSettings, read_settings
-from kubejoin.node import standing
-from kubejoin.node.address import default_ips, written_server
-from kubejoin.node.claim import Claim
-from kubejoin.node.ledger import Ledger
-from kubejoin.node.local import refuse_control_plane
-from kubejoin.node.record import Record
-from kubejoin.node.request import read_request
-from kubejoin.node.serving import fits, insists, is_expected
+from kubejoin.lifecycle import standing
+from kubejoin.lifecycle.address import default_ips, written_server
+from kubejoin.lifecycle.claim import Claim
+from kubejoin.lifecycle.ledger import Ledger
+from kubejoin.lifecycle.profile import Enrolment, Installed
+from kubejoin.lifecycle.record import Record
+from kubejoin.lifecycle.serving import fits, insists, is_expected
 from kubejoin.options import JoinOptions
-from kubejoin.profiles.base import Enrolment, Installed
 from kubejoin.run import Listener, Run
+from kubejoin.systems.karmada import enrolment, register
+from kubejoin.systems.karmada import request as member_request
+from kubejoin.systems.karmada.generation import Generation
+from kubejoin.systems.karmada.member import open_member
 
 _ON_THE_WAY = ("proxy", "dns", "tcp", "tls", "discovery", "pin")  # In the order in which they can fail.
 STEPS = (
@@ -48,23 +48,23 @@ STEPS = (
     *("token", "rights", "approval", "name", "version", "host"),
 )
 _STEP_OF = {
-    "endpoint-dns-failure": "dns",
-    "proxy-misconfigured": "proxy",
-    "api-port-blocked": "tcp",
-    "api-server-down": "tcp",
-    "endpoint-wrong": "tls",
-    "mtu-blackhole": "tls",
-    "host-openssl-broken": "tls",
-    "api-cert-san-missing": "tls",
-    "api-cert-expired": "tls",
-    "tls-terminated-in-path": "tls",
-    "clock-skew": "clock",
-    "ca-pin-mismatch": "pin",
-    "node-ca-wrong": "pin",
-    "cluster-info-ca-stale": "pin",
-    "microk8s-fingerprint-mismatch": "pin",
-    "token-wrong": "token",
-    "token-expired-or-unknown": "token",
+    Cause.ENDPOINT_DNS_FAILURE: "dns",
+    Cause.PROXY_MISCONFIGURED: "proxy",
+    Cause.API_PORT_BLOCKED: "tcp",
+    Cause.API_SERVER_DOWN: "tcp",
+    Cause.ENDPOINT_WRONG: "tls",
+    Cause.MTU_BLACKHOLE: "tls",
+    Cause.HOST_OPENSSL_BROKEN: "tls",
+    Cause.API_CERT_SAN_MISSING: "tls",
+    Cause.API_CERT_EXPIRED: "tls",
+    Cause.TLS_TERMINATED_IN_PATH: "tls",
+    Cause.CLOCK_SKEW: "clock",
+    Cause.CA_PIN_MISMATCH: "pin",
+    Cause.NODE_CA_WRONG: "pin",
+    Cause.CLUSTER_INFO_CA_STALE: "pin",
+    Cause.MICROK8S_FINGERPRINT_MISMATCH: "pin",
+    Cause.TOKEN_WRONG: "token",
+    Cause.TOKEN_EXPIRED_OR_UNKNOWN: "token",
 }
 _STEP_SECONDS = 3.2  # With the probes that follow, dropped packets are explained within 5 s.
 _TIMEOUT = 20.0
@@ -126,7 +126,7 @@ class _Examination:
             if isinstance(issuer, BootstrapIssuer):
                 with suppress(Failure):
                     [server], trust, _ = issuer.plan(self.run)
-                    return lookalikes.refine(failure.finding, server, trust, self.run)
+                    return connection_probes.refine(failure.finding, server, trust, self.run)
             return list(failure.findings)
 
     def _describe(self, session: Session, ignore: Sequence[str] = ()) -> None:
@@ -140,12 +140,14 @@ class _Examination:
         checks.passed("proxy", f"through {proxy}, from {proxy.origin}" if proxy else "direct")
         checks.passed("tcp", f"{contact.local_address} to {proxy.endpoint if proxy else contact.endpoint}")
         left = (
-            spoken((contact.chain[0].not_after - datetime.now(UTC)).total_seconds()) if contact.chain else "?"
+            format_duration((contact.chain[0].not_after - datetime.now(UTC)).total_seconds())
+            if contact.chain
+            else "?"
         )
         checks.passed("tls", f"the server's certificate has {left} left")
         checks.found("clock", clock_finding(contact.clock_offset, ignore))
         if contact.clock_offset is not None:
-            checks.passed("clock", f"within {spoken(abs(contact.clock_offset) + 1)} of the server's")
+            checks.passed("clock", f"within {format_duration(abs(contact.clock_offset) + 1)} of the server's")
         checks.passed(
             "discovery", f"cluster-info names {contact.advertised}" if contact.advertised else "not needed"
         )
@@ -160,7 +162,9 @@ class _Examination:
         advertised, elsewhere = contact.advertised, None
         kept = advertised if choice == "advertised" else choice or contact.endpoint
         if server and advertised and kept and advertised not in (server.endpoint, kept):
-            elsewhere = Background(partial(lookalikes.advertised_fault, server, advertised, kept, self.run))
+            elsewhere = Background(
+                partial(connection_probes.advertised_fault, server, advertised, kept, self.run)
+            )
         # A MicroK8s agent gives the CA only for its token, so no address can be verified beforehand.
         if server or kept is None:
             with self.checks.step("discovery"):
@@ -236,7 +240,7 @@ class _Node(_Examination):
         request, checks = self.request, self.checks
         self.profile.survey(self.run)
         session = self._connect(request.issuer)
-        contact = session.contact if session else Contact(Endpoint("", 0), (), False, None, None, None)
+        contact = session.contact if session else ClusterFacts(Endpoint("", 0), (), False, None, None, None)
         identity = Identity(request.name, request.ips or default_ips(contact), request.sans)
         settings = ClusterSettings()
         if session:
@@ -315,7 +319,7 @@ class _Node(_Examination):
     def _check_name(self, session: Session, identity: Identity, place: standing.Standing) -> None:
         request, profile, checks = self.request, self.profile, self.checks
         for finding in place.objections:
-            checks.found("name" if finding.cause == "node-name-mismatch" else "host", finding)
+            checks.found("name" if finding.cause == Cause.NODE_NAME_MISMATCH else "host", finding)
         if place.client:
             checks.passed(
                 "name", f"this machine has already joined as {place.name}; try `kubejoin doctor node`"
@@ -329,7 +333,7 @@ class _Node(_Examination):
                 elif reply.status != 404:
                     checks.skipped("name", "the token may not read Nodes")
 
-    def _check_host(self, contact: Contact, planned: Enrolment) -> None:
+    def _check_host(self, contact: ClusterFacts, planned: Enrolment) -> None:
         checks, on_host = self.checks, self.profile.root.is_host
         if not on_host:
             for step in ("version", "host"):
@@ -341,7 +345,7 @@ class _Node(_Examination):
             findings = list(failure.findings)
         for finding in findings:
             checks.found(
-                {"version-skew": "version", "clock-skew": "clock"}.get(finding.cause, "host"), finding
+                {Cause.VERSION_SKEW: "version", Cause.CLOCK_SKEW: "clock"}.get(finding.cause, "host"), finding
             )
         if on_host:
             checks.passed("host", "ready for the agent")

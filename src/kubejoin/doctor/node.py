@@ -4,9 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from kubejoin.commands.local import LocalNode, open_node
+from kubejoin.commands.status import examine
 from kubejoin.doctor import certificates
 from kubejoin.doctor.checklist import Checklist
-from kubejoin.findings import Failure, Finding, Report, command, error, warning
+from kubejoin.findings import Cause, Failure, Finding, Report, command, error, warning
 from kubejoin.host import machine
 from kubejoin.host.accounts import is_another_users
 from kubejoin.host.services import restart_command
@@ -14,27 +16,25 @@ from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.nodes import Node
 from kubejoin.kube.settings import read_settings
-from kubejoin.node.local import LocalNode, open_node
-from kubejoin.node.status import examine
+from kubejoin.kubelet.exit_causes import AGAIN
 from kubejoin.options import NodeOptions
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.pin import pins_of
-from kubejoin.profiles.kubelet_exit import AGAIN
-from kubejoin.profiles.rotating import RotatingKubelet
 from kubejoin.run import Listener, Run
+from kubejoin.systems.rotating import RotatingKubelet
 
 STEPS = ("layout", "files", "client", "cluster", "name", "addresses", "serving", "agent", "port")
 _STEP_OF = {
-    "credential-file-broken": "files",
-    "file-access-failed": "files",
-    "leftover-state": "files",
-    "client-cert-expired": "client",
-    "serving-cert-expired": "serving",
-    "serving-cert-self-signed": "serving",
-    "serving-csr-unapproved": "serving",
-    "node-ip-wrong": "serving",
-    "node-not-registered": "agent",
-    "kubelet-api-open": "port",
+    Cause.CREDENTIAL_FILE_BROKEN: "files",
+    Cause.FILE_ACCESS_FAILED: "files",
+    Cause.LEFTOVER_STATE: "files",
+    Cause.CLIENT_CERT_EXPIRED: "client",
+    Cause.SERVING_CERT_EXPIRED: "serving",
+    Cause.SERVING_CERT_SELF_SIGNED: "serving",
+    Cause.SERVING_CSR_UNAPPROVED: "serving",
+    Cause.NODE_IP_WRONG: "serving",
+    Cause.NODE_NOT_REGISTERED: "agent",
+    Cause.KUBELET_API_OPEN: "port",
 }
 _TIMEOUT = 20.0
 _PORT_SECONDS = 2.0
@@ -78,7 +78,7 @@ def _verifies_kubelets(node: LocalNode, run: Run) -> bool | None:
 
 def _graded(finding: Finding, verified: bool | None) -> Finding:
     """A self-signed certificate is kubeadm's default, and harmless until the API server verifies kubelets."""
-    if finding.cause != "serving-cert-self-signed" or verified is None:
+    if finding.cause != Cause.SERVING_CERT_SELF_SIGNED or verified is None:
         return finding
     why = (
         "the API server verifies kubelets, so kubectl logs and exec fail"
@@ -108,12 +108,12 @@ def _name_fault(node: LocalNode) -> Finding | None:
         return None
     if certified.lower() == registers:
         return error(
-            "node-name-invalid",
+            Cause.NODE_NAME_INVALID,
             f"The client certificate is for {certified}, with capitals, and the kubelet registers {registers}.",
             fix=f"To get a certificate for the lower-case name, {_join_again(node, registers)}",
         )
     return error(
-        "node-name-mismatch",
+        Cause.NODE_NAME_MISMATCH,
         f"The client certificate is for node {certified}, and the kubelet registers {registers}.",
         "the cluster refuses everything that it writes about itself",
         fix=f"Give the kubelet --hostname-override={command(certified)} and restart it. "
@@ -146,9 +146,9 @@ def _check_the_machine(
     if registered and not registered.awaits_cloud and set(registered.addresses.ips).isdisjoint(own):
         example = f", such as --node-ip={own[0]}" if own else ""
         finding = error(
-            "node-ip-wrong",
+            Cause.NODE_IP_WRONG,
             "The Node reports no address of this machine.",
-            f"it reports {registered.addresses}; this machine has {Names.of(own)}",
+            f"it reports {registered.addresses}; this machine has {SubjectAltNames.of(own)}",
             fix=f"Give the kubelet the right address{example}, restart it, and run: {node.suggest('repair')}",
         )
         checks.found("addresses", finding)
@@ -169,15 +169,17 @@ def _check_the_machine(
         summary = f"{profile.unit} is not serving on {endpoint}" + (
             "." if state and state.running else ": it is stopped."
         )
-        checks.found("agent", error("node-not-registered", summary, fix=fix))
+        checks.found("agent", error(Cause.NODE_NOT_REGISTERED, summary, fix=fix))
         return
     checks.passed("agent", f"{profile.unit} runs")
     on_disk = node.installed.serving
     if chain and on_disk and chain[0] != on_disk.leaf:
         summary = f"{endpoint} serves another certificate than the one in the node's files."
         fix = f"Restart {profile.unit}. If that does not help, see which file its --tls-cert-file names."
-        checks.found("port", warning("credential-file-broken", summary, f"it is {chain[0].subject}", fix=fix))
-    wanted = Names(ips=registered.addresses.ips if registered else ())
+        checks.found(
+            "port", warning(Cause.CREDENTIAL_FILE_BROKEN, summary, f"it is {chain[0].subject}", fix=fix)
+        )
+    wanted = SubjectAltNames(ips=registered.addresses.ips if registered else ())
     known = {finding.cause for finding in run.findings if finding.severity == "error" or chain}
     faults = certificates.serving_faults(
         chain, node.installed.ca or (), wanted, datetime.now(UTC), verified=bool(verified)
@@ -193,13 +195,13 @@ def _check_the_machine(
 def _leave_out_consequences(run: Run) -> None:
     """An agent with a wrong name or unusable credentials dies, or never registers, for that reason alone."""
     roots = {
-        "client-cert-expired",
-        "credential-file-broken",
-        "node-name-mismatch",
-        "node-name-invalid",
-        "node-ca-wrong",
+        Cause.CLIENT_CERT_EXPIRED,
+        Cause.CREDENTIAL_FILE_BROKEN,
+        Cause.NODE_NAME_MISMATCH,
+        Cause.NODE_NAME_INVALID,
+        Cause.NODE_CA_WRONG,
     }
     first = next((f for f in run.findings if f.cause in roots and f.severity == "error"), None)
     if first:
-        consequences = ("node-not-registered", "serving-csr-unapproved")
+        consequences = (Cause.NODE_NOT_REGISTERED, Cause.SERVING_CSR_UNAPPROVED)
         run.findings[:] = [finding for finding in run.findings if finding.cause not in consequences]

@@ -1,15 +1,16 @@
 """Findings, reports and the catalogue of causes. Nothing here does I/O."""
 
+from kubejoin.findings.causes import Cause
 from kubejoin.findings.model import (
     BadInput,
     Failure,
     Finding,
     Json,
     Malformed,
-    Passing,
     Pending,
     Report,
     Severity,
+    TransientFailure,
     as_input,
     bad_input,
     error,
@@ -21,14 +22,15 @@ from kubejoin.findings.text import command, operands, printable
 
 __all__ = [
     "BadInput",
+    "Cause",
     "Failure",
     "Finding",
     "Json",
     "Malformed",
-    "Passing",
     "Pending",
     "Report",
     "Severity",
+    "TransientFailure",
     "as_input",
     "bad_input",
     "command",

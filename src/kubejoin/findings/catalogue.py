@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
+from kubejoin.findings.causes import Cause
+
 DISTRIBUTIONS = {
     "kubeadm": "kubeadm",
     "microk8s": "MicroK8s",
@@ -19,10 +21,10 @@ DISTRIBUTIONS = {
 
 
 @dataclass(frozen=True)
-class Cause:
+class CatalogueEntry:
     """`fix` holds anywhere, and `fixes` are by distribution. `logs_only` marks one that the lab cannot make."""
 
-    slug: str
+    slug: Cause
     title: str
     what: str
     fix: str
@@ -35,10 +37,10 @@ class Cause:
 
 
 @cache
-def causes() -> dict[str, Cause]:
+def causes() -> dict[str, CatalogueEntry]:
     entries = tomllib.loads((files(__package__) / "catalogue.toml").read_text("utf-8"))
-    return {slug: Cause(slug, **entry) for slug, entry in entries.items()}
+    return {slug: CatalogueEntry(Cause(slug), **entry) for slug, entry in entries.items()}
 
 
-def cause(slug: str) -> Cause:
+def cause(slug: str) -> CatalogueEntry:
     return causes()[slug]

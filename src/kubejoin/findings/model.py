@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
+from kubejoin.findings.causes import Cause
 from kubejoin.findings.text import printable
 
 Json = dict[str, Any]
@@ -20,7 +21,7 @@ class Finding:
     The texts are cleaned here, so a finding may be built from anything that a server or a file said.
     """
 
-    cause: str
+    cause: Cause
     severity: Severity
     summary: str
     evidence: tuple[str, ...] = ()
@@ -36,7 +37,7 @@ class Finding:
 
     def to_dict(self) -> Json:
         return {
-            "cause": self.cause,
+            "cause": str(self.cause),
             "severity": self.severity,
             "summary": self.summary,
             "evidence": list(self.evidence),
@@ -44,15 +45,15 @@ class Finding:
         }
 
 
-def error(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+def error(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
     return Finding(cause, "error", summary, evidence, fix)
 
 
-def warning(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+def warning(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
     return Finding(cause, "warning", summary, evidence, fix)
 
 
-def info(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+def info(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
     return Finding(cause, "info", summary, evidence, fix)
 
 
@@ -100,17 +101,17 @@ class Pending(Failure):
     exit_code = 3
 
 
-class Passing(Failure):
+class TransientFailure(Failure):
     """A failure that may pass, and so is retried.
 
-    `after` is the least wait that the server asked for. `patience` ends the retries before the
+    `after` is the least wait that the server asked for. `retry_for` ends the retries before the
     deadline, for a refusal that only a lagging cache could take back.
     """
 
-    def __init__(self, finding: Finding, *, after: float = 0, patience: float | None = None) -> None:
+    def __init__(self, finding: Finding, *, after: float = 0, retry_for: float | None = None) -> None:
         super().__init__(finding)
         self.after = after
-        self.patience = patience
+        self.retry_for = retry_for
 
 
 class Malformed(ValueError):
@@ -118,11 +119,11 @@ class Malformed(ValueError):
 
 
 def bad_input(summary: str, *evidence: str, fix: str) -> BadInput:
-    return BadInput(error("join-input-malformed", summary, *evidence, fix=fix))
+    return BadInput(error(Cause.JOIN_INPUT_MALFORMED, summary, *evidence, fix=fix))
 
 
 def unsupported(what: str, *, fix: str) -> BadInput:
-    return BadInput(error("option-unsupported", f"{what} is not supported.", fix=fix))
+    return BadInput(error(Cause.OPTION_UNSUPPORTED, f"{what} is not supported.", fix=fix))
 
 
 @contextmanager

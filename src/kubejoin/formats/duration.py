@@ -25,7 +25,7 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
-def spoken(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A rough length of time for people: 45s, 12m, 5h, 364d."""
     seconds = abs(seconds)
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):

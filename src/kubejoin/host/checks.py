@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from ipaddress import ip_address
 
-from kubejoin.findings import Finding, command, error, warning
-from kubejoin.formats.duration import spoken
+from kubejoin.findings import Cause, Finding, command, error, warning
+from kubejoin.formats.duration import format_duration
 from kubejoin.formats.version import Release
 from kubejoin.host.facts import FORWARDING, KUBELET_FOLDERS, KUBELET_PORT, HostFacts
 
@@ -72,7 +72,7 @@ def _privileges(facts: HostFacts) -> Finding | None:
     if facts.privileged:
         return None
     return error(
-        "host-not-ready",
+        Cause.HOST_NOT_READY,
         "Joining needs root, to write the kubelet's files and start it.",
         fix="Run the same command with sudo, or pass --root DIR to work in a folder of your own.",
     )
@@ -83,14 +83,14 @@ def _kubelet(facts: HostFacts, server: Release | None) -> Finding | None:
     release = facts.kubelet_release
     if facts.kubelet_path is None:
         return error(
-            "host-not-ready",
+            Cause.HOST_NOT_READY,
             "The kubelet is not installed.",
             f"It is not on PATH, nor in {', '.join(KUBELET_FOLDERS)}.",
             fix=f"{install} on this node, or put its folder on PATH.",
         )
     if release is None:
         return error(
-            "host-not-ready",
+            Cause.HOST_NOT_READY,
             f"{facts.kubelet_path} does not tell its version.",
             f"kubelet --version: {facts.kubelet_problem}",
             fix=f"{install} on this node, built for its processor.",
@@ -98,7 +98,7 @@ def _kubelet(facts: HostFacts, server: Release | None) -> Finding | None:
     if server is None or not (rule := skew_rule(release, server)):
         return None
     return error(
-        "version-skew",
+        Cause.VERSION_SKEW,
         f"The kubelet is {release} and the API server is {server}.",
         rule,
         fix=f"{install} on this node, in place of {facts.kubelet_path}.",
@@ -118,7 +118,7 @@ def skew_rule(kubelet: Release, server: Release) -> str | None:
 def _runtime(facts: HostFacts) -> Finding | None:
     if facts.rival_sockets:
         return error(
-            "host-not-ready",
+            Cause.HOST_NOT_READY,
             "More than one container runtime is running.",
             *facts.rival_sockets,
             fix=f"Choose one, for example with {command('--cri-socket', facts.rival_sockets[0])}",
@@ -129,7 +129,7 @@ def _runtime(facts: HostFacts) -> Finding | None:
     units = {"crio": "crio", "cri-dockerd": "cri-docker.socket", "docker": "docker"}
     unit = next((unit for word, unit in units.items() if word in facts.cri_socket), "containerd")
     return error(
-        "host-not-ready",
+        Cause.HOST_NOT_READY,
         f"No container runtime answers at {facts.cri_socket}.",
         facts.cri_problem,
         fix=f"Install the runtime and start it (systemctl enable --now {unit}), "
@@ -143,8 +143,12 @@ def _swap(facts: HostFacts, allowed: bool | None) -> Finding | None:
     evidence = f"/proc/swaps lists {', '.join(facts.swap_devices)}."
     fix = "Run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false with a patch (--patches)."
     if allowed is None:
-        return warning("host-not-ready", "Swap is on, which a kubelet refuses by default.", evidence, fix=fix)
-    return error("host-not-ready", "Swap is on, and the kubelet is set to refuse that.", evidence, fix=fix)
+        return warning(
+            Cause.HOST_NOT_READY, "Swap is on, which a kubelet refuses by default.", evidence, fix=fix
+        )
+    return error(
+        Cause.HOST_NOT_READY, "Swap is on, and the kubelet is set to refuse that.", evidence, fix=fix
+    )
 
 
 def _controllers(facts: HostFacts) -> Finding | None:
@@ -156,7 +160,7 @@ def _controllers(facts: HostFacts) -> Finding | None:
         return None
     options = " ".join(f"cgroup_enable={name}" for name in missing)
     return error(
-        "host-not-ready",
+        Cause.HOST_NOT_READY,
         f"The kubelet needs cgroup controllers that are off: {', '.join(missing)}.",
         f"cgroup v{cgroups.version} offers {', '.join(sorted(cgroups.controllers)) or 'none'}.",
         fix=f"Add {options} to the kernel's command line and reboot. In a container, delegate them to it."
@@ -170,7 +174,7 @@ def _cgroup_version(facts: HostFacts) -> Finding | None:
     if not facts.cgroups or facts.cgroups.version != 1 or release is None or release < (1, 35):
         return None
     return error(
-        "host-not-ready",
+        Cause.HOST_NOT_READY,
         f"This host uses cgroup v1, which kubelet {release} refuses by default.",
         fix="Add systemd.unified_cgroup_hierarchy=1 to the kernel's command line and reboot, "
         "or set failCgroupV1: false with a patch (--patches) and ignore this check.",
@@ -181,7 +185,7 @@ def _port(facts: HostFacts) -> Finding | None:
     if not facts.port_in_use or (facts.kubelet_unit and facts.kubelet_unit.running):
         return None
     return error(
-        "leftover-state",
+        Cause.LEFTOVER_STATE,
         f"Port {KUBELET_PORT} is in use, and not by the kubelet service.",
         fix=f"Find the program with ss -ltnp 'sport = :{KUBELET_PORT}' and stop it. "
         "It is often k3s, MicroK8s or a kubelet that was started by hand.",
@@ -192,8 +196,8 @@ def _clock(offset: float | None) -> Finding | None:
     if offset is None or abs(offset) <= _NOTABLE_OFFSET:
         return None
     return (error if abs(offset) > _BACKDATING else warning)(
-        "clock-skew",
-        f"This host's clock is {spoken(offset)} {'ahead of' if offset > 0 else 'behind'} the API server's.",
+        Cause.CLOCK_SKEW,
+        f"This host's clock is {format_duration(offset)} {'ahead of' if offset > 0 else 'behind'} the API server's.",
         "Certificates allow for a difference of 5 minutes.",
         fix="Compare date -u here and on the control plane. On the wrong one: timedatectl set-ntp true",
     )
@@ -203,7 +207,7 @@ def _unit(facts: HostFacts) -> Finding | None:
     if facts.kubelet_unit is None or facts.kubelet_unit.exists:
         return None
     return error(
-        "host-not-ready",
+        Cause.HOST_NOT_READY,
         "There is no kubelet service to start.",
         "systemd does not find kubelet.service.",
         fix="Install kubelet.service with kubeadm's drop-in 10-kubeadm.conf (the kubelet and kubeadm "
@@ -219,7 +223,7 @@ def _node_ip(facts: HostFacts, ip: str) -> Finding | None:
     own = sorted(facts.addresses, key=lambda other: other.version != address.version)
     refused = address.is_loopback or address.is_link_local
     return error(
-        "node-ip-wrong",
+        Cause.NODE_IP_WRONG,
         f"A kubelet does not register a loopback or link-local address such as {ip}."
         if refused
         else f"No interface of this host has the address {ip}.",
@@ -237,7 +241,7 @@ def _forwarding(facts: HostFacts, family: int) -> Finding | None:
     # `default` is for interfaces that are yet to come; `all` sets it and the present ones too.
     wanted = setting.replace(".default.", ".all.")
     return error(
-        "host-not-ready",
+        Cause.HOST_NOT_READY,
         f"IPv{family} forwarding is off, so pods could not reach other hosts.",
         f"{setting} is 0.",
         fix=f"Run on this node: echo {wanted}=1 >> /etc/sysctl.d/99-kubernetes.conf && sysctl --system",

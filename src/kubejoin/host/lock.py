@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kubejoin.findings import Passing, error
+from kubejoin.findings import Cause, TransientFailure, error
 from kubejoin.host.files import make_folders, missing_folders, remove_empty, try_lock
 from kubejoin.run import Run
 
@@ -31,12 +31,12 @@ def _acquire(folder: Path) -> int:
     make_folders(folder)
     if (descriptor := try_lock(folder)) is not None:
         return descriptor
-    raise Passing(
+    raise TransientFailure(
         error(
-            "another-run-active",
+            Cause.ANOTHER_RUN_ACTIVE,
             "Another kubejoin is working on this node.",
             f"it holds the lock on {folder}",
             fix="Let it finish, or stop it, and run this command again.",
         ),
-        patience=_PATIENCE,
+        retry_for=_PATIENCE,
     )

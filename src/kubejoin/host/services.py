@@ -4,7 +4,7 @@ import shutil
 import sys
 from typing import Protocol
 
-from kubejoin.findings import Failure, command, error, warning
+from kubejoin.findings import Cause, Failure, command, error, warning
 from kubejoin.host.programs import Outcome, execute
 from kubejoin.host.unit_state import UnitState
 from kubejoin.run import Run
@@ -104,7 +104,7 @@ class Systemd:
         if not enabled.ok:  # Where /etc is read-only, say. The unit runs all the same.
             self._run.note(
                 warning(
-                    "host-not-ready",
+                    Cause.HOST_NOT_READY,
                     f"The {unit} service could not be enabled, so it may not start after a reboot.",
                     *enabled.words(),
                     fix=f"Run on this node: {command('systemctl', 'enable', unit)}",
@@ -149,7 +149,7 @@ def _failure(outcome: Outcome, verb: str, *units: str) -> Failure:
         step = f"See what is wrong with {command('systemctl', 'status', *units)} and correct it"
     return Failure(
         error(
-            "host-not-ready",
+            Cause.HOST_NOT_READY,
             f"{command('systemctl', verb, *units)} failed.",
             *words,
             fix=f"{step}, then run the same command again.",

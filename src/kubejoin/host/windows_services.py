@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kubejoin.findings import Failure, error
+from kubejoin.findings import Cause, Failure, error
 from kubejoin.host.root import Root
 from kubejoin.host.unit_state import UnitState
 from kubejoin.host.windows_api import BOOL, DWORD, HANDLE, POINTER, TEXT, code_of, function
@@ -145,7 +145,7 @@ def _explained(verb: str, unit: str) -> Iterator[None]:
         }.get(code_of(problem), f"See what is wrong with `Get-Service {unit}` and correct it")
         raise Failure(
             error(
-                "host-not-ready",
+                Cause.HOST_NOT_READY,
                 f"Windows could not {verb} the {unit} service.",
                 problem.strerror or str(problem),
                 fix=f"{step}, then run the same command again.",

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Self
 from urllib.parse import quote, urlencode
 
-from kubejoin.findings import Failure, Json, Passing, error
+from kubejoin.findings import Cause, Failure, Json, TransientFailure, error
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.formats.version import Release
 from kubejoin.kube import faults
@@ -90,7 +90,7 @@ class Api:
         return self._transport.peer
 
     def attempt(self, method: str, path: str, body: Json | None = None) -> Reply:
-        """One try. A reply that says "not now" raises `Passing`; every other is the caller's to judge."""
+        """One try. A reply that says "not now" raises `TransientFailure`; every other is the caller's to judge."""
         used = self._current()
         reply = self._send(method, path, body)
         if reply.status == 401 and self._current(refused=used) != used:
@@ -122,16 +122,16 @@ class Api:
         """Like `attempt`, repeated until the server answers or the deadline comes."""
         return self.run.retry(lambda: self.attempt(method, path, body))
 
-    def need(self, method: str, path: str, body: Json | None = None) -> Json:
+    def request_or_fail(self, method: str, path: str, body: Json | None = None) -> Json:
         """The object in a successful reply. Any other reply ends the run."""
         return self.expect(self.call(method, path, body))
 
-    def find(self, path: str) -> Json | None:
+    def get_or_none(self, path: str) -> Json | None:
         """The object at `path`, or None if it does not exist."""
         reply = self.call("GET", path)
         return None if reply.status == 404 else self.expect(reply)
 
-    def peek(self, path: str) -> Json:
+    def get_or_empty(self, path: str) -> Json:
         """The object at `path`, or an empty one if it is missing or this credential may not read it."""
         reply = self.call("GET", path)
         return reply.json() if reply.ok else {}
@@ -147,13 +147,13 @@ class Api:
     def refusal(self, reply: Reply) -> Failure:
         """The finding for a refusal that the caller has no better words for."""
         if reply.status == 401:
-            cause, summary = "credential-refused", "does not accept the credential"
+            cause, summary = Cause.CREDENTIAL_REFUSED, "does not accept the credential"
             fix = "Use a credential that this cluster issued and that has not expired."
         elif reply.status == 403:
-            cause, summary = "permission-denied", "does not allow the request"
+            cause, summary = Cause.PERMISSION_DENIED, "does not allow the request"
             fix = "Grant the right that the message names, or use a credential that has it."
         else:
-            cause, summary = "api-request-refused", "refuses the request"
+            cause, summary = Cause.API_REQUEST_REFUSED, "refuses the request"
             fix = "Correct what the message names; the API server's log has the details."
         return Failure(
             error(cause, f"The API server at {self.server.endpoint} {summary}.", str(reply), fix=fix)
@@ -182,9 +182,9 @@ class Api:
                 return
 
     def release(self) -> Release | None:
-        return Release.find(text_at(self.peek("/version"), "gitVersion"))
+        return Release.find(text_at(self.get_or_empty("/version"), "gitVersion"))
 
-    def may(self, verb: str, group: str, resource: str, **attributes: str) -> bool | None:
+    def can_i(self, verb: str, group: str, resource: str, **attributes: str) -> bool | None:
         """Whether this credential has a right, or None if the server will not say."""
         wanted = {"verb": verb, "group": group, "resource": resource, **attributes}
         review = {"spec": {"resourceAttributes": wanted}}
@@ -230,16 +230,16 @@ def _settled(reply: Reply, server: Server, credential: Credential, run: Run) -> 
         return reply
     if reply.status == 429:
         finding = error(
-            "api-server-throttling",
+            Cause.API_SERVER_THROTTLING,
             f"The API server at {server.endpoint} is throttling requests.",
             str(reply),
             fix="Give the command a longer --timeout, or start fewer joins at once.",
         )
     else:
         finding = error(
-            "api-server-down",
+            Cause.API_SERVER_DOWN,
             f"The API server at {server.endpoint} is {'still starting' if starting else 'not ready'}.",
             str(reply),
             fix="On the control plane, see which check fails: kubectl get --raw '/readyz?verbose'",
         )
-    raise Passing(finding, after=reply.retry_after)
+    raise TransientFailure(finding, after=reply.retry_after)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from kubejoin.background import Background
-from kubejoin.findings import Passing
+from kubejoin.findings import TransientFailure
 from kubejoin.kube import faults
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import Proxy
@@ -89,7 +89,7 @@ def connect(endpoint: Endpoint, run: Run) -> tuple[Wire, Address | None]:
 def _through(proxy: Proxy, target: Endpoint, run: Run) -> tuple[Wire, Address | None]:
     try:
         wire, local = connect(proxy.endpoint, run)
-    except Passing as problem:
+    except TransientFailure as problem:
         raise faults.proxy_failed(proxy, target, problem) from problem
     try:
         wire.extend(time.monotonic() + run.allow(_HANDSHAKE_SECONDS))

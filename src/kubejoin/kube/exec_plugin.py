@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from kubejoin.findings import Failure, Json, Malformed, error
+from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats.fields import Fields
 from kubejoin.host.programs import inherited
 from kubejoin.kube.kubeconfig import Entry, bearer, cluster_fields
@@ -86,7 +86,7 @@ class Plugin:
     def _failure(self, what: str, fix: str = "") -> Failure:
         summary = f"The kubeconfig's credential plug-in {self.argv[0]} {what}."
         fix = fix or f"Log in again with {self.argv[0]}; `kubectl get --raw /version` runs it the same way."
-        return Failure(error("credential-plugin-failed", summary, fix=fix))
+        return Failure(error(Cause.CREDENTIAL_PLUGIN_FAILED, summary, fix=fix))
 
 
 def parse_answer(output: bytes, version: str) -> tuple[Credential, float]:

@@ -3,7 +3,7 @@
 import errno
 import ssl
 
-from kubejoin.findings import Failure, Finding, Passing, error
+from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import Proxy
 from kubejoin.kube.tunnel import TunnelRefused
@@ -28,10 +28,10 @@ def _words(problem: BaseException) -> str:
     return getattr(problem, "strerror", None) or str(problem) or type(problem).__name__
 
 
-def unresolved(endpoint: Endpoint, problem: OSError) -> Passing:
-    return Passing(
+def unresolved(endpoint: Endpoint, problem: OSError) -> TransientFailure:
+    return TransientFailure(
         error(
-            "endpoint-dns-failure",
+            Cause.ENDPOINT_DNS_FAILURE,
             f"The name {endpoint.host} does not resolve on this machine.",
             f"looking up {endpoint.host}: {_words(problem)}",
             fix=f"Add {endpoint.host} to DNS or to this machine's /etc/hosts, or use an address that the "
@@ -40,10 +40,10 @@ def unresolved(endpoint: Endpoint, problem: OSError) -> Passing:
     )
 
 
-def unreachable(endpoint: Endpoint, attempts: dict[str, OSError]) -> Passing:
+def unreachable(endpoint: Endpoint, attempts: dict[str, OSError]) -> TransientFailure:
     evidence = [f"connecting to {address}: {_words(problem)}" for address, problem in attempts.items()]
     if any(isinstance(problem, ConnectionRefusedError) for problem in attempts.values()):
-        return Passing(
+        return TransientFailure(
             _down(endpoint, f"Nothing listens on {endpoint}: the connection is refused.", *evidence)
         )
     if all(problem.errno == errno.ENETUNREACH for problem in attempts.values()):
@@ -55,18 +55,18 @@ def unreachable(endpoint: Endpoint, attempts: dict[str, OSError]) -> Passing:
             f"Open TCP port {endpoint.port} on {endpoint.host} to this machine in every firewall and "
             "security group between them, and check that the host is up."
         )
-    return Passing(error("api-port-blocked", summary, *evidence, fix=fix))
+    return TransientFailure(error(Cause.API_PORT_BLOCKED, summary, *evidence, fix=fix))
 
 
-def interrupted(endpoint: Endpoint, problem: BaseException) -> Passing:
+def interrupted(endpoint: Endpoint, problem: BaseException) -> TransientFailure:
     verb = "did not answer in time" if isinstance(problem, TimeoutError) else "closed the connection"
-    return Passing(_down(endpoint, f"The server at {endpoint} {verb}.", _words(problem)))
+    return TransientFailure(_down(endpoint, f"The server at {endpoint} {verb}.", _words(problem)))
 
 
 def _down(endpoint: Endpoint, summary: str, *evidence: str) -> Finding:
     usual = "" if endpoint.port == 6443 else " (kubeadm's is 6443, MicroK8s's 16443)"
     return error(
-        "api-server-down",
+        Cause.API_SERVER_DOWN,
         summary,
         *evidence,
         fix=f"Check that {endpoint.port} is the API server's port{usual}. On the control plane, check that "
@@ -77,7 +77,7 @@ def _down(endpoint: Endpoint, summary: str, *evidence: str) -> Finding:
 def not_the_api(endpoint: Endpoint, summary: str, *evidence: str) -> Failure:
     return Failure(
         error(
-            "endpoint-wrong",
+            Cause.ENDPOINT_WRONG,
             summary,
             *evidence,
             fix=f"Use the API server's address and port in place of {endpoint}. "
@@ -88,9 +88,9 @@ def not_the_api(endpoint: Endpoint, summary: str, *evidence: str) -> Failure:
 
 def handshake_failed(endpoint: Endpoint, problem: OSError) -> Failure:
     if isinstance(problem, TimeoutError):
-        return Passing(
+        return TransientFailure(
             error(
-                "mtu-blackhole",
+                Cause.MTU_BLACKHOLE,
                 f"{endpoint} accepts the connection, but the TLS handshake stalls.",
                 "large packets may be dropped on the path; a hung server looks the same",
                 fix=f"Compare the MTUs on the path (ping -M do -s 1472 {endpoint.host}) and lower this "
@@ -117,11 +117,11 @@ def proxy_failed(proxy: Proxy, target: Endpoint, problem: Exception) -> Failure:
         evidence = "; ".join(problem.finding.evidence) if isinstance(problem, Failure) else _words(problem)
         may_pass = not isinstance(problem, ssl.SSLCertVerificationError)
     finding = error(
-        "proxy-misconfigured",
+        Cause.PROXY_MISCONFIGURED,
         summary,
         evidence,
         f"{proxy.origin} chose this proxy",
         fix=f"If the cluster is reached directly, add {target.host} to NO_PROXY, here and in the kubelet's "
         f"environment. Otherwise correct {proxy.origin}, or let the proxy connect to {target}.",
     )
-    return Passing(finding) if may_pass else Failure(finding)
+    return TransientFailure(finding) if may_pass else Failure(finding)

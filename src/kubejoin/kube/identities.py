@@ -10,7 +10,7 @@ from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path, path_of
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.settings import read_settings
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Network, Reserved
 
 _SERVICE = "/api/v1/namespaces/default/services/kubernetes"
@@ -25,10 +25,12 @@ def load_reserved(api: Api, *others: Api, strict: bool = False) -> Reserved:
 
     def read(path: str) -> Json:
         return (
-            api.find(path) or {} if strict else next(filter(None, (a.peek(path) for a in (api, *others))), {})
+            api.get_or_none(path) or {}
+            if strict
+            else next(filter(None, (a.get_or_empty(path) for a in (api, *others))), {})
         )
 
-    service = read(_SERVICE) or api.need("GET", _SERVICE)
+    service = read(_SERVICE) or api.request_or_fail("GET", _SERVICE)
     settings = read_settings([api, *others], None)
     if settings.kubeadm is None and strict:
         read(config_map_path("kube-system", "kubeadm-config"))  # Fails if it is hidden and not absent.
@@ -38,23 +40,26 @@ def load_reserved(api: Api, *others: Api, strict: bool = False) -> Reserved:
     for item in objects_at(read("/apis/networking.k8s.io/v1/servicecidrs"), "items"):
         ranges += texts_at(item, "spec", "cidrs")
 
-    hosts = Names.of(_api_addresses(read))
+    hosts = SubjectAltNames.of(_api_addresses(read))
     info = cluster_info.ClusterInfo.of(read(config_map_path(cluster_info.NAMESPACE, cluster_info.NAME)))
     # With one control plane, cluster-info names that host's own address.
-    shared = Names.of(endpoint.host for endpoint in [info.advertised()] if endpoint) - hosts
+    shared = SubjectAltNames.of(endpoint.host for endpoint in [info.advertised()] if endpoint) - hosts
     with suppress(Malformed):
-        shared |= Names.of(
+        shared |= SubjectAltNames.of(
             [Endpoint.parse(text_at(settings.kubeadm, "controlPlaneEndpoint"), default_port=443).host]
         )
     named = [api.server.endpoint.host, *texts_at(settings.kubeadm, "apiServer", "certSANs")]
-    served = api.peer.chain[0].names if api.peer and api.peer.chain else Names()
+    served = api.peer.chain[0].names if api.peer and api.peer.chain else SubjectAltNames()
 
     domains = [
         text_at(settings.kubeadm, "networking", "dnsDomain"),
         text_at(settings.kubelet, "clusterDomain"),
     ]
     return Reserved(
-        api_servers=served | hosts | shared | Names.of(name.lower().removesuffix(".") for name in named),
+        api_servers=served
+        | hosts
+        | shared
+        | SubjectAltNames.of(name.lower().removesuffix(".") for name in named),
         service_networks=_networks(ranges),
         domains=tuple(domain.lower().strip(".") for domain in domains if domain),
         hosts=hosts,

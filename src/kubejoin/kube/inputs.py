@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from kubejoin.findings import BadInput, Malformed, as_input, error
+from kubejoin.findings import BadInput, Cause, Malformed, as_input, error
 from kubejoin.formats.text import unpadded
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.pki.names import Address, Names, parse_address, parse_node_name
+from kubejoin.pki.names import Address, SubjectAltNames, parse_address, parse_node_name
 
 
 def listed(values: Sequence[str]) -> list[str]:
@@ -20,7 +20,7 @@ def read_name(text: str, origin: str, how: str = " with --node-name") -> str:
     except Malformed as problem:
         raise BadInput(
             error(
-                "node-name-invalid",
+                Cause.NODE_NAME_INVALID,
                 f"{origin} cannot be a node's name: {problem}.",
                 fix=f"Choose a name of up to 63 letters, digits, hyphens and dots{how}.",
             )
@@ -32,9 +32,9 @@ def read_addresses(values: Sequence[str], flag: str) -> tuple[Address, ...]:
         return tuple(dict.fromkeys(map(parse_address, listed(values))))
 
 
-def read_names(values: Sequence[str], flag: str) -> Names:
+def read_names(values: Sequence[str], flag: str) -> SubjectAltNames:
     with as_input(flag, fix="Give DNS names without wildcards, or IP addresses."):
-        return Names.parse(listed(values))
+        return SubjectAltNames.parse(listed(values))
 
 
 def read_endpoint(text: str, what: str) -> Endpoint:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kubejoin.findings import Failure, Json
+from kubejoin.findings import Cause, Failure, Json
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube.api import Api, path_of
 
@@ -14,12 +14,12 @@ def for_each(api: Api, path: str, take: Callable[[Json], None], **query: str) ->
     size, position = _PAGE, ""
     while True:
         try:
-            page = api.need(
+            page = api.request_or_fail(
                 "GET", path_of(path, limit=size, **query, **({"continue": position} if position else {}))
             )
         except Failure as failure:
             # Anyone who may create an object can make it a megabyte large.
-            if failure.finding.cause not in ("reply-too-large", "endpoint-wrong") or size == 1:
+            if failure.finding.cause not in (Cause.REPLY_TOO_LARGE, Cause.ENDPOINT_WRONG) or size == 1:
                 raise
             size = max(1, size // 5)
             continue

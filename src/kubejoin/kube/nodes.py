@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, objects_at, text_at
-from kubejoin.pki.names import Names
+from kubejoin.pki.names import SubjectAltNames
 
 _CLOUD_TAINT = "node.cloudprovider.kubernetes.io/uninitialized"
 
@@ -14,7 +14,7 @@ class Node:
     """All of it is written by the node itself, so it shows consistency and never ownership."""
 
     name: str
-    addresses: Names
+    addresses: SubjectAltNames
     ready: bool
     machine_id: str
     system_uuid: str
@@ -31,7 +31,9 @@ class Node:
         return cls(
             port=port if isinstance(port, int) and 0 < port < 65536 else 0,
             name=text_at(body, "metadata", "name"),
-            addresses=Names.of(address.lower().removesuffix(".") for address in addresses if address),
+            addresses=SubjectAltNames.of(
+                address.lower().removesuffix(".") for address in addresses if address
+            ),
             ready=ready.get("status") == "True",
             machine_id=text_at(body, "status", "nodeInfo", "machineID"),
             system_uuid=text_at(body, "status", "nodeInfo", "systemUUID"),

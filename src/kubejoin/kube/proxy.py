@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 from urllib.parse import unquote
 
-from kubejoin.findings import Failure, Malformed, error
+from kubejoin.findings import Cause, Failure, Malformed, error
 from kubejoin.kube.endpoint import Endpoint, split_authority
 from kubejoin.pki.names import as_address
 
@@ -48,7 +48,7 @@ def proxy_for(endpoint: Endpoint, environment: Mapping[str, str]) -> Proxy | Non
     except Malformed as problem:
         raise Failure(
             error(
-                "proxy-misconfigured",
+                Cause.PROXY_MISCONFIGURED,
                 f"{variable} is not a proxy URL: {problem}.",
                 fix=f"Set {variable} to http://HOST:PORT, or add {endpoint.host} to NO_PROXY.",
             )

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
-from kubejoin.findings import Finding, error
-from kubejoin.formats.duration import spoken
+from kubejoin.findings import Cause, Finding, error
+from kubejoin.formats.duration import format_duration
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.pki.certificate import Bundle, stamp
 
-UNTRUSTED = "node-ca-wrong"
+UNTRUSTED = Cause.NODE_CA_WRONG
 
 
 def why_rejected(
@@ -22,7 +22,7 @@ def why_rejected(
     """`reason` is OpenSSL's. It checks the issuer first, so any other complaint means the issuer is right."""
     if "mismatch" in reason and ("Hostname" in reason or "IP address" in reason):
         return error(
-            "api-cert-san-missing",
+            Cause.API_CERT_SAN_MISSING,
             f"The certificate of the API server at {endpoint} is not valid for {name}.",
             f"it is valid for {chain[0].names}" if chain else reason,
             fix=f"Use a name or address that it lists. Or add {name} to it on each control plane "
@@ -55,8 +55,8 @@ def _out_of_date(
     right_by_the_server = server_time and skew > 60 and all(member.valid_at(server_time) for member in chain)
     if right_by_the_server or "not yet valid" in reason:
         return error(
-            "clock-skew",
-            f"This machine's clock is {spoken(skew)} off the server's, so its certificate seems invalid."
+            Cause.CLOCK_SKEW,
+            f"This machine's clock is {format_duration(skew)} off the server's, so its certificate seems invalid."
             if right_by_the_server
             else f"By this machine's clock, the certificate of {endpoint} is not valid yet.",
             *evidence,
@@ -64,7 +64,7 @@ def _out_of_date(
             "Reissue a certificate that was made under a wrong clock.",
         )
     return error(
-        "api-cert-expired",
+        Cause.API_CERT_EXPIRED,
         f"The certificate of the API server at {endpoint} has expired.",
         *evidence,
         fix="On each control plane, renew it (kubeadm certs renew apiserver) and restart kube-apiserver.",

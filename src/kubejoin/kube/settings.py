@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kubejoin.findings import Failure, Json, Malformed, error
+from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats import documents
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.formats.version import Release
@@ -66,7 +66,7 @@ def _parse(name: str, key: str, reply: Reply) -> Json:
     except Malformed as problem:
         raise Failure(
             error(
-                "kubelet-config-wrong",
+                Cause.KUBELET_CONFIG_WRONG,
                 f"The key {key} of ConfigMap kube-system/{name} cannot be used: {problem}.",
                 fix=f"On the control plane, correct it: kubectl -n kube-system edit configmap {name}",
             )

@@ -6,7 +6,7 @@ import ssl
 import tempfile
 from typing import Any
 
-from kubejoin.findings import Failure, Malformed, error
+from kubejoin.findings import Cause, Failure, Malformed, error
 from kubejoin.pki.certificate import Bundle, Certificate, bundle_pem
 from kubejoin.pki.keys import KeyPair
 
@@ -30,7 +30,7 @@ def verifying_context(anchors: Bundle | None, identity: KeyPair | None = None) -
     except ssl.SSLError as problem:
         raise Failure(
             error(
-                "credential-file-broken",
+                Cause.CREDENTIAL_FILE_BROKEN,
                 "OpenSSL refuses a certificate or key.",
                 str(problem),
                 fix="Replace it with RSA of 2048 bits or more, or ECDSA, signed with SHA-256.",
@@ -64,7 +64,7 @@ def _new_context() -> ssl.SSLContext:
     except ssl.SSLError as problem:
         raise Failure(
             error(
-                "host-openssl-broken",
+                Cause.HOST_OPENSSL_BROKEN,
                 "This machine's OpenSSL configuration leaves no usable cipher.",
                 str(problem),
                 f"OPENSSL_CONF is {os.environ.get('OPENSSL_CONF', 'not set')}",

@@ -22,7 +22,7 @@ from http.client import (
 )
 from typing import Any
 
-from kubejoin.findings import Failure, Json, Malformed, Passing, error
+from kubejoin.findings import Cause, Failure, Json, Malformed, TransientFailure, error
 from kubejoin.formats.fields import text_at
 from kubejoin.formats.json_size import check_json_size
 from kubejoin.kube import faults
@@ -164,7 +164,7 @@ class Transport:
     def _too_large(self, why: str) -> Failure:
         return Failure(
             error(
-                "reply-too-large",
+                Cause.REPLY_TOO_LARGE,
                 f"The reply from {self.route.endpoint} is past a limit: {why}.",
                 fix=f"No API server sends that: check that {self.route.endpoint} is the right address.",
             )
@@ -181,7 +181,7 @@ class Transport:
             wire.close()
         try:
             wire, self.peer = dial(self.route, self._context, self.run)
-        except Passing:
+        except TransientFailure:
             self.run.outages[self.route.endpoint.authority] = time.monotonic()
             raise
         via = f" through {self.route.proxy}" if self.route.proxy else ""

@@ -17,7 +17,7 @@ from cryptography.x509.oid import NameOID
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import decode
-from kubejoin.pki.names import Names, unwrapped
+from kubejoin.pki.names import SubjectAltNames, unwrapped
 
 # Kubernetes allows a CN of any length, and node names need that. cryptography warns at 64 bytes.
 warnings.filterwarnings("ignore", message="Attribute's length must be", module="kubejoin")
@@ -44,7 +44,7 @@ class Certificate:
     subject: str
     issuer: str
     common_name: str
-    names: Names
+    names: SubjectAltNames
     is_ca: bool
     not_before: datetime
     not_after: datetime
@@ -99,15 +99,15 @@ def attributes(name: x509.Name, oid: x509.ObjectIdentifier) -> list[str]:
     return [str(attribute.value) for attribute in name.get_attributes_for_oid(oid)]
 
 
-def alternative_names(extensions: Iterable[x509.ExtensionType]) -> Names:
+def alternative_names(extensions: Iterable[x509.ExtensionType]) -> SubjectAltNames:
     for value in extensions:
         if isinstance(value, x509.SubjectAlternativeName):
             ips = value.get_values_for_type(x509.IPAddress)
-            return Names(
+            return SubjectAltNames(
                 tuple(name.lower().removesuffix(".") for name in value.get_values_for_type(x509.DNSName)),
                 tuple(unwrapped(ip) for ip in ips if isinstance(ip, IPv4Address | IPv6Address)),
             )
-    return Names()
+    return SubjectAltNames()
 
 
 def pem_blocks(text: str) -> list[tuple[str, bytes]]:

@@ -61,14 +61,14 @@ def node_user(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Names:
+class SubjectAltNames:
     """Subject alternative names."""
 
     dns: tuple[str, ...] = ()
     ips: tuple[Address, ...] = ()
 
     @classmethod
-    def of(cls, entries: Iterable[str | Address]) -> "Names":
+    def of(cls, entries: Iterable[str | Address]) -> "SubjectAltNames":
         """Sort normalised names and addresses into their kinds, keeping the first of each."""
         unique = dict.fromkeys(as_address(str(entry)) or str(entry) for entry in entries)
         return cls(
@@ -77,7 +77,7 @@ class Names:
         )
 
     @classmethod
-    def parse(cls, pasted: Iterable[str]) -> "Names":
+    def parse(cls, pasted: Iterable[str]) -> "SubjectAltNames":
         return cls.of(as_address(unpadded(text).strip("[]")) or parse_dns_name(text) for text in pasted)
 
     def texts(self) -> list[str]:
@@ -86,12 +86,12 @@ class Names:
     def __bool__(self) -> bool:
         return bool(self.dns or self.ips)
 
-    def __or__(self, other: "Names") -> "Names":
-        return Names.of([*self.texts(), *other.texts()])
+    def __or__(self, other: "SubjectAltNames") -> "SubjectAltNames":
+        return SubjectAltNames.of([*self.texts(), *other.texts()])
 
-    def __sub__(self, other: "Names") -> "Names":
+    def __sub__(self, other: "SubjectAltNames") -> "SubjectAltNames":
         taken = set(other.texts())
-        return Names.of(text for text in self.texts() if text not in taken)
+        return SubjectAltNames.of(text for text in self.texts() if text not in taken)
 
     def __str__(self) -> str:
         return ", ".join(self.texts()) or "no name"

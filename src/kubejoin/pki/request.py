@@ -10,7 +10,7 @@ from cryptography.x509.oid import NameOID
 
 from kubejoin.pki.certificate import UNREADABLE, public_key_der
 from kubejoin.pki.keys import PrivateKey
-from kubejoin.pki.names import NODES_GROUP, Names, node_user
+from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, node_user
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Subject:
 
     user: str
     groups: tuple[str, ...] = ()
-    names: Names = Names()  # noqa: RUF009 - immutable
+    names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
 
     @classmethod
-    def node(cls, name: str, names: Names | None = None) -> "Subject":
-        return cls(node_user(name), (NODES_GROUP,), names or Names())
+    def node(cls, name: str, names: SubjectAltNames | None = None) -> "Subject":
+        return cls(node_user(name), (NODES_GROUP,), names or SubjectAltNames())
 
 
 def signing_request(subject: Subject, key: PrivateKey) -> str:

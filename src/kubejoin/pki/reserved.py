@@ -7,7 +7,7 @@ with one of these names could pose as the API server, or as a service, to its ow
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
-from kubejoin.pki.names import Address, Names
+from kubejoin.pki.names import Address, SubjectAltNames
 
 Network = IPv4Network | IPv6Network
 
@@ -21,25 +21,25 @@ class Reserved:
     Among them, `hosts` are each one control plane's own address, and `shared` stand for all of them.
     """
 
-    api_servers: Names
+    api_servers: SubjectAltNames
     service_networks: tuple[Network, ...] = ()
     domains: tuple[str, ...] = ()
-    hosts: Names = field(default_factory=Names)
-    shared: Names = field(default_factory=Names)
+    hosts: SubjectAltNames = field(default_factory=SubjectAltNames)
+    shared: SubjectAltNames = field(default_factory=SubjectAltNames)
 
-    def own_to(self, node: str, listed: Names) -> Names:
+    def own_to(self, node: str, listed: SubjectAltNames) -> SubjectAltNames:
         """What a control plane shares with its API server, given the addresses that the operator lists."""
         addresses = [ip for ip in (listed - self.shared).ips if ip in self.hosts.ips]
-        return Names.of([node, *addresses]) - self.shared if addresses else Names()
+        return SubjectAltNames.of([node, *addresses]) - self.shared if addresses else SubjectAltNames()
 
-    def objections(self, names: Names, allowing: Names | None = None) -> list[str]:
+    def objections(self, names: SubjectAltNames, allowing: SubjectAltNames | None = None) -> list[str]:
         """One sentence for each of `names` that is reserved. `allowing` excuses only API server names."""
         api_servers = self.api_servers - allowing if allowing else self.api_servers
         reasons = [(name, self._name(name, api_servers)) for name in names.dns]
         reasons += [(str(address), self._address(address, api_servers)) for address in names.ips]
         return [f"{name} is {reason}" for name, reason in reasons if reason]
 
-    def _name(self, name: str, api_servers: Names) -> str | None:
+    def _name(self, name: str, api_servers: SubjectAltNames) -> str | None:
         if "*" in name:
             return "a wildcard, which may cover the API server's names"
         name = name.lower().removesuffix(".")
@@ -48,7 +48,7 @@ class Reserved:
             return "a name of the cluster's own services"
         return "a name of the API server" if name in api_servers.dns else None
 
-    def _address(self, address: Address, api_servers: Names) -> str | None:
+    def _address(self, address: Address, api_servers: SubjectAltNames) -> str | None:
         if address.is_loopback or address.is_link_local or address.is_multicast or address.is_unspecified:
             return "not an address that one machine can own"
         if any(address in network for network in self.service_networks):

@@ -7,7 +7,7 @@ from kubejoin.cluster.session import connected
 from kubejoin.doctor.checklist import Checklist
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
 from kubejoin.doctor.cluster.subject import Cluster
-from kubejoin.findings import Failure, Report
+from kubejoin.findings import Cause, Failure, Report
 from kubejoin.formats.fields import text_at
 from kubejoin.options import AdminOptions
 from kubejoin.run import Listener, Run
@@ -34,7 +34,7 @@ def diagnose_cluster(
     def everything() -> None:
         with connected(options, run) as api:
             run.say("connect", f"Examining {api.server.endpoint}")
-            version = text_at(api.need("GET", "/version"), "gitVersion")
+            version = text_at(api.request_or_fail("GET", "/version"), "gitVersion")
             run.result.update(server=api.server.endpoint.url, version=version, csrs=[], nodes=[])
             checks, cluster = Checklist(run, list(steps)), Cluster(api, version)
             for name, step in steps.items():
@@ -43,7 +43,7 @@ def diagnose_cluster(
                     try:
                         detail = step(cluster)
                     except Failure as failure:
-                        if failure.finding.cause != "permission-denied":
+                        if failure.finding.cause != Cause.PERMISSION_DENIED:
                             raise
                         # A right that this credential lacks is no fault of the cluster.
                         checks.found(name, failure.finding.as_warning())

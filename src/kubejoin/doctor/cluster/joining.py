@@ -10,8 +10,8 @@ from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, StoredToke
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.cluster.subject import Cluster
-from kubejoin.findings import command, error, info, operands, warning
-from kubejoin.issuers.bootstrap import BOUND_GROUP
+from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.findings import Cause, command, error, info, operands, warning
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.pki.names import NODES_GROUP, node_user
 
@@ -23,22 +23,22 @@ def check_discovery(cluster: Cluster) -> str:
     found, run = cluster.survey, cluster.run
     if found.info is None:
         summary = "There is no cluster-info, so a join command with a pin cannot fetch the CA."
-        run.note(cluster.if_joined_by_token(error("cluster-info-missing", summary, fix=_PREPARE)))
+        run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_MISSING, summary, fix=_PREPARE)))
         return "no cluster-info"
     if hidden := probes.probe_anonymous(cluster.api, cluster.remedies):
         # Anonymous access is often off on purpose; a private cluster-info is not.
-        private = hidden.cause == "cluster-info-missing"
+        private = hidden.cause == Cause.CLUSTER_INFO_MISSING
         run.note(cluster.if_joined_by_token(replace(hidden, severity="error") if private else hidden))
     if not found.published_ca:
         summary = (
             "cluster-info does not hold the cluster's current CA, so new nodes cannot verify the server."
         )
-        run.note(cluster.if_joined_by_token(error("cluster-info-ca-stale", summary, fix=_PREPARE)))
+        run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_CA_STALE, summary, fix=_PREPARE)))
     run.note(strictness(found.published_ca))
     if not (advertised := found.advertised):
         summary = "cluster-info names no usable address, and kubeadm needs one."
         fix = f"{_PREPARE} --endpoint https://HOST:PORT"
-        run.note(cluster.if_joined_by_token(warning("advertised-address-unreachable", summary, fix=fix)))
+        run.note(cluster.if_joined_by_token(warning(Cause.ADVERTISED_ADDRESS_UNREACHABLE, summary, fix=fix)))
         return "cluster-info names no address"
     # A cluster that its own administrator reaches only on loopback is a local one.
     local = advertised == found.admin.endpoint and found.is_inner(advertised)
@@ -53,7 +53,7 @@ def check_tokens(cluster: Cluster) -> str:
     if dead := [each.id for each in cluster.tokens if each.id not in alive]:
         run.note(
             info(
-                "token-expired-or-unknown",
+                Cause.TOKEN_EXPIRED_OR_UNKNOWN,
                 "Some tokens have expired or are damaged, and a join with one of them fails.",
                 some(dead),
                 fix="Make a new one with `kubejoin token create`. To remove these, run: "
@@ -66,14 +66,14 @@ def check_tokens(cluster: Cluster) -> str:
         run.note(replace(cluster.remedies.tokens_off(), evidence=evidence))
 
     def unsigned() -> list[str]:
-        published = ClusterInfo.of(api.peek(PATH))
+        published = ClusterInfo.of(api.get_or_empty(PATH))
         signers = [each.token for each in live if each.token and "signing" in each.usages]
         return [token.id for token in signers if published.signature(token) != "valid"]
 
     if cluster.survey.info and not eventually(run, _SIGNING_SECONDS, lambda: not unsigned()):
         run.note(
             error(
-                "token-not-signed",
+                Cause.TOKEN_NOT_SIGNED,
                 "cluster-info has no valid signature for some live tokens, so kubeadm waits in vain with them.",
                 some(unsigned()),
                 fix=cluster.remedies.no_bootstrap_signer().fix,
@@ -102,12 +102,14 @@ def check_rights(cluster: Cluster) -> str:
             own = "Bind ClusterRole system:node-bootstrapper to one of those groups, or use another token."
             fix = _PREPARE if {PLAIN_GROUP, BOUND_GROUP} & set(groups) else own
             run.note(
-                error("bootstrap-rbac-missing", f"{whose} may not ask for a certificate.", evidence, fix=fix)
+                error(
+                    Cause.BOOTSTRAP_RBAC_MISSING, f"{whose} may not ask for a certificate.", evidence, fix=fix
+                )
             )
         elif ids and BOUND_GROUP not in groups and not token_may(api, BE_ANY_NODE, sample, groups):
             run.note(
                 warning(
-                    "client-csr-unapproved",
+                    Cause.CLIENT_CSR_UNAPPROVED,
                     f"{whose} are not approved automatically, so a join with one waits for a person.",
                     evidence,
                     fix="Approve each CSR, or use a bound token: kubejoin token create --node NAME --ip IP",
@@ -115,5 +117,5 @@ def check_rights(cluster: Cluster) -> str:
             )
     if not review(api, ROTATE, node_user("kubejoin-doctor"), [NODES_GROUP, "system:authenticated"]):
         summary = "Nodes' renewals are not approved automatically, so their client certificates will expire."
-        run.note(warning("client-csr-unapproved", summary, fix=_PREPARE))
+        run.note(warning(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_PREPARE))
     return "tokens may ask for certificates, and nodes may renew theirs"

@@ -14,7 +14,7 @@ from kubejoin.doctor.cluster.subject import Cluster
 from kubejoin.doctor.cluster.sweep import sweep
 from kubejoin.doctor.cluster.verdict import NO_ANSWER, Answers, Member
 from kubejoin.doctor.csrs import newest_first
-from kubejoin.findings import Failure, Finding, Json, Malformed, error, info, printable, warning
+from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error, info, printable, warning
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.csr import SERVING_SIGNER, Csr
 from kubejoin.kube.listing import for_each
@@ -31,10 +31,10 @@ def check(cluster: Cluster, *, direct: bool, patience: float) -> str:
     for_each(api, "/api/v1/nodes", lambda body: members.append(Member.of(body)))
     if not members:
         return "there is none"
-    relay = api.may("get", "", "nodes", subresource="proxy") is not False
+    relay = api.can_i("get", "", "nodes", subresource="proxy") is not False
     if not relay:
         summary = "This credential may not use nodes/proxy, so no kubelet was tried through the API server."
-        run.note(warning("permission-denied", summary, fix="Use a credential that may get nodes/proxy."))
+        run.note(warning(Cause.PERMISSION_DENIED, summary, fix="Use a credential that may get nodes/proxy."))
     ca, verifies, now = cluster.ca, cluster.settings.verifies_kubelets, cluster.now
     shared = verdict.sharing(members)
     by_node: dict[str, list[Finding]] = {}
@@ -96,7 +96,7 @@ def _time_left_unseen(unseen: Sequence[str], issued: Collection[str]) -> Finding
     count = len(unknown or inferred)
     nodes = f"{count} nodes" if count > 1 else "1 node"
     return info(
-        "serving-cert-expired",
+        Cause.SERVING_CERT_EXPIRED,
         f"The serving certificate's time left is {'unknown' if unknown else 'known only from a CSR'} for {nodes}.",
         "only a direct connection shows what a kubelet serves",
         f"unknown: {some(unknown)}" if unknown else "",
@@ -125,14 +125,14 @@ def _ask(api: Api, members: Sequence[Member], relay: bool, direct: bool, patienc
 def _relayed(api: Api, patience: float, member: Member) -> str | None:
     if api.run.left() < patience:
         summary = "The time ran out before every node was examined."
-        raise Failure(error("interrupted", summary, fix="Give the command a longer --timeout."))
+        raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
     try:
         reply = api.relay(node_path(member.node.name) + "/proxy/healthz", patience)
     except Failure as failure:
         # The API server gives a kubelet 30 s, so silence on an open connection to it is the kubelet's.
-        if failure.finding.cause == "api-server-down" and isinstance(failure.__cause__, TimeoutError):
+        if failure.finding.cause == Cause.API_SERVER_DOWN and isinstance(failure.__cause__, TimeoutError):
             return f"{NO_ANSWER} in {patience:.0f} s"
-        if failure.finding.cause == "reply-too-large":
+        if failure.finding.cause == Cause.REPLY_TOO_LARGE:
             return failure.finding.summary
         api.run.note(failure.finding.as_warning())
         return None

@@ -6,7 +6,7 @@ from kubejoin.cluster.grants import AUTO_APPROVAL
 from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.cluster.subject import Cluster
-from kubejoin.findings import Finding, info, warning
+from kubejoin.findings import Cause, Finding, info, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
@@ -31,7 +31,7 @@ def check(cluster: Cluster) -> str:
         own = [each.binding for each in found] == [AUTO_APPROVAL.name]
         run.note(
             warning(
-                "plain-tokens-approved",
+                Cause.PLAIN_TOKENS_APPROVED,
                 "Whoever holds a plain token can become any node, whatever the bindings say.",
                 *(each.description for each in found),
                 fix="Run: kubejoin cluster prepare --bound-only" if own else remedies.closing(found),
@@ -42,7 +42,9 @@ def check(cluster: Cluster) -> str:
         summary = "There are bindings, and no approver holds the Lease."
         run.note(
             info(
-                "approver-absent", summary, fix="Before the next join or renewal, run: kubejoin approver run"
+                Cause.APPROVER_ABSENT,
+                summary,
+                fix="Before the next join or renewal, run: kubejoin approver run",
             )
         )
     return f"{told}; nothing else approves nodes' requests"
@@ -55,7 +57,7 @@ def restricts_nodes(api: Api) -> bool | None:
         reply = node.call("POST", "/api/v1/nodes?dryRun=All", {"metadata": {"name": "kubejoin-doctor-other"}})
         if reply.ok:
             # A gateway that drops the headers would have made this the administrator's own request.
-            return None if node.may("*", "*", "*") and not allows_everything(api) else False
+            return None if node.can_i("*", "*", "*") and not allows_everything(api) else False
     return True if "modify node" in reply.message else None
 
 
@@ -70,7 +72,7 @@ def second_approver(csrs: Sequence[Csr]) -> Finding | None:
     if not foreign:
         return None
     return warning(
-        "second-approver",
+        Cause.SECOND_APPROVER,
         "Something else approves nodes' CSRs too, and the laxer policy wins.",
         f"it approved {some(foreign)}",
         fix="Stop the other approver; `kubectl get csr NAME -o yaml --show-managed-fields` names it.",

@@ -10,8 +10,8 @@ from kubejoin.cluster.token_create import is_held
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.cluster.subject import LEASE, Cluster
 from kubejoin.doctor.csrs import STUCK_SECONDS, explain, newest_first, subject_of, waited
-from kubejoin.findings import Finding, error, printable
-from kubejoin.issuers.application import held_by_policy
+from kubejoin.enroll.csr_enrollment import held_by_policy
+from kubejoin.findings import Cause, Finding, error, printable
 from kubejoin.kube.api import path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.pki.certificate import stamp
@@ -40,7 +40,7 @@ def check_signer(cluster: Cluster) -> str:
     if (end := max(each.not_after for each in cluster.ca)) < now:
         summary = f"The cluster's CA expired at {stamp(end)}, so it can sign nothing."
         run.note(
-            error("csr-signer-missing", summary, fix="Renew the CA, and restart kube-controller-manager.")
+            error(Cause.CSR_SIGNER_MISSING, summary, fix="Renew the CA, and restart kube-controller-manager.")
         )
     # A Lease stays behind when leader election is turned off, so it counts only beside a request that waits.
     unsigned = [
@@ -50,7 +50,7 @@ def check_signer(cluster: Cluster) -> str:
     ]
     if unsigned:
         finding = cluster.remedies.no_csr_signer(f"approved and without a certificate: {some(unsigned)}")
-        lease = cluster.api.peek(path_of(LEASE, "kube-system", "kube-controller-manager"))
+        lease = cluster.api.get_or_empty(path_of(LEASE, "kube-system", "kube-controller-manager"))
         if lease and not is_held(lease, now):
             evidence = (*finding.evidence, "nothing holds Lease kube-system/kube-controller-manager")
             finding = replace(
@@ -75,7 +75,7 @@ def check_requests(cluster: Cluster) -> str:
         may = csr.signer == CLIENT_SIGNER and automatic(csr.requester, tuple(csr.groups), renewal)
         return explain(csr, now, automatic=may, held=held_by_policy(csr, [api]))
 
-    counts: Counter[str] = Counter()
+    counts: Counter[Cause] = Counter()
     for csr in outstanding(cluster.csrs):
         if finding := explained(csr):
             run.result["csrs"].append({"name": printable(csr.name), **finding.to_dict()})

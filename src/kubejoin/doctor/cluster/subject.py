@@ -65,12 +65,12 @@ class Cluster:
 
     @cached_property
     def has_bindings(self) -> bool:
-        first = self.api.peek(path_of(binding.COLLECTION, labelSelector=binding.SELECTOR, limit=1))
+        first = self.api.get_or_empty(path_of(binding.COLLECTION, labelSelector=binding.SELECTOR, limit=1))
         return bool(objects_at(first, "items"))
 
     @cached_property
     def approver_runs(self) -> bool:
-        return is_held(self.api.peek(path_of(LEASE, binding.NAMESPACE, binding.LEASE)), self.now)
+        return is_held(self.api.get_or_empty(path_of(LEASE, binding.NAMESPACE, binding.LEASE)), self.now)
 
     @cached_property
     def joined_by_token(self) -> bool:

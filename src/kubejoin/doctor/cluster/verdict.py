@@ -7,7 +7,7 @@ from datetime import datetime
 
 from kubejoin.doctor.certificates import REPAIR, serving_faults
 from kubejoin.doctor.cluster.grouping import some
-from kubejoin.findings import Finding, Json, command, error
+from kubejoin.findings import Cause, Finding, Json, command, error
 from kubejoin.findings.catalogue import causes
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.formats.version import Release
@@ -15,7 +15,7 @@ from kubejoin.host.checks import skew_rule
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.nodes import Node
 from kubejoin.pki.certificate import Bundle, chains_to
-from kubejoin.pki.names import Address, Names, as_address
+from kubejoin.pki.names import Address, SubjectAltNames, as_address
 
 NO_ANSWER = "no answer"
 
@@ -28,35 +28,39 @@ _SELF_SIGNED = "The API server refuses the kubelet's certificate, which its CA d
 _MEANINGS = (
     (
         r"tls: internal error",
-        "serving-csr-unapproved",
+        Cause.SERVING_CSR_UNAPPROVED,
         "The kubelet has no serving certificate, so kubectl logs and exec fail.",
     ),
     (
         r"x509: .{0,200} is before ",
-        "clock-skew",
+        Cause.CLOCK_SKEW,
         "By the API server's clock, the kubelet's certificate is not valid yet.",
     ),
     (
         r"x509: certificate has expired",
-        "serving-cert-expired",
+        Cause.SERVING_CERT_EXPIRED,
         "The kubelet's serving certificate has expired.",
     ),
-    (r"any IP SANs|unknown authority", "serving-cert-self-signed", _SELF_SIGNED),
-    (r"certificate is valid for|not valid for any names", "node-ip-wrong", _NOT_VALID),
+    (r"any IP SANs|unknown authority", Cause.SERVING_CERT_SELF_SIGNED, _SELF_SIGNED),
+    (r"certificate is valid for|not valid for any names", Cause.NODE_IP_WRONG, _NOT_VALID),
     (
         r"no preferred addresses|address not allowed",
-        "node-ip-wrong",
+        Cause.NODE_IP_WRONG,
         "The Node reports no address that the API server will use.",
     ),
-    (r"no such host|\blookup ", "node-name-unresolvable", "The API server cannot resolve the node's name."),
+    (
+        r"no such host|\blookup ",
+        Cause.NODE_NAME_UNRESOLVABLE,
+        "The API server cannot resolve the node's name.",
+    ),
     (
         r"^40[13] |tls: (bad certificate|certificate required|unknown cert)",
-        "kubelet-api-access-denied",
+        Cause.KUBELET_API_ACCESS_DENIED,
         "The kubelet refuses the API server.",
     ),
     (
         rf"\bdial |timeout|connection reset|EOF|{NO_ANSWER}|No agent available",
-        "kubelet-port-blocked",
+        Cause.KUBELET_PORT_BLOCKED,
         "The API server cannot reach the kubelet's port.",
     ),
 )
@@ -113,7 +117,7 @@ def from_words(words: str) -> Finding:
         if re.search(pattern, words):
             fix = (
                 REPAIR
-                if cause in ("serving-cert-expired", "serving-cert-self-signed")
+                if cause in (Cause.SERVING_CERT_EXPIRED, Cause.SERVING_CERT_SELF_SIGNED)
                 else causes()[cause].fix
             )
             if (user := _USER.search(words)) and not user[1].startswith(_NEVER_THE_API_SERVER):
@@ -123,7 +127,7 @@ def from_words(words: str) -> Finding:
                 )
             return error(cause, summary, evidence, fix=fix)
     fix = "On the node, run: kubejoin doctor node"
-    return error("api-request-refused", "The kubelet's health check fails.", evidence, fix=fix)
+    return error(Cause.API_REQUEST_REFUSED, "The kubelet's health check fails.", evidence, fix=fix)
 
 
 def without_strangers(member: Member, answers: Answers, ca: Bundle, *, verifies: bool) -> Answers:
@@ -138,11 +142,11 @@ def serving(member: Member, answers: Answers, ca: Bundle, now: datetime, *, veri
     """`verifies` is what the cluster's settings say. What the API server really does counts for more."""
     words, chain = answers.relayed, answers.chain
     told = from_words(words) if words else None
-    if told and told.cause == "kubelet-port-blocked":
+    if told and told.cause == Cause.KUBELET_PORT_BLOCKED:
         if member.silent and chain is None:
             summary = "The kubelet neither reports nor answers: the machine or its kubelet is down."
             fix = "Start it, and there run `kubejoin doctor node`; if it is gone, delete its Node."
-            return [error("node-not-registered", summary, *told.evidence, fix=fix)]
+            return [error(Cause.NODE_NOT_REGISTERED, summary, *told.evidence, fix=fix)]
         if chain is not None:
             told = replace(told, evidence=(*told.evidence, "it does answer this machine"))
     if chain is None or (not chain and words == ""):
@@ -150,7 +154,7 @@ def serving(member: Member, answers: Answers, ca: Bundle, now: datetime, *, veri
 
     refused = "x509:" in (words or "")
     verified = refused or (verifies and words is None)
-    wanted = Names.of([member.endpoint.host] if member.endpoint else [])
+    wanted = SubjectAltNames.of([member.endpoint.host] if member.endpoint else [])
     seen = list(serving_faults(chain, ca, wanted, now, verified=verified))
     if chain and not verified and not chains_to(chain, ca):
         seen = [replace(finding, severity="info") for finding in seen]
@@ -169,7 +173,7 @@ def sharing(members: Sequence[Member]) -> dict[str, Finding]:
     for address, names in holders.items():
         if len(names) > 1:
             finding = error(
-                "node-ip-wrong",
+                Cause.NODE_IP_WRONG,
                 "Several Nodes report the same address, so requests for one reach another.",
                 f"{address} is the InternalIP of {some(names)}",
                 fix="Delete the Node of a machine that is gone. Otherwise give each kubelet its own --node-ip, "
@@ -182,4 +186,4 @@ def sharing(members: Sequence[Member]) -> dict[str, Finding]:
 def skew(member: Member, server: Release | None) -> Iterator[Finding]:
     if member.release and server and (rule := skew_rule(member.release, server)):
         summary = f"The kubelet is {member.release} and the API server is {server}."
-        yield error("version-skew", summary, rule, fix=f"Install kubelet {server} on the node.")
+        yield error(Cause.VERSION_SKEW, summary, rule, fix=f"Install kubelet {server} on the node.")

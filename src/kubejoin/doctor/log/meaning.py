@@ -9,9 +9,9 @@ from typing import NamedTuple
 from kubejoin.doctor.log.connections import fault_phrases, read_connection
 from kubejoin.doctor.log.phrases import Index, Message, message, squeezed
 from kubejoin.doctor.log.signs import FAULT, HINT, PROOF, Recovery, Sighting, Sign, sign_from, table
-from kubejoin.findings import Finding
+from kubejoin.findings import Cause, Finding
 from kubejoin.findings.catalogue import causes
-from kubejoin.profiles.kubelet_exit import known_exit
+from kubejoin.kubelet.exit_causes import known_exit
 
 
 class Event(Enum):
@@ -72,28 +72,28 @@ _CSR_ROW = re.compile(r"csr-\S{1,64}\s{1,80}\d.{0,300}?\s(Pending|Denied|Approve
 _NODE_NAME = re.compile(r"(?:system:node:|node \\{0,3}[\"'])([\w.-]{1,253})")
 _ROWS = {
     "Denied": Sign(
-        "A CSR is listed as denied.", ("csr-denied",), PROOF, explains=("serving-csr-unapproved",)
+        "A CSR is listed as denied.", (Cause.CSR_DENIED,), PROOF, explains=(Cause.SERVING_CSR_UNAPPROVED,)
     ),
     "Approved": Sign(
         "A CSR is approved and not issued.",
-        ("csr-signer-missing",),
+        (Cause.CSR_SIGNER_MISSING,),
         PROOF - 5,
-        explains=("serving-csr-unapproved", "client-csr-unapproved"),
+        explains=(Cause.SERVING_CSR_UNAPPROVED, Cause.CLIENT_CSR_UNAPPROVED),
     ),
-    "serving": Sign("A serving CSR is pending.", ("serving-csr-unapproved",), FAULT + 10),
+    "serving": Sign("A serving CSR is pending.", (Cause.SERVING_CSR_UNAPPROVED,), FAULT + 10),
     "either": Sign(
         "A node's CSR is pending.",
-        ("serving-csr-unapproved", "client-csr-unapproved"),
+        (Cause.SERVING_CSR_UNAPPROVED, Cause.CLIENT_CSR_UNAPPROVED),
         FAULT + 9,
         "kubectl describe csr",
     ),
-    "client": Sign("A client CSR is pending.", ("client-csr-unapproved",), FAULT + 11),
+    "client": Sign("A client CSR is pending.", (Cause.CLIENT_CSR_UNAPPROVED,), FAULT + 11),
 }
 _CAPITALS = Sign(
     "The credential has the host name's capitals, and the Node's name is in lower case.",
-    ("node-name-invalid",),
+    (Cause.NODE_NAME_INVALID,),
     PROOF + 2,
-    explains=("node-name-mismatch",),
+    explains=(Cause.NODE_NAME_MISMATCH,),
 )
 
 
@@ -197,7 +197,7 @@ def _kubelet_exit(text: str) -> Finding | None:
 
 
 def _refined(sign: Sign, said: Message) -> Sign:
-    if sign.causes == ("node-name-mismatch",):
+    if sign.causes == (Cause.NODE_NAME_MISMATCH,):
         for name in _NODE_NAME.findall(said.text)[:4]:
             if name != name.lower() and name.lower() in said.text:
                 return _CAPITALS
@@ -214,7 +214,7 @@ def _own(said: Message) -> Sighting | None:
     slug = (found[2] or found[3]).decode() if found else ""
     if not found or slug not in causes():
         return None
-    sign = Sign(f"kubejoin reported: {causes()[slug].title}.", (slug,), 0)
+    sign = Sign(f"kubejoin reported: {causes()[slug].title}.", (Cause(slug),), 0)
     return Sighting(
         replace(sign, weight={b"error": 100, b"waiting": HINT}.get(found[1] or found[4], 0)), slug
     )

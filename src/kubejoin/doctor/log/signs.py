@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from kubejoin.findings import Cause
+
 # A sign's weight says how near it is to the root cause.
 PROOF = 80  # It names a fault outright.
 FAULT = 60  # A step failed for a reason of its own.
@@ -17,7 +19,7 @@ class Sign:
     """`causes` has the likeliest first, and `decide` tells them apart. `explains` are its consequences."""
 
     means: str
-    causes: tuple[str, ...]
+    causes: tuple[Cause, ...]
     weight: int
     decide: str = ""
     explains: tuple[str, ...] = ()
@@ -57,7 +59,7 @@ class Sighting(NamedTuple):
 def sign_from(entry: Mapping[str, Any]) -> Sign:
     return Sign(
         entry["means"],
-        tuple(entry["causes"].split()),
+        tuple(map(Cause, entry["causes"].split())),
         entry["weight"],
         entry.get("decide", ""),
         tuple(entry.get("explains", "").split()),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kubejoin.doctor.log.meaning import Event, Meaning, Verified, meaning_of
 from kubejoin.doctor.log.signs import FAULT, Recovery, Sighting, Sign
+from kubejoin.findings import Cause
 
 _REMEMBERED = 1000
 _MOST_SIGNS = 500
@@ -38,12 +39,19 @@ _JOINERS = (
     "discovery.bootstrapToken",
 )
 # A node registers whatever the state of its own port.
-_OUTLAST_JOINING = ("serving-", "kubelet-api", "kubelet-port", "csr-", "node-ip", "node-name-unresolvable")
+_OUTLAST_JOINING = (
+    "serving-",
+    "kubelet-api",
+    "kubelet-port",
+    "csr-",
+    "node-ip",
+    Cause.NODE_NAME_UNRESOLVABLE,
+)
 _ELSEWHERE = Sign(
     "Discovery worked at one address, and the client then went to another that it cannot reach.",
-    ("advertised-address-unreachable",),
+    (Cause.ADVERTISED_ADDRESS_UNREACHABLE,),
     FAULT + 17,
-    explains=("api-server-down", "api-port-blocked", "endpoint-dns-failure"),
+    explains=(Cause.API_SERVER_DOWN, Cause.API_PORT_BLOCKED, Cause.ENDPOINT_DNS_FAILURE),
 )
 _BEFORE_DISCOVERY = (
     "token-expired-or-unknown token-not-signed token-wrong ca-pin-mismatch cluster-info-missing "

@@ -7,7 +7,7 @@ from kubejoin.doctor.log.quoting import place_of, quote
 from kubejoin.doctor.log.reading import Source
 from kubejoin.doctor.log.signs import FAULT, HINT, Sign
 from kubejoin.doctor.log.tally import Seen, Tally
-from kubejoin.findings import Finding, error, warning
+from kubejoin.findings import Cause, Finding, error, warning
 from kubejoin.findings.catalogue import cause
 
 _MOST_FAULTS = 4
@@ -26,7 +26,9 @@ def findings_of(tally: Tally) -> list[Finding]:
     for seen in ranked:
         sign = seen.sighting.sign
         # A missing serving certificate may be long past, and has no failed request as its consequence.
-        outage = sign.causes[0] == "api-server-down" and findings and findings[0].cause.startswith("serving-")
+        outage = (
+            sign.causes[0] == Cause.API_SERVER_DOWN and findings and findings[0].cause.startswith("serving-")
+        )
         independent = sign.weight >= (HINT if outage else FAULT) and covered.isdisjoint(sign.causes)
         if findings and not independent:
             continue
@@ -83,7 +85,7 @@ def _findings(seen: Seen, ranked: Sequence[Seen], tally: Tally) -> Iterator[Find
     first, *others = sign.causes
     alike = [one for one in ranked if one.sighting.sign.causes[0] in (first, *sign.explains)]
     evidence = [_evidence(one) for one in [seen, *(one for one in alike if one is not seen)][:_MOST_QUOTES]]
-    if first == "advertised-address-unreachable" and tally.verified:
+    if first == Cause.ADVERTISED_ADDRESS_UNREACHABLE and tally.verified:
         _, number, text = tally.verified
         evidence.append(f"line {number}: {quote(text, 'will use')}")
     entry = cause(first)

@@ -1,0 +1,114 @@
+"""The requests that await a look. Requesters take turns, and each one's newest request goes first."""
+
+import math
+import threading
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from kubejoin.kube.csr import Csr
+
+_AT_ONCE = 2  # For one requester, so that a flood never holds every worker.
+
+
+@dataclass
+class Entry:
+    """`outcome`, `rules` and `said` are from the last look; `due` is when to look again whatever happens."""
+
+    csr: Csr
+    arrived: float
+    outcome: str = ""
+    rules: frozenset[str] = frozenset()
+    said: str = ""
+    said_at: float = -math.inf
+    due: float = 0.0
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self._lock = threading.Condition()
+        self._entries: dict[str, Entry] = {}
+        # Requesters in turn, each with its requests oldest first.
+        self._queued: OrderedDict[str, dict[str, None]] = OrderedDict()
+        self._busy: Counter[str] = Counter()
+        self._working: set[str] = set()
+        self._again: set[str] = set()
+
+    def put(self, csr: Csr) -> None:
+        with self._lock:
+            entry = self._entries.get(csr.name)
+            if entry and entry.csr.version == csr.version:
+                return
+            if entry and entry.csr.event_path == csr.event_path:
+                entry.csr = csr
+            else:
+                self.drop(csr.name)
+                self._entries[csr.name] = entry = Entry(csr, time.monotonic())
+            self._enqueue(entry)
+
+    def drop(self, name: str) -> None:
+        with self._lock:
+            # A replica that stands by takes nothing, so its queue must shrink here.
+            if (entry := self._entries.pop(name, None)) and (queue := self._queued.get(entry.csr.requester)):
+                queue.pop(name, None)
+                if not queue:
+                    del self._queued[entry.csr.requester]
+
+    def wake(self, rules: Collection[str] | None) -> None:
+        """Queue what is due, and what one of `rules` stopped; None stands for every rule."""
+        with self._lock:
+            now = time.monotonic()
+            for name, entry in self._entries.items():
+                if name in self._working:
+                    if rules is None or rules:
+                        self._again.add(name)  # Its verdict may rest on what has just changed.
+                elif rules is None or not entry.rules.isdisjoint(rules) or 0 < entry.due <= now:
+                    self._enqueue(entry)
+
+    def take(self, seconds: float) -> Entry | None:
+        """The next entry, which the caller must hand to `done`."""
+        with self._lock:
+            return self._lock.wait_for(self._next, seconds)
+
+    def done(self, entry: Entry) -> None:
+        with self._lock:
+            name, requester = entry.csr.name, entry.csr.requester
+            self._working.discard(name)
+            self._busy[requester] -= 1
+            if not self._busy[requester]:
+                del self._busy[requester]
+            if name in self._again and name in self._entries:
+                self._enqueue(self._entries[name])
+            self._again.discard(name)
+            self._lock.notify()
+
+    def is_idle(self) -> bool:
+        with self._lock:
+            return not self._queued and not self._working
+
+    def waiting(self) -> list[Entry]:
+        with self._lock:
+            return list(self._entries.values())
+
+    def _enqueue(self, entry: Entry) -> None:
+        name, requester = entry.csr.name, entry.csr.requester
+        if name in self._working:
+            self._again.add(name)
+            return
+        entry.due = 0.0
+        self._queued.setdefault(requester, {})[name] = None
+        self._lock.notify()
+
+    def _next(self) -> Entry | None:
+        requester = next((each for each in self._queued if self._busy[each] < _AT_ONCE), None)
+        if requester is None:
+            return None
+        name, _ = self._queued[requester].popitem()
+        if self._queued[requester]:
+            self._queued.move_to_end(requester)
+        else:
+            del self._queued[requester]
+        self._busy[requester] += 1
+        self._working.add(name)
+        return self._entries[name]

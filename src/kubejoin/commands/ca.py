@@ -1,0 +1,49 @@
+"""A cluster's CA on its own: fetch it by its pin, or work out its pin."""
+
+from pathlib import Path
+
+from kubejoin.commands import inputs
+from kubejoin.enroll.discovery import Trust, discover
+from kubejoin.findings import Report, bad_input
+from kubejoin.host import files
+from kubejoin.host.backups import write_named
+from kubejoin.kube.inputs import listed, read_endpoint
+from kubejoin.kube.server import Server
+from kubejoin.options import DEFAULT_TIMEOUT, CaOptions, StrPath
+from kubejoin.pki.certificate import bundle_pem
+from kubejoin.pki.pin import pins_of
+from kubejoin.run import Listener, Run
+
+
+def fetch_ca(options: CaOptions, *, progress: Listener | None = None) -> Report:
+    """The verified bundle is `result["ca"]`. No credential is sent, and a failure writes nothing."""
+    run = Run(options.timeout or DEFAULT_TIMEOUT, progress)
+
+    def everything() -> None:
+        candidates = [Server(read_endpoint(target, "The target"), None) for target in listed(options.targets)]
+        trust = Trust(inputs.read_pins(options.pins))
+        if not candidates or not trust.pins or options.out == "":
+            raise bad_input(
+                "It needs a target and a pin, and --out may not be empty.",
+                fix="Run: kubejoin ca HOST:PORT --discovery-token-ca-cert-hash PIN --out FILE",
+            )
+        server = discover(candidates, trust, run).server
+        pem = bundle_pem(server.ca or ())
+        run.result.update(
+            server=server.endpoint.url,
+            ca=pem,
+            ca_cert_hashes=list(pins_of(server.ca)),
+            changed=False,
+            backup=None,
+        )
+        if options.out is not None:
+            changed, backup = write_named(Path(options.out), pem.encode(), files.PUBLIC)
+            run.result.update(changed=changed, backup=backup and str(backup))
+
+    return run.report(everything)
+
+
+def ca_pins(path: StrPath) -> Report:
+    """The pin of each certificate in a file, in `result["ca_cert_hashes"]`."""
+    run = Run(None)
+    return run.report(lambda: run.result.update(ca_cert_hashes=list(pins_of(inputs.read_ca(path)))))

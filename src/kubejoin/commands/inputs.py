@@ -1,0 +1,193 @@
+"""Reads the inputs that several commands share. Nothing here contacts anything."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from kubejoin.enroll import discovery_file
+from kubejoin.enroll.base import Issuer
+from kubejoin.enroll.bootstrap import BootstrapIssuer
+from kubejoin.enroll.discovery import Trust
+from kubejoin.findings import Malformed, as_input, bad_input, unsupported
+from kubejoin.formats.text import decode, unpadded
+from kubejoin.host.reading import read_file, read_standard_input
+from kubejoin.host.root import Root
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.inputs import read_endpoint
+from kubejoin.kube.server import Server
+from kubejoin.lifecycle.profile import Profile
+from kubejoin.options import StrPath, TrustOptions
+from kubejoin.pki.certificate import Bundle, load_bundle
+from kubejoin.pki.pin import Pin, parse_pins, pins_of
+from kubejoin.pki.token import BootstrapToken
+from kubejoin.systems.microk8s import snap
+from kubejoin.systems.microk8s.faults import NEW_TOKEN_COMMAND
+from kubejoin.systems.microk8s.issuer import MicroK8sIssuer
+from kubejoin.systems.microk8s.target import AGENT_PORT, AgentTarget, is_agent_target
+from kubejoin.systems.registry import PROFILES
+
+_COPY_AGAIN = (
+    "Copy the whole line again; on the control plane, `kubeadm token create --print-join-command` prints one."
+)
+
+
+def read_root(folder: StrPath | None) -> Root:
+    if folder is None:
+        return Root()
+    if not str(folder) or not str(folder).isprintable():
+        # An unset shell variable must not turn a trial in a folder into a change to the machine.
+        raise bad_input("--root is empty or holds control characters.", fix="Name a folder, or leave it out.")
+    path = Path(folder).resolve()
+    if path.exists() and not path.is_dir():
+        raise bad_input(f"--root {path} is not a folder.", fix="Name a folder; it is made if it is missing.")
+    return Root(path)
+
+
+def read_profile(name: str) -> type[Profile]:
+    if name not in PROFILES:
+        raise unsupported(f"--profile {name}", fix=f"Choose one of {', '.join(PROFILES)}.")
+    return PROFILES[name]
+
+
+def check_timeout(seconds: float | None) -> None:
+    if seconds is not None and not seconds > 0:
+        raise bad_input("The timeout is not above zero.", fix="Give a duration such as 5m.")
+
+
+def read_server(text: str | None) -> Endpoint | Literal["advertised"] | None:
+    if text is None:
+        return None
+    return "advertised" if text == "advertised" else read_endpoint(text, "--server")
+
+
+def read_pins(values: Sequence[str]) -> tuple[Pin, ...]:
+    with as_input("The pin (--discovery-token-ca-cert-hash)", fix=_COPY_AGAIN):
+        return parse_pins([values] if isinstance(values, str) else values)
+
+
+def read_ca(path: StrPath | None) -> Bundle | None:
+    if path is None:
+        return None
+    with as_input(
+        f"The CA file {path}", fix="Copy the cluster's CA again (kubeadm: /etc/kubernetes/pki/ca.crt)."
+    ):
+        return load_bundle(read_file(Path(path)))
+
+
+def read_token(text: str | None, what: str) -> BootstrapToken | None:
+    with as_input(what, fix=_COPY_AGAIN):
+        return None if text is None else BootstrapToken.parse(text)
+
+
+def read_tokens(options: TrustOptions) -> tuple[BootstrapToken | None, BootstrapToken | None]:
+    """The token that signs cluster-info and the token that authenticates. Either stands in for the other."""
+    if options.token is not None and options.token_file is not None:
+        raise bad_input("Both --token and --token-file are given.", fix="Give one of them.")
+    general = read_token(options.token, "The token")
+    if options.token_file is not None:
+        # A name that no file has may be the token itself.
+        what = (
+            f"The token file {options.token_file}" if os.path.lexists(options.token_file) else "--token-file"
+        )
+        with as_input(what, fix="Give a file that holds one token, or - for standard input."):
+            general = read_token(_only_line(options.token_file), what)
+    discovery = read_token(options.discovery_token, "The discovery token") or general
+    bootstrap = read_token(options.tls_bootstrap_token, "The TLS bootstrap token") or general
+    return discovery or bootstrap, bootstrap or discovery
+
+
+def _only_line(path: StrPath) -> str:
+    data = read_standard_input() if path == "-" else read_file(Path(path))
+    lines = [unpadded(line.partition("#")[0]) for line in dict.fromkeys(decode(data).split("\n"))]
+    lines = [line for line in lines if line not in ("", "---", "...")]
+    if len(lines) > 1:
+        raise Malformed(f"it holds {len(lines)} lines where one token is expected")
+    return lines[0] if lines else ""
+
+
+def _agent_issuer(
+    targets: Sequence[str], options: TrustOptions, known: Server | None, profile: Profile | None
+) -> Issuer:
+    with as_input("The MicroK8s target", fix=f"Copy the whole line again, or {NEW_TOKEN_COMMAND}."):
+        if len(targets) > 1:
+            raise Malformed("it is one of several, and its token is for one control plane")
+        target = AgentTarget.parse(targets[0])
+    if any(read_tokens(options)) or options.discovery_file or options.unsafe_skip_ca_verification:
+        raise bad_input(
+            "A MicroK8s target brings its own token, and is always verified.",
+            fix="Leave out the bootstrap token, the discovery file and the unsafe flag.",
+        )
+    trust = Trust(read_pins(options.pins), read_ca(options.ca_file))
+    if not target.fingerprint and not trust.vouched:
+        if not (known and known.ca):
+            raise bad_input(
+                "The MicroK8s target has no fingerprint, so nothing says which cluster to trust.",
+                fix="Copy the whole line again, or give the control plane's certs/ca.crt as --ca-file.",
+            )
+        trust = Trust(ca=known.ca)
+    if options.agent_port is not None and not 0 < options.agent_port < 65536:
+        raise bad_input("--agent-port is not a port.", fix="Give a number from 1 to 65535.")
+    port = options.agent_port or (profile and snap.agent_port(profile.root)) or AGENT_PORT
+    return MicroK8sIssuer(target, trust, port, needs_proxy=bool(profile and profile.runs_kube_proxy))
+
+
+def _refuse_stray_words(targets: Sequence[str]) -> None:
+    """What a paste leaves among the targets. It may be a secret, so only the known words are quoted."""
+    for target in targets:
+        if target in ("sudo", "kubeadm", "microk8s", "karmadactl", "kubejoin", "join", "register"):
+            what, fix = (
+                f"The word {target} is not an address.",
+                "Begin the line with kubejoin, and keep one verb.",
+            )
+        elif target.startswith("--"):
+            what, fix = "A flag has a space stuck to it.", "On one line, leave out the backslash before it."
+        elif re.search(r"\s", target):
+            what, fix = "A target holds a space.", "Leave out any quotes around the whole line."
+        elif re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", target):
+            what, fix = "A token stands where an address belongs.", "Put --token before it."
+        else:
+            continue
+        raise bad_input(what, fix=fix)
+
+
+def read_issuer(
+    targets: Sequence[str], options: TrustOptions, known: Server | None = None, profile: Profile | None = None
+) -> Issuer:
+    """`known` is the server of a node that has joined. It supplies whatever is not given."""
+    _refuse_stray_words(targets)
+    if any(map(is_agent_target, targets)):
+        return _agent_issuer(targets, options, known, profile)
+    endpoints = tuple(
+        dict.fromkeys(
+            read_endpoint(target, f"Target {number}" if len(targets) > 1 else "The target")
+            for number, target in enumerate(targets, 1)
+        )
+    )
+    discovery_token, token = read_tokens(options)
+    trust = Trust(read_pins(options.pins), read_ca(options.ca_file), discovery_token)
+    if options.discovery_file is not None:
+        return BootstrapIssuer(
+            endpoints, trust, token, discovery_file.locate(str(options.discovery_file)), known
+        )
+    if known:
+        held = pins_of(known.ca)
+        if not trust.ca and all(str(pin) in held for pin in trust.pins):
+            trust = replace(trust, ca=known.ca)
+        if trust.vouched:
+            return BootstrapIssuer(endpoints or (known.endpoint,), trust, token, known=known)
+        raise bad_input("This node has no CA left.", fix="Add --discovery-token-ca-cert-hash or --ca-file.")
+    if not endpoints:
+        raise bad_input(
+            "No target is given.", fix="Name the API server as HOST:PORT, or use --discovery-file."
+        )
+    if token is None:
+        raise bad_input("No token is given.", fix="Add --token, --token-file or KUBEJOIN_TOKEN.")
+    if not trust.vouched and not options.unsafe_skip_ca_verification:
+        raise bad_input(
+            "Nothing says which cluster to trust.",
+            fix="Add --discovery-token-ca-cert-hash, --ca-file or --discovery-file.",
+        )
+    return BootstrapIssuer(endpoints, trust, token)

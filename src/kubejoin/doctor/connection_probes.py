@@ -1,0 +1,147 @@
+"""Tells apart the connection faults that look the same to a join. No probe here sends a credential."""
+
+import math
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from kubejoin.background import Background
+from kubejoin.enroll.discovery import Trust, verify
+from kubejoin.findings import Cause, Failure, Finding, command, error, warning
+from kubejoin.kube.api import Api
+from kubejoin.kube.dial import Route, connect, dial, resolve
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.proxy import proxy_for
+from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.tls import unverified_context
+from kubejoin.pki.pin import Pin
+from kubejoin.run import Run
+
+_USUAL_PORTS = (6443, 16443)
+_SMALL_SEGMENT = 536
+
+
+def refine(finding: Finding, server: Server, trust: Trust, run: Run) -> list[Finding]:
+    """What `finding` turns out to be, root cause first."""
+    probe = _probe(run)
+    if finding.cause == Cause.PROXY_MISCONFIGURED:
+        return _proxy_or_server(finding, server.endpoint, probe)
+    if finding.cause in (Cause.API_PORT_BLOCKED, Cause.ENDPOINT_DNS_FAILURE):
+        return [_needs_the_proxy(finding, server.endpoint, probe)]
+    if finding.cause == Cause.MTU_BLACKHOLE:
+        return [_packets_or_server(finding, server, probe)]
+    if finding.cause in (Cause.API_SERVER_DOWN, Cause.ENDPOINT_WRONG):
+        return [_another_port(finding, server, trust, probe)]
+    if trust.ca and finding.cause == Cause.NODE_CA_WRONG:
+        return [_ca_or_path(finding, server, trust, probe)]
+    return [finding]
+
+
+def _probe(run: Run) -> Run:
+    """A third of what one step may take, so that a longer --timeout helps on a slow link too."""
+    return run.within(run.allow(math.inf) / 3)
+
+
+def _fault(action: Callable[[], object]) -> Finding | None:
+    try:
+        action()
+    except Failure as failure:
+        return failure.finding
+    return None
+
+
+def _with(finding: Finding, evidence: str, fix: str | None = None) -> Finding:
+    return replace(finding, evidence=(*finding.evidence, evidence), fix=fix or finding.fix)
+
+
+def _proxy_or_server(finding: Finding, endpoint: Endpoint, run: Run) -> list[Finding]:
+    direct = _fault(lambda: connect(endpoint, run)[0].close())
+    if direct is None:
+        fix = f"Add {endpoint.host} to NO_PROXY, here and in the kubelet's environment."
+        return [_with(finding, f"a direct connection to {endpoint} works", fix)]
+    if direct.cause != Cause.API_SERVER_DOWN:
+        return [_with(finding, f"without the proxy: {direct.summary}")]
+    if "cannot reach" in finding.summary:  # The proxy only passed on what the server said.
+        return [_with(direct, f"the proxy says the same: {finding.evidence[0]}")]
+    return [finding, direct]
+
+
+def _needs_the_proxy(finding: Finding, endpoint: Endpoint, run: Run) -> Finding:
+    regardless = {name: value for name, value in os.environ.items() if name.upper() != "NO_PROXY"}
+    with suppress(Failure):
+        if proxy := proxy_for(endpoint, regardless):
+            dial(Route(endpoint, endpoint.host, proxy), unverified_context(), run)[0].close()
+            return error(
+                Cause.PROXY_MISCONFIGURED,
+                f"NO_PROXY sends {endpoint} direct, and it answers only through the proxy {proxy}.",
+                *finding.evidence,
+                fix=f"Take what matches {endpoint.host} out of NO_PROXY, here and in the kubelet's environment.",
+            )
+    return finding
+
+
+def _packets_or_server(finding: Finding, server: Server, run: Run) -> Finding:
+    endpoint, option = server.endpoint, getattr(socket, "TCP_MAXSEG", None)
+    if option is None or server.route().proxy:
+        return finding
+    try:
+        address = resolve(endpoint, run)[0]
+        with socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET) as sock:
+            sock.setsockopt(socket.IPPROTO_TCP, option, _SMALL_SEGMENT)
+            sock.settimeout(max(0.01, run.left()))
+            sock.connect((str(address), endpoint.port))
+            unverified_context().wrap_socket(sock, server_hostname=endpoint.host).close()
+    except (OSError, Failure):
+        return error(
+            Cause.API_SERVER_DOWN,
+            f"{endpoint} accepts connections and then says nothing: it hangs, or its balancer has no backend.",
+            "the handshake stalls with small packets too, so the MTU is not the cause",
+            fix="On the control plane, check kube-apiserver's load and log, and the balancer in front of it.",
+        )
+    evidence = (f"it completes when packets are kept to {_SMALL_SEGMENT} bytes, so large ones are dropped",)
+    fix = f"Find the largest packet that passes (ping -M do -s 1472 {endpoint.host}); lower the MTU to it."
+    return replace(finding, evidence=evidence, fix=fix)
+
+
+def _another_port(finding: Finding, server: Server, trust: Trust, run: Run) -> Finding:
+    """Only a server that passes the operator's own verification is suggested."""
+    others = [replace(server, endpoint=Endpoint(server.endpoint.host, port)) for port in _USUAL_PORTS]
+    tries = {
+        other.endpoint: Background(partial(verify, other, trust, run)) for other in others if other != server
+    }
+    for endpoint, attempt in tries.items():
+        if _fault(attempt.result) is None:
+            summary = f"This cluster's API server is on port {endpoint.port}, not {server.endpoint.port}."
+            return error(Cause.ENDPOINT_WRONG, summary, finding.summary, fix=f"Use {endpoint} as the target.")
+    return finding
+
+
+def _ca_or_path(finding: Finding, server: Server, trust: Trust, run: Run) -> Finding:
+    """If the cluster publishes the very CA that was given, that CA is not what is wrong."""
+    pins = tuple(map(Pin.of, trust.ca or ()))
+    by_pin = _fault(lambda: verify(server, Trust(pins), run))
+    if by_pin and by_pin.cause in (Cause.TLS_TERMINATED_IN_PATH, Cause.CLUSTER_INFO_CA_STALE):
+        return by_pin
+    if by_pin and by_pin.cause == Cause.CA_PIN_MISMATCH:
+        return _with(finding, "the server publishes another CA in its cluster-info")
+    return finding
+
+
+def advertised_fault(verified: Server, advertised: Endpoint, kept: Endpoint, run: Run) -> Finding | None:
+    def reach() -> None:
+        with Api(Server(advertised, verified.ca), Credential(), _probe(run)) as api:
+            api.attempt("GET", "/version")
+
+    if fault := _fault(reach):
+        prepare = command("kubejoin", "cluster", "prepare", "--endpoint", verified.endpoint.url)
+        return warning(
+            Cause.ADVERTISED_ADDRESS_UNREACHABLE,
+            f"cluster-info advertises {advertised}, which does not work from here. kubejoin uses "
+            f"{kept}; kubeadm and older karmadactl switch to it and fail.",
+            fault.summary,
+            fix=f"On the control plane, run: {prepare}",
+        )
+    return None

@@ -1,0 +1,1 @@
+"""Turns a target and a secret into verified credentials: discovery, bootstrap tokens and the CSR client."""

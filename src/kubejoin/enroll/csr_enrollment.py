@@ -1,0 +1,243 @@
+"""Applies for one certificate through the CSR API, in a way that a second run can take up."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from kubejoin.findings import Cause, Failure, Finding, Malformed, Pending, command, error, operands
+from kubejoin.formats.fields import dig, text_at
+from kubejoin.host.pending import PendingStore, label_for
+from kubejoin.kube.api import Api
+from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
+from kubejoin.kube.transport import Reply
+from kubejoin.pki.certificate import load_bundle
+from kubejoin.pki.keys import KeyPair, PrivateKey
+from kubejoin.pki.request import Subject, requested_key, signing_request
+
+START_APPROVER = "On the control plane, start it: kubejoin approver run"
+
+_QUIET_SECONDS = 0.7  # A healthy cluster has signed by then; after it, the wait is explained.
+_LOOK_SECONDS = 3.0
+_LONGEST_LOOK = 30.0
+_MARGIN = 0.1
+
+
+class CSREnrollment:
+    """`label` names the pending key. `refusal` words a 401 or 403 for the credential in use.
+
+    The CSR's name follows from the key and the requester, so a rerun finds the same object, and a new
+    token files a new one: approval depends on who asked.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        pending: PendingStore,
+        label: str,
+        subject: Subject,
+        signer: str,
+        *,
+        requester: str,
+        refusal: Callable[[Reply], Failure] | None = None,
+        lifetime: int | None = None,
+    ) -> None:
+        self.csrs = Csrs(api)
+        self.subject = subject
+        self._run = api.run
+        self._pending = pending
+        self._label = label
+        self._signer = signer
+        self._requester = requester
+        self._refusal = refusal or api.refusal
+        self._lifetime = lifetime
+        self._outdated = False  # Whether the server's history no longer reaches back to the CSR's version.
+        self._key, self.csr = self._begin()
+
+    def wait(self, why_pending: Callable[[Csr], Finding], seconds: float | None = None) -> KeyPair:
+        """The certificate. After `seconds`, or at the deadline, `Pending` says why there is none yet."""
+        started = time.monotonic()
+        finding: Finding | None = None
+        while not (pair := self._outcome()):
+            waited = time.monotonic() - started
+            left = min(self._run.left() - _MARGIN, self._run.left() if seconds is None else seconds - waited)
+            looked = time.monotonic()
+            try:
+                if waited >= _QUIET_SECONDS or left <= 0:
+                    finding = self._why(why_pending)
+                    if left <= 0:
+                        break
+                    self._run.announce(finding)
+                span = min(left, self._look(waited, left) if finding else _QUIET_SECONDS - waited)
+                self.csr = self._run.retry(partial(self._changed, span, is_explained=bool(finding)))
+            except Failure:
+                # Only the deadline cut this look short; the CSR is as it was.
+                if self._run.left() or not finding or time.monotonic() - looked > _LOOK_SECONDS + 1:
+                    raise
+                break
+        if pair:
+            return pair
+        assert finding is not None
+        raise Pending(finding) if self.csr.undecided else Failure(finding)
+
+    def _look(self, waited: float, left: float) -> float:
+        """A look ends early with the outcome, so its length delays only a change of explanation.
+
+        Each costs the server a watch, which adds up in a fleet. The last one is short.
+        """
+        wanted = 2 * waited if self.csr.undecided else _LONGEST_LOOK
+        return max(_LOOK_SECONDS, int(min(wanted, _LONGEST_LOOK, left - _LOOK_SECONDS)))
+
+    def _begin(self) -> tuple[PrivateKey, Csr]:
+        if key := self._pending.saved_key(self._label):
+            csr = self._file(key)
+            if not _is_dead(csr):
+                return key, csr
+            self._run.say("request", f"The earlier request {csr.name} is of no use; filing a new one")
+        key = self._pending.new_key(self._label)
+        return key, self._file(key, is_new=True)
+
+    def _file(self, key: PrivateKey, *, is_new: bool = False) -> Csr:
+        name = label_for(f"kubejoin-{self._label.partition('-')[0]}", key.public_key.hex(), self._requester)
+        reply = self.csrs.create(name, signing_request(self.subject, key), self._signer, self._lifetime)
+        if reply.status == 409:
+            reply = self.csrs.get(name)
+        elif is_new and not reply.ok:
+            self._pending.discard(self._label)  # No server holds a request for it.
+        if reply.status in (401, 403):
+            raise self._refusal(reply)
+        csr = Csr(self.csrs.api.expect(reply))
+        self._check_is_ours(csr, key)
+        return csr
+
+    def _check_is_ours(self, csr: Csr, key: PrivateKey) -> None:
+        # Before 1.18 a CSR has no signer.
+        if requested_key(csr.request) != key.public_key or csr.signer not in (self._signer, ""):
+            self._pending.discard(self._label)
+            raise Failure(
+                error(
+                    Cause.CERTIFICATE_UNUSABLE,
+                    f"CSR {csr.name} is not the request that this node made.",
+                    f"it was filed by {csr.requester} for {csr.signer}",
+                    fix="Run the same command again to file a new one, and find out who replaced it.",
+                )
+            )
+
+    def _changed(self, seconds: float, *, is_explained: bool) -> Csr:
+        """The CSR once it is signed or refused, or as it is after `seconds`."""
+        seconds = min(seconds, max(_MARGIN, self._run.left() - _MARGIN))  # A retry has less time left.
+        name, until = self.csr.name, time.monotonic() + seconds
+        selector = f"metadata.name={name}"
+        # A watch from "0" begins with the CSR as it is, and with nothing if it is gone.
+        version, exists = ("0", False) if self._outdated else (self.csr.version, True)
+        for event in self.csrs.api.watch(self.csrs.path, version, seconds, fieldSelector=selector):
+            body = dig(event, "object")
+            if event.get("type") not in ("ADDED", "MODIFIED") or not isinstance(body, dict):
+                self._outdated |= dig(body, "code") == 410
+                break
+            self._check_is_ours(csr := Csr(body), self._key)
+            before, self.csr, exists = self.csr, csr, True
+            if csr.certificate or _is_dead(csr):
+                return csr
+            if is_explained and before.undecided and not csr.undecided:
+                self._run.say("request", f"CSR {name} is approved, and waits for its signer")
+        else:
+            if exists and time.monotonic() >= until - _MARGIN:
+                return self.csr
+        # It was deleted, or it cannot be watched from here: ask for it by name, at a polite pace.
+        self._run.sleep(min(0.25, max(0.0, until - time.monotonic())))
+        reply = self.csrs.get(name)
+        if reply.status == 404:
+            return self._file(self._key)
+        if reply.status in (401, 403):
+            raise self._refusal(reply)
+        csr = Csr(self.csrs.api.expect(reply))
+        self._check_is_ours(csr, self._key)
+        return csr
+
+    def _outcome(self) -> KeyPair | None:
+        csr = self.csr
+        if csr.refusal:
+            self._pending.discard(self._label)
+            whose = f"CSR {csr.name} for {self.subject.user}"
+            asked = f"it asked for {self.subject.names}" if self.subject.names else ""
+            raise Failure(refused(csr, whose, asked, then="run the same command again: it files a new CSR"))
+        if not csr.certificate:
+            return None
+        try:
+            pair = KeyPair(load_bundle(csr.certificate), self._key)
+            if pair.leaf.common_name != self.subject.user:
+                raise Malformed(f"it is for {pair.leaf.common_name}")
+        except Malformed as problem:
+            self._pending.discard(self._label)
+            raise Failure(
+                error(
+                    Cause.CERTIFICATE_UNUSABLE,
+                    f"The certificate in CSR {csr.name} cannot be used: {problem}.",
+                    fix=f"Correct whatever signs for {self._signer}, and run the same command again.",
+                )
+            ) from None
+        return pair
+
+    def _why(self, why_pending: Callable[[Csr], Finding]) -> Finding:
+        if self.csr.undecided:
+            return why_pending(self.csr)
+        return unsigned(f"CSR {self.csr.name} is approved", self._signer)
+
+
+def refused(csr: Csr, whose: str, *evidence: str, then: str) -> Finding:
+    """For a CSR that has a `refusal`. `then` is how to ask again."""
+    denied = text_at(csr.refusal, "type") == "Denied"
+    return error(
+        Cause.CSR_DENIED if denied else Cause.CSR_SIGNER_MISSING,
+        f"{whose} was {'denied' if denied else 'refused by its signer'}.",
+        f"{text_at(csr.refusal, 'reason')}: {text_at(csr.refusal, 'message')}",
+        *evidence,
+        fix=f"Correct the names or the policy that the reason speaks of, and {then}.",
+    )
+
+
+def unsigned(approved: str, signer: str) -> Finding:
+    return error(
+        Cause.CSR_SIGNER_MISSING,
+        f"{approved}, and nothing has signed it.",
+        f"its signer is {signer}",
+        fix="On the control plane, check that kube-controller-manager runs, with "
+        "--cluster-signing-cert-file and --cluster-signing-key-file naming a CA that has not expired.",
+    )
+
+
+def approve_command(csr_name: str) -> str:
+    return command("kubectl", "certificate", "approve", *operands(csr_name))
+
+
+def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
+    """Why kubejoin's approver leaves the request waiting, where one of `readers` may read its Event."""
+    said = next(filter(None, (text_at(api.get_or_empty(csr.event_path), "message") for api in readers)), None)
+    if said is None:
+        return None
+    summary = f"The approver holds back CSR {csr.name}, by {said}."
+    if csr.signer != SERVING_SIGNER:
+        # Approving it by hand would undo the token's single use.
+        return error(
+            Cause.CLIENT_CSR_UNAPPROVED,
+            summary,
+            fix="On the control plane, see what the token is for: kubejoin binding list. If it is spent, find out "
+            "which machine has that name; to give the name to this one, run: "
+            "kubejoin token create --node NAME --ip IP --replace",
+        )
+    return error(
+        Cause.SERVING_CSR_UNAPPROVED,
+        summary,
+        fix="On the control plane, list the node's names with `kubejoin binding set`, or widen the approver's "
+        f"--allow-cidr or --allow-name. To overrule the policy: {approve_command(csr.name)}",
+    )
+
+
+def _is_dead(csr: Csr) -> bool:
+    if csr.refusal:
+        return True
+    try:
+        return bool(csr.certificate) and load_bundle(csr.certificate)[0].not_after < datetime.now(UTC)
+    except Malformed:
+        return True

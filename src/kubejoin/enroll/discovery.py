@@ -1,0 +1,186 @@
+"""Decides which server and which CA to trust. Nothing here can send a credential.
+
+With pins, or with the unsafe flag:
+
+1. Read cluster-info over an unverified connection. It is only a claim.
+2. Choose anchors from it: what the pins vouch for, or, with the unsafe flag, what the token signed.
+3. Read cluster-info again over a connection that verifies against those anchors alone.
+4. Require both replies to be the same, and keep only the second.
+
+With a CA file, that file is the anchor and cluster-info is not needed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from kubejoin.enroll import discovery_findings
+from kubejoin.findings import Failure, Malformed, TransientFailure
+from kubejoin.kube import cluster_info
+from kubejoin.kube.api import Api, config_map_path, read_unverified_cluster_info
+from kubejoin.kube.cluster_info import ClusterInfo, Signature
+from kubejoin.kube.dial import Peer
+from kubejoin.kube.faults import Rejected
+from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.transport import Reply
+from kubejoin.pki.certificate import Bundle
+from kubejoin.pki.pin import Pin, pinned
+from kubejoin.pki.token import BootstrapToken
+from kubejoin.run import Run
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What the operator gave. With neither `pins` nor `ca`, the token's signature is all there is."""
+
+    pins: tuple[Pin, ...] = ()
+    ca: Bundle | None = None
+    token: BootstrapToken | None = None
+
+    @property
+    def vouched(self) -> bool:
+        return bool(self.pins or self.ca)
+
+
+@dataclass(frozen=True)
+class Verified:
+    """A server that proved itself. `info` is its cluster-info, if anyone may read that."""
+
+    server: Server
+    peer: Peer
+    info: ClusterInfo | None
+    clock_offset: float | None
+    is_signed: bool = True
+
+    def signature(self, token: BootstrapToken) -> Signature | None:
+        """None where there is no cluster-info that a signer would have signed."""
+        return self.info.signature(token) if self.info and self.is_signed else None
+
+
+def discover(candidates: Sequence[Server], trust: Trust, run: Run) -> Verified:
+    """The first of `candidates` that verifies. Those whose fault may pass are tried again."""
+    faults: dict[Server, Failure] = {}
+
+    def one_round() -> Verified:
+        for candidate in candidates:
+            if candidate in faults and not isinstance(faults[candidate], TransientFailure):
+                continue
+            try:
+                verified = verify(candidate, trust, run)
+            except Failure as fault:
+                faults[candidate] = fault
+                if len(candidates) > 1:
+                    run.announce(fault.finding)
+            else:
+                faults.pop(candidate, None)
+                run.note(*(fault.finding.as_warning() for fault in faults.values()))
+                return verified
+        raise max(faults.values(), key=_worth_retrying)
+
+    try:
+        return run.retry(one_round)
+    except Failure as fault:
+        if len(candidates) == 1:
+            raise
+        raise Failure(*(each.finding for each in sorted(faults.values(), key=_worth_retrying))) from fault
+
+
+def _worth_retrying(fault: Failure) -> float:
+    return (fault.retry_for or math.inf) if isinstance(fault, TransientFailure) else 0
+
+
+def verify(candidate: Server, trust: Trust, run: Run) -> Verified:
+    """One try at one server, whose `ca` is not yet set."""
+    if trust.ca:
+        return _verify_by_ca(candidate, trust.ca, trust, run)
+    endpoint = candidate.endpoint
+
+    first, namespace = _read_claim(candidate, run)
+    claimed, claimed_ca = _complete(candidate, first, _info_in(first))
+    if namespace != cluster_info.NAMESPACE and not trust.pins:
+        raise Failure(discovery_findings.unsigned_source(endpoint))
+
+    if trust.pins:
+        anchors = pinned(claimed_ca, trust.pins, datetime.now(UTC))
+        if not anchors:
+            raise Failure(
+                discovery_findings.pin_mismatch(f"the CA that {endpoint} publishes", claimed_ca, trust.pins)
+            )
+    else:
+        _check_signature(claimed, trust, required=True)
+        anchors = claimed_ca
+
+    try:
+        second, verified = _read_verified(replace(candidate, ca=anchors), run, namespace)
+    except Rejected as rejected:
+        raise Failure(
+            discovery_findings.published_ca_rejects(candidate, rejected, claimed_ca, anchors, first.date)
+        ) from None
+    info, ca = _complete(candidate, second, verified.info)
+
+    if info.kubeconfig != claimed.kubeconfig:
+        raise Failure(discovery_findings.replies_differ(endpoint))
+    for reply in (claimed, info):
+        _check_signature(reply, trust, required=not trust.pins)
+    return replace(verified, server=replace(candidate, ca=ca))
+
+
+def _verify_by_ca(candidate: Server, ca: Bundle, trust: Trust, run: Run) -> Verified:
+    anchors = pinned(ca, trust.pins, datetime.now(UTC)) if trust.pins else ca
+    if not anchors:
+        raise Failure(discovery_findings.pin_mismatch("the CA that was given", ca, trust.pins))
+    try:
+        _, verified = _read_verified(replace(candidate, ca=anchors), run)
+    except Rejected as rejected:
+        # Only the server's clock is taken from this reply, to tell a wrong clock from a lapsed certificate.
+        server_time = None
+        if discovery_findings.is_about_dates(rejected):
+            server_time = read_unverified_cluster_info(candidate, cluster_info.NAMESPACE, run).date
+        raise Failure(discovery_findings.given_ca_rejects(candidate, rejected, server_time)) from None
+    if verified.info:
+        _check_signature(verified.info, trust, required=False)
+    return replace(verified, server=replace(candidate, ca=ca))
+
+
+def _read_claim(candidate: Server, run: Run) -> tuple[Reply, str]:
+    """The unverified cluster-info, and the namespace that it is in. Authorization answers before 404 can."""
+    public = read_unverified_cluster_info(candidate, cluster_info.NAMESPACE, run)
+    if public.status in (403, 404):
+        other = read_unverified_cluster_info(candidate, cluster_info.PUPPET_NAMESPACE, run)
+        if other.ok:
+            return other, cluster_info.PUPPET_NAMESPACE
+    return public, cluster_info.NAMESPACE
+
+
+def _read_verified(
+    server: Server, run: Run, namespace: str = cluster_info.NAMESPACE
+) -> tuple[Reply, Verified]:
+    # Anonymous on purpose: kubeadm lets anyone read cluster-info except those who have a token.
+    with Api(server, Credential(), run) as api:
+        reply = api.attempt("GET", config_map_path(namespace, cluster_info.NAME))
+        assert api.peer is not None
+        info = _info_in(reply)
+        return reply, Verified(server, api.peer, info, api.clock_offset, namespace == cluster_info.NAMESPACE)
+
+
+def _info_in(reply: Reply) -> ClusterInfo | None:
+    document = reply.json() if reply.ok else {}
+    return ClusterInfo.of(document) if document.get("kind") == "ConfigMap" else None
+
+
+def _complete(candidate: Server, reply: Reply, info: ClusterInfo | None) -> tuple[ClusterInfo, Bundle]:
+    if info is None:
+        raise discovery_findings.no_cluster_info(candidate.endpoint, reply)
+    try:
+        return info, info.ca()
+    except Malformed as problem:
+        raise Failure(discovery_findings.cluster_info_unusable(candidate.endpoint, problem)) from None
+
+
+def _check_signature(info: ClusterInfo, trust: Trust, *, required: bool) -> None:
+    signature = info.signature(trust.token) if trust.token else "missing"
+    if trust.token and signature == "wrong":
+        raise Failure(discovery_findings.token_wrong(trust.token))
+    if required and signature != "valid":
+        raise discovery_findings.signature_needed(trust.token)

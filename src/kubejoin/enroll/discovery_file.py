@@ -1,0 +1,111 @@
+"""Discovery files: a kubeconfig that says which server to trust, on disk or behind an HTTPS URL."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote, urljoin, urlsplit
+
+from kubejoin.findings import Cause, Failure, Malformed, TransientFailure, as_input, error
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import Rejected
+from kubejoin.kube.kubeconfig import Entry, Kubeconfig, credential_of, server_of
+from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.tls import verifying_context
+from kubejoin.kube.transport import Reply, Transport
+from kubejoin.run import Run
+
+FIX = "Give a kubeconfig that holds the cluster's https:// server and its certificate-authority-data."
+_MOST_REDIRECTS = 5
+_REFUSED = ("exec", "auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra")
+
+
+@dataclass(frozen=True)
+class DiscoveryFile:
+    server: Server
+    credential: Credential
+
+
+@dataclass(frozen=True)
+class Download:
+    """An HTTPS URL. Its path and query may be a secret, so findings show only the host."""
+
+    endpoint: Endpoint
+    path: str
+
+    @classmethod
+    def parse(cls, url: str) -> "Download":
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            raise Malformed("it is not a valid URL") from None
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        escaped = quote(path, safe="%/?&=:@!$'()*+,;~", errors="replace")
+        return cls(Endpoint.parse(f"{parts.scheme}://{parts.netloc}"), escaped)
+
+    def __repr__(self) -> str:
+        return f"Download({self.endpoint})"
+
+
+def locate(where: str) -> DiscoveryFile | Download:
+    """Read a file at once; a URL waits until all other input has been checked."""
+    if "://" in where:
+        with as_input("The URL of the discovery file", fix="Give an https:// URL or a path."):
+            return Download.parse(where)
+    with as_input(f"The discovery file {where}", fix=FIX):
+        return _interpret(Kubeconfig.read(Path(where)))
+
+
+def download(source: Download, run: Run) -> DiscoveryFile:
+    """The web server is verified against the system's roots, and is sent no credential."""
+    for _ in range(_MOST_REDIRECTS + 1):
+        reply = run.retry(partial(_get, source, run))
+        try:
+            if reply.status not in (301, 302, 303, 307, 308):
+                if reply.status != 200:
+                    raise Malformed(f"the server answered {reply.status}")
+                return _interpret(Kubeconfig.parse(reply.body, None))
+            source = Download.parse(
+                urljoin(source.endpoint.url + source.path, reply.headers.get("location", ""))
+            )
+        except ValueError as problem:
+            raise _unusable(source, str(problem)) from None
+    raise _unusable(source, f"it redirects more than {_MOST_REDIRECTS} times")
+
+
+def _get(source: Download, run: Run) -> Reply:
+    transport = Transport(Server(source.endpoint, None).route(), verifying_context(None), run)
+    try:
+        reply = transport.request("GET", source.path, {})
+    except Rejected as rejected:
+        raise _unusable(source, f"this machine does not trust that server ({rejected.reason})") from None
+    finally:
+        transport.close()
+    if reply.status == 429 or reply.status >= 500:
+        raise TransientFailure(
+            _unusable(source, f"the server answered {reply.status}").finding, after=reply.retry_after
+        )
+    return reply
+
+
+def _unusable(source: Download, why: str) -> Failure:
+    return Failure(
+        error(
+            Cause.DISCOVERY_FILE_UNUSABLE,
+            f"The discovery file at {source.endpoint} cannot be used: {why}.",
+            fix=f"Check the URL, or fetch the file yourself and give its path. {FIX}",
+        )
+    )
+
+
+def _interpret(config: Kubeconfig) -> DiscoveryFile:
+    if "" in config.clusters and not config.current:
+        config = replace(config, clusters={"": config.clusters[""]})  # cluster-info's own shape.
+    cluster, user = config.select()
+    _refuse_plugins(user)
+    return DiscoveryFile(server_of(cluster), credential_of(user))
+
+
+def _refuse_plugins(user: Entry) -> None:
+    for key in _REFUSED:
+        if user.fields.has(key):
+            raise Malformed(f"it uses {key}, which a discovery file may not")

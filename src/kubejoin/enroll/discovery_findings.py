@@ -1,0 +1,194 @@
+"""The findings of discovery: why a server, a CA or a token was not trusted."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailure, error, warning
+from kubejoin.kube import faults
+from kubejoin.kube.cluster_info import Signature
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import Rejected
+from kubejoin.kube.rejection import UNTRUSTED, why_rejected
+from kubejoin.kube.server import Server
+from kubejoin.kube.transport import Reply
+from kubejoin.pki.certificate import Bundle, chains_to
+from kubejoin.pki.pin import Pin
+from kubejoin.pki.token import BootstrapToken
+
+NEW_TOKEN_COMMAND = "kubeadm token create --print-join-command"
+# A token made a moment ago may not have reached the signer or the authenticator yet.
+NEW_TOKEN_SECONDS = 0.8
+
+
+def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin]) -> Finding:
+    # The real pin is not shown in full: copied from here, it would vouch for whoever answered.
+    return error(
+        Cause.CA_PIN_MISMATCH,
+        f"No pin matches {what}.",
+        *(f"given: {pin}{_mistake(pin, bundle)}" for pin in pins),
+        *(f"found: {str(Pin.of(member))[:19]}... for {member.subject}" for member in bundle[:5]),
+        fix=f"On the control plane, print a new line with `{NEW_TOKEN_COMMAND}`. If its pin is the one that you gave, "
+        "another server is answering at this address.",
+    )
+
+
+def _mistake(pin: Pin, bundle: Bundle) -> str:
+    if pin.digest == hashlib.sha256().hexdigest():
+        return " (the hash of nothing: `openssl rsa` gives that for an ECDSA CA)"
+    whole = {
+        hashlib.sha256(data).hexdigest() for member in bundle for data in (member.pem.encode(), member.der)
+    }
+    return " (the hash of the whole certificate, not of its public key)" if pin.digest in whole else ""
+
+
+def is_about_dates(rejected: Rejected) -> bool:
+    return rejected.finding.cause in (Cause.CLOCK_SKEW, Cause.API_CERT_EXPIRED)
+
+
+def given_ca_rejects(server: Server, rejected: Rejected, server_time: datetime | None) -> Finding:
+    name = server.tls_server_name or server.endpoint.host
+    now = datetime.now(UTC)
+    return why_rejected(
+        server.endpoint, name, rejected.chain, rejected.reason, now=now, server_time=server_time
+    )
+
+
+def published_ca_rejects(
+    server: Server, rejected: Rejected, published: Bundle, anchors: Bundle, server_time: datetime | None
+) -> Finding:
+    finding = given_ca_rejects(server, rejected, server_time)
+    endpoint, chain = server.endpoint, rejected.chain
+    if finding.cause != UNTRUSTED:
+        return finding
+    if chains_to(chain, tuple(member for member in published if member not in anchors)):
+        return error(
+            Cause.CA_PIN_MISMATCH,
+            f"{endpoint} publishes the pinned CA, but its own certificate comes from one that is not pinned.",
+            *finding.evidence,
+            fix=f"If the cluster is changing its CA, print a line with all its pins on the control plane: "
+            f"`{NEW_TOKEN_COMMAND}`. Otherwise another server is answering at this address.",
+        )
+    if any(member.issuer == anchor.subject for member in chain for anchor in anchors):
+        return error(
+            Cause.CLUSTER_INFO_CA_STALE,
+            f"The CA that {endpoint} publishes did not sign its certificate, though the issuer's name matches.",
+            *finding.evidence,
+            fix="Unless the cluster's CA was replaced, another server is answering at this address. If it was, "
+            "use the new CA's pin, and publish that CA from the control plane: kubejoin cluster prepare",
+        )
+    return error(
+        Cause.TLS_TERMINATED_IN_PATH,
+        f"Something other than the cluster ends TLS at {endpoint}.",
+        *finding.evidence,
+        fix=f"Make the load balancer or proxy in front of {endpoint} pass TCP through, or join through a "
+        "control plane's own address.",
+    )
+
+
+def replies_differ(endpoint: Endpoint) -> Finding:
+    return error(
+        Cause.TLS_TERMINATED_IN_PATH,
+        f"{endpoint} gave one cluster-info before it was verified and another after.",
+        "something on the way answered the first connection itself, or cluster-info changed in that instant",
+        fix=f"Run the command again. If this repeats, find out what intercepts connections to {endpoint}.",
+    )
+
+
+def no_cluster_info(endpoint: Endpoint, reply: Reply) -> Failure:
+    ca_instead = "copy the cluster's CA (kubeadm: /etc/kubernetes/pki/ca.crt) here and pass --ca-file FILE"
+    if reply.json().get("kind") != "Status" or reply.status not in (401, 403, 404):
+        return faults.not_the_api(
+            endpoint, f"The service at {endpoint} is not a Kubernetes API server.", str(reply)
+        )
+    if reply.status == 401:
+        return Failure(
+            error(
+                Cause.ANONYMOUS_ACCESS_DENIED,
+                f"{endpoint} refuses anonymous requests, so its CA cannot be discovered with a pin.",
+                str(reply),
+                fix=f"Either {ca_instead}, or use --discovery-file.",
+            )
+        )
+    return Failure(
+        error(
+            Cause.CLUSTER_INFO_MISSING,
+            f"{endpoint} has no public cluster-info, so its CA cannot be discovered with a pin.",
+            str(reply),
+            fix=f"Either {ca_instead}, or run on the control plane: kubejoin cluster prepare",
+        )
+    )
+
+
+def unsigned_source(endpoint: Endpoint) -> Finding:
+    return error(
+        Cause.CLUSTER_INFO_MISSING,
+        f"{endpoint} publishes its CA only in kube-system/cluster-info, which no token signs.",
+        "without a pin, nothing would vouch for the server that gets the token",
+        fix="On the control plane, run `kubejoin pin /etc/kubernetes/certs/ca.pem`, and give that pin with "
+        "--discovery-token-ca-cert-hash in place of the unsafe flag.",
+    )
+
+
+def cluster_info_unusable(endpoint: Endpoint, problem: Malformed) -> Finding:
+    return error(
+        Cause.CLUSTER_INFO_MISSING,
+        f"The kubeconfig in the cluster-info of {endpoint} cannot be used: {problem}.",
+        fix="On the control plane, write it again: kubeadm init phase bootstrap-token",
+    )
+
+
+def token_wrong(token: BootstrapToken) -> Finding:
+    return error(
+        Cause.TOKEN_WRONG,
+        f"The cluster knows token {token.id}, but with another secret.",
+        f"cluster-info's signature for {token.id} does not verify with the secret that was given",
+        fix=f"Copy the whole token again, or make a new one on the control plane: {NEW_TOKEN_COMMAND}",
+    )
+
+
+def signature_needed(token: BootstrapToken | None) -> TransientFailure:
+    return TransientFailure(
+        error(
+            Cause.TOKEN_EXPIRED_OR_UNKNOWN,
+            f"cluster-info has no signature for token {token and token.id}, and without a pin nothing else "
+            "vouches for this server.",
+            "the token has expired or is another cluster's, or the cluster's bootstrap signer is not running",
+            fix=f"Join with a pin, which needs no signature. On the control plane: {NEW_TOKEN_COMMAND}",
+        ),
+        retry_for=NEW_TOKEN_SECONDS,
+    )
+
+
+def token_not_signed(token: BootstrapToken) -> Finding:
+    return warning(
+        Cause.TOKEN_NOT_SIGNED,
+        f"Token {token.id} works, but cluster-info has no signature for it. The pin was enough; "
+        "`kubeadm join` would hang.",
+        fix="On the control plane, check that kube-controller-manager runs with "
+        "--controllers=*,bootstrapsigner,tokencleaner and that the token has the signing usage.",
+    )
+
+
+def token_refused(token: BootstrapToken, signature: Signature | None, reply: Reply) -> Finding:
+    """A 401 looks the same for every fault of a token. Its signature in cluster-info tells them apart."""
+    if signature == "wrong":
+        return token_wrong(token)
+    if signature == "valid":
+        return error(
+            Cause.BOOTSTRAP_AUTH_DISABLED,
+            f"The cluster signed for token {token.id}, and its API server does not accept it.",
+            str(reply),
+            "a token that expired while the controller manager was down looks the same",
+            fix="Start kube-apiserver with --enable-bootstrap-token-auth=true on every control plane, and "
+            f"check that Secret kube-system/bootstrap-token-{token.id} has usage-bootstrap-authentication: true.",
+        )
+    return error(
+        Cause.TOKEN_EXPIRED_OR_UNKNOWN,
+        f"The cluster does not know token {token.id}: it has expired, was deleted or is another cluster's.",
+        str(reply),
+        f"cluster-info has no signature for {token.id}"
+        if signature
+        else "a wrong secret, or bootstrap tokens being off, looks the same while cluster-info is not public",
+        fix=f"On the control plane, make a new one: {NEW_TOKEN_COMMAND}",
+    )

@@ -1,1 +1,0 @@
-"""Issuers turn a target and a secret into verified credentials."""

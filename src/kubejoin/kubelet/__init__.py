@@ -1,0 +1,1 @@
+"""The kubelet's flags, configuration, certificate store and log, whichever system runs it."""

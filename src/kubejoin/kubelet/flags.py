@@ -1,0 +1,209 @@
+"""The kubelet's command line: what the operator may add to it, and the env file that carries it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kubejoin.findings import Cause, Failure, Malformed, error
+from kubejoin.formats.version import Release
+
+Flag = tuple[str, str]
+
+KUBEADM_ARGS = "KUBELET_KUBEADM_ARGS"
+
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_LABEL = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,251}[a-z0-9])?")
+_FLAG_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,79}")
+_OWN_FLAGS = ("kubeconfig", "bootstrap-kubeconfig", "config", "cert-dir")
+_REMOVED_IN = {
+    "network-plugin": Release(1, 24),
+    "cni-bin-dir": Release(1, 24),
+    "cni-conf-dir": Release(1, 24),
+    "docker-endpoint": Release(1, 24),
+    "image-pull-progress-deadline": Release(1, 24),
+    "container-runtime": Release(1, 27),
+    "pod-infra-container-image": Release(1, 35),
+}
+_UNSAFE = {
+    "\n": "a line break",
+    "\r": "a line break",
+    '"': "a quote",
+    "'": "a quote",
+    "$": "a dollar sign",
+    "`": "a backtick",
+    "\\": "a backslash",
+}
+_VALUE_PART = re.compile(r""""((?:[^"\\]|\\.)*)"?|'([^']*)'?|((?:[^"'\\\n]|\\.)+)""", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+    def __post_init__(self) -> None:
+        prefix, slash, name = self.key.rpartition("/")
+        prefix_valid = len(prefix) <= 253 and all(map(_DNS_LABEL.fullmatch, prefix.split(".")))
+        if not _LABEL.fullmatch(name) or (slash and not prefix_valid):
+            raise Malformed("the taint's key is not a name such as dedicated or example.com/gpu")
+        if self.value and not _LABEL.fullmatch(self.value):
+            raise Malformed(
+                "the taint's value must be at most 63 letters and digits, with -, _ or . between them"
+            )
+        if self.effect not in _EFFECTS:
+            raise Malformed(f"the taint's effect must be one of {', '.join(_EFFECTS)}")
+
+    def __str__(self) -> str:
+        # Old kubelets insist on the equals sign, and new ones accept it before an empty value.
+        return f"{self.key}={self.value}:{self.effect}"
+
+
+def parse_taint(text: str) -> Taint:
+    """`key=value:Effect` or `key:Effect`."""
+    pair, colon, effect = text.strip().rpartition(":")
+    if not colon:
+        raise Malformed("a taint is written key=value:Effect or key:Effect")
+    key, _, value = pair.partition("=")
+    return Taint(key, value, effect)
+
+
+def parse_extra_arg(text: str) -> Flag:
+    """`name=value` or `--name=value`."""
+    name, equals, value = text.strip().partition("=")
+    if not equals:
+        raise Malformed("a kubelet argument is written name=value")
+    return extra_arg(name, value)
+
+
+def extra_arg(name: str, value: str) -> Flag:
+    """A flag that can go into the env file as it is, and that leaves the join intact."""
+    name = name.removeprefix("--").replace("_", "-")  # The kubelet reads cert_dir as cert-dir.
+    if not _FLAG_NAME.fullmatch(name):
+        raise Malformed("the name of a kubelet argument may hold only lower-case letters, digits and hyphens")
+    if name in _OWN_FLAGS:
+        raise Malformed(f"--{name} cannot be set: the kubelet would not find the files that the join writes")
+    _check_one_word(value, f"the value of --{name}")
+    return name, value
+
+
+def parse_cri_socket(text: str) -> str:
+    """The runtime's endpoint as a URL, from a URL or a path."""
+    text = text.strip()
+    if text.startswith(("\\\\.\\pipe\\", "//./pipe/")):
+        text = "npipe://" + text.replace("\\", "/")
+    elif "://" not in text:
+        text = "unix://" + text
+    if not re.match(r"unix:///.|npipe:/{2,4}\./pipe/.", text):
+        raise Malformed(
+            "a CRI socket is an absolute path, or a URL such as unix:///run/containerd/containerd.sock "
+            "or npipe:////./pipe/containerd-containerd"
+        )
+    _check_one_word(text, "the CRI socket")
+    return text
+
+
+def _check_one_word(text: str, what: str) -> None:
+    for character in text:
+        if character in _UNSAFE or character.isspace() or not character.isprintable():
+            kind = _UNSAFE.get(character, "white space" if character.isspace() else "a control character")
+            raise Malformed(f"{what} holds {kind}, which the kubelet's env file cannot carry safely")
+
+
+def before(release: Release | None, minor: int) -> bool:
+    """Whether the kubelet is older than 1.`minor`. An unknown one counts as the newest."""
+    return release is not None and release < (1, minor)
+
+
+def runtime_flags(cri_socket: str, release: Release | None) -> list[Flag]:
+    """From 1.27 the endpoint is in the configuration file. Until 1.24 Docker is built in, and the default."""
+    if not before(release, 27):
+        return []
+    if not before(release, 24):
+        return [("container-runtime-endpoint", cri_socket)]
+    if _is_dockershim(cri_socket):
+        return [("network-plugin", "cni")]
+    return [("container-runtime", "remote"), ("container-runtime-endpoint", cri_socket)]
+
+
+def _is_dockershim(cri_socket: str) -> bool:
+    return cri_socket.endswith(("/dockershim.sock", "/pipe/dockershim"))
+
+
+def node_ip_flags(ips: Sequence[str], release: Release | None, *, cloud: bool) -> list[Flag]:
+    """The first address, and the first of the other family where the kubelet takes a pair."""
+    if not ips:
+        return []
+    others = [ip for ip in ips if (":" in ip) != (":" in ips[0])]
+    takes_pair = not before(release, 29 if cloud else 21)
+    return [("node-ip", ",".join([ips[0], *others[:1]]) if takes_pair else ips[0])]
+
+
+def with_extra_args(own: Sequence[Flag], extra: Sequence[Flag], release: Release | None) -> list[Flag]:
+    """All flags by name. The operator's replace ours, and a repeated one keeps its order."""
+    names = dict(extra)
+    for name in names:
+        if release and name in _REMOVED_IN and release >= _REMOVED_IN[name]:
+            raise Failure(
+                error(
+                    Cause.KUBELET_CONFIG_WRONG,
+                    f"Kubelet {release} does not start with --{name}.",
+                    f"The flag was removed in {_REMOVED_IN[name]}.",
+                    fix=f"Take {name} out of the kubelet's extra arguments, then run the same command again.",
+                )
+            )
+    return sorted([*(flag for flag in own if flag[0] not in names), *extra], key=lambda flag: flag[0])
+
+
+def env_file(flags: Sequence[Flag]) -> str:
+    """The content of kubeadm-flags.env, which systemd and sh read as the same inert text."""
+    words = []
+    for name, value in flags:
+        if not value.isprintable():
+            raise Failure(
+                error(
+                    Cause.KUBELET_CONFIG_WRONG,
+                    f"The value of the kubelet's --{name} holds a control character: {value}",
+                    fix="Choose a name or a --root folder without one.",
+                )
+            )
+        word = f"--{name}={value}"
+        # Only a --root folder can need quotes. systemd honours them when it splits the variable.
+        words.append(shlex.quote(word) if re.search(r"""[ '"\\]""", word) else word)
+    escaped = re.sub(r'["$`\\]', r"\\\g<0>", " ".join(words))
+    return f'{KUBEADM_ARGS}="{escaped}"\n'
+
+
+def flags_in_env(text: str, variable: str) -> dict[str, str]:
+    """The flags that an env file assigns to `variable`. The last one wins; a bare flag reads as `true`."""
+    value = _assigned(text.replace("\r\n", "\n"), variable)
+    try:
+        words = shlex.split(value)
+    except ValueError:
+        words = value.split()
+    flags = {}
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if word.startswith("--") and len(word) > 2:
+            name, equals, given = word[2:].partition("=")
+            if not equals:
+                given = "true" if following.startswith("-") else following
+            flags[name.replace("_", "-")] = given
+    return flags
+
+
+def _assigned(text: str, variable: str) -> str:
+    starts = list(re.finditer(rf"(?m)^[ \t]*(?:export[ \t]+|\$)?{re.escape(variable)}[ \t]*=[ \t]*", text))
+    if not starts:
+        return ""
+    parts, position = [], starts[-1].end()
+    if not text.startswith(('"', "'"), position):
+        return text[position:].replace("\\\n", "").partition("\n")[0]
+    while part := _VALUE_PART.match(text, position):
+        position = part.end()
+        if part[3] and part[3].lstrip().startswith("#"):
+            break
+        escaped = (part[1] or part[3] or "").replace("\\\n", "")
+        parts.append(part[2] or re.sub(r'\\(["$`\\])', r"\1", escaped))
+    return "".join(parts)

@@ -1,0 +1,59 @@
+"""The node's own address, and the server's address as the agent will use it."""
+
+from dataclasses import replace
+from typing import Literal
+
+from kubejoin.enroll.base import ClusterFacts
+from kubejoin.findings import Cause, Failure, error, warning
+from kubejoin.host import machine
+from kubejoin.kube.api import Api
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.server import Credential, Server
+from kubejoin.pki.names import Address
+from kubejoin.run import Run
+
+_PROBE_SECONDS = 4.0
+
+
+def default_ips(contact: ClusterFacts) -> tuple[Address, ...]:
+    """The address of the route to the cluster, unless that is one that a kubelet refuses to register.
+
+    The route is loopback where a local balancer or proxy leads to the API servers.
+    """
+    route = contact.local_address
+    if route and not (route.is_loopback or route.is_link_local):
+        return (route,)
+    return tuple(machine.local_addresses()[:1])
+
+
+def written_server(
+    choice: Endpoint | Literal["advertised"] | None, verified: Server, contact: ClusterFacts, run: Run
+) -> Server:
+    """The server for the agent's kubeconfig. Only the operator's choice moves it from the verified one."""
+    endpoint = contact.advertised if choice == "advertised" else choice or verified.endpoint
+    if endpoint is None:
+        raise Failure(
+            error(
+                Cause.CLUSTER_INFO_MISSING,
+                "--server advertised needs a public cluster-info that names a server, and there is none.",
+                fix="Give the address itself, as --server https://HOST:PORT.",
+            )
+        )
+    if endpoint == verified.endpoint:
+        if contact.advertised and contact.advertised != endpoint:
+            run.say("trust", f"cluster-info advertises {contact.advertised}; keeping {endpoint}")
+        return verified
+    server = replace(verified, endpoint=endpoint, tls_server_name=None)
+    try:
+        with Api(server, Credential(), run.within(_PROBE_SECONDS)) as api:
+            api.attempt("GET", "/version")
+    except Failure as failure:
+        finding = warning(
+            Cause.ADVERTISED_ADDRESS_UNREACHABLE,
+            f"The agent will use {endpoint}, which does not work from here now.",
+            failure.finding.summary,
+            *failure.finding.evidence,
+            fix=f"Leave out --server to keep {verified.endpoint}. Or: {failure.finding.fix}",
+        )
+        run.warn(finding)
+    return server

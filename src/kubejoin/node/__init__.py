@@ -1,1 +1,0 @@
-"""What users do on a node."""

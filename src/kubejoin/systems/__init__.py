@@ -1,0 +1,1 @@
+"""Each system that kubejoin can join: its target, issuer, layout and advice."""

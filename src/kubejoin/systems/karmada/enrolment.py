@@ -1,0 +1,130 @@
+"""Obtains an agent's certificate and its rights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from kubejoin.enroll import discovery_findings
+from kubejoin.enroll.base import Session
+from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command
+from kubejoin.findings import Cause, Failure, Finding, Pending, Report, error, unsupported
+from kubejoin.host.pending import MemoryStore, label_for
+from kubejoin.kube.api import Api, path_of
+from kubejoin.kube.csr import Csr
+from kubejoin.kube.server import Credential
+from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.pin import pins_of
+from kubejoin.systems.karmada import changes, objects, standing
+from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND, Generation, detect
+from kubejoin.systems.karmada.mark import Mark
+from kubejoin.systems.karmada.member import Member, files_of
+from kubejoin.systems.karmada.objects import Object
+
+SHORTEST_LIFETIME = 600  # The CSR API takes nothing shorter.
+
+
+def check_token(session: Session) -> tuple[Api, Generation]:
+    if session.api is None:
+        raise unsupported("This kind of target", fix=f"Use the line that `{NEW_TOKEN_COMMAND}` prints.")
+    session.check_secret()
+    generation = detect(session.api)
+    session.api.run.say("check", f"The control plane registers agents as Karmada {generation.releases} does")
+    return session.api, generation
+
+
+def in_karmadas_words(report: Report) -> Report:
+    """Discovery and token findings are shared with nodes, whose new token comes from kubeadm."""
+    findings = (
+        replace(each, fix=each.fix.replace(discovery_findings.NEW_TOKEN_COMMAND, NEW_TOKEN_COMMAND))
+        for each in report.findings
+    )
+    return replace(report, findings=tuple(findings))
+
+
+@contextmanager
+def enrolled(
+    member: Member, token: Api, generation: Generation, mark: Mark, lifetime: int
+) -> Iterator[KeyPair]:
+    """The certificate of an agent whose name and ID are free. A failure in the block takes back new rights."""
+    if not generation.own_rights:
+        # All agents share one role, and only an agent may list the Clusters.
+        pair = obtain(member, token, generation, mark.cluster, lifetime)
+        with Api(token.server, Credential(pair=pair), token.run) as api:
+            standing.refuse_clash(api, mark.cluster, member.id)
+        yield pair
+        return
+    with _as_generator(token, generation) as api:
+        standing.refuse_clash(api, mark.cluster, member.id)
+        # Every agent uses this namespace, so it is not this run's to take back.
+        changes.create(api, Object("Namespace", mark.cluster_namespace), {})
+        with changes.undone_on_failure(
+            api, mark.annotations, partial(Api, api.server, api.credential)
+        ) as made:
+            made.ensure(Object("Namespace", objects.execution_namespace(mark.cluster)))
+            made.ensure(*objects.agent_rights(mark.cluster, mark.cluster_namespace))
+            yield obtain(member, token, generation, mark.cluster, lifetime)
+
+
+@contextmanager
+def _as_generator(token: Api, generation: Generation) -> Iterator[Api]:
+    application = _apply(token, generation, GENERATOR, MemoryStore(), SHORTEST_LIFETIME)
+    try:
+        pair = application.wait(partial(why_pending, generation))
+    except Pending as pending:
+        # Its key ends with this run, so there is nothing to resume.
+        raise Failure(
+            replace(pending.finding, fix=f"{_check_approver(generation)} Then run this again.")
+        ) from None
+    connect = partial(Api, token.server, Credential(pair=pair))
+    name = application.csr.name
+    with connect(token.run) as api:
+        try:
+            yield api
+        finally:
+            changes.remove_late(
+                [(f"CSR {name}", path_of(application.csrs.path + "/{}", name), "")], api, connect
+            )
+
+
+def obtain(member: Member, api: Api, generation: Generation, name: str, lifetime: int) -> KeyPair:
+    """The agent's certificate. A key whose CSR is left waiting is kept in the member, for the next run."""
+    waiting = Object("Secret", objects.PENDING, member.namespace)
+    store = MemoryStore(files_of(member.find(waiting)))
+    try:
+        return _apply(api, generation, name, store, lifetime).wait(partial(why_pending, generation))
+    except Pending:
+        with member.connect(changes.after_the_deadline()) as late:
+            changes.create(late, Object("Namespace", member.namespace), {})
+            kept = objects.secret(member.namespace, objects.PENDING, store.files)
+            if not changes.create(late, kept, {}):
+                late.request_or_fail("PATCH", kept.path, kept.content)
+        raise
+
+
+def forget_pending(member: Member) -> None:
+    if member.find(waiting := Object("Secret", objects.PENDING, member.namespace)):
+        changes.delete(member.api, waiting.path)
+
+
+def _apply(api: Api, generation: Generation, name: str, store: MemoryStore, lifetime: int) -> CSREnrollment:
+    subject, credential = generation.subject(name), api.credential
+    requester = credential.pair.leaf.common_name if credential.pair else (credential.token or "")[:6]
+    label = label_for("generator" if name == GENERATOR else "agent", subject.user, *pins_of(api.server.ca))
+    application = CSREnrollment(
+        api, store, label, subject, generation.signer, requester=requester, lifetime=lifetime
+    )
+    api.run.say("client", f"Asked to be {subject.user} in CSR {application.csr.name}")
+    return application
+
+
+def _check_approver(generation: Generation) -> str:
+    return f"On the control plane, check that {generation.approver} runs."
+
+
+def why_pending(generation: Generation, csr: Csr) -> Finding:
+    return error(
+        Cause.CLIENT_CSR_UNAPPROVED,
+        f"Karmada has not approved CSR {csr.name}.",
+        fix=f"{_check_approver(generation)} Or approve it there: {approve_command(csr.name)}",
+    )

@@ -1,0 +1,72 @@
+"""Karmada 1.12 changed who an agent is. A CSR of the wrong generation is never refused; it only waits."""
+
+from dataclasses import dataclass
+
+from kubejoin.findings import Cause, Failure, error
+from kubejoin.kube import csr as csr_api
+from kubejoin.kube.api import Api
+from kubejoin.pki.names import NODE_USER_PREFIX, NODES_GROUP
+from kubejoin.pki.request import Subject
+
+NEW_TOKEN_COMMAND = "karmadactl token create --print-register-command"
+GENERATOR = "rbac-generator"
+"""The agent of this name may do anything on the control plane."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """`subresource` is the right that gets a token's CSR approved. `own_rights`: each agent has its roles."""
+
+    releases: str
+    signer: str
+    user_prefix: str
+    group: str
+    subresource: str
+    approver: str
+    own_rights: bool
+    image: str
+
+    def subject(self, cluster: str) -> Subject:
+        return Subject(self.user_prefix + cluster, (self.group,))
+
+
+CURRENT = Generation(
+    releases="1.12 or later",
+    signer="kubernetes.io/kube-apiserver-client",
+    user_prefix="system:karmada:agent:",
+    group="system:karmada:agents",
+    subresource="clusteragent",
+    approver="karmada-controller-manager, with its agentcsrapproving controller,",
+    own_rights=True,
+    image="docker.io/karmada/karmada-agent:v1.16.0",
+)
+EARLY = Generation(
+    releases="1.3 to 1.11",
+    signer=csr_api.CLIENT_SIGNER,
+    user_prefix=NODE_USER_PREFIX,
+    group=NODES_GROUP,
+    subresource="nodeclient",
+    approver="Karmada's kube-controller-manager",
+    own_rights=False,
+    image="docker.io/karmada/karmada-agent:v1.11.0",
+)
+GENERATIONS = (CURRENT, EARLY)  # An upgraded control plane may grant both, so the newer comes first.
+
+
+def of_user(user: str) -> Generation | None:
+    return next((each for each in GENERATIONS if user.startswith(each.user_prefix)), None)
+
+
+def detect(token: Api) -> Generation:
+    for each in GENERATIONS:
+        if token.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource=each.subresource):
+            return each
+    raise Failure(
+        error(
+            Cause.BOOTSTRAP_RBAC_MISSING,
+            f"{token.server.endpoint} accepts the token, and would approve no agent for it.",
+            *(f"it may not create {csr_api.RESOURCE}/{each.subresource}" for each in GENERATIONS),
+            fix=f"Make a token in the default group with `{NEW_TOKEN_COMMAND}`. If Karmada's operator installed this "
+            "control plane, first apply Karmada's artifacts/deploy/bootstrap-token-configuration.yaml to it.",
+        )
+    )

@@ -1,0 +1,210 @@
+"""Reads and changes the agent's objects in the member cluster, whichever tool made them."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+
+from kubejoin.findings import Cause, Failure, Json, Malformed, bad_input, command, error
+from kubejoin.formats.fields import dig, objects_at, text_at, texts_at
+from kubejoin.kube import kubeconfig
+from kubejoin.kube.admin import connect_admin
+from kubejoin.kube.api import Api
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.server import Credential, Server
+from kubejoin.lifecycle.describe import describe
+from kubejoin.lifecycle.profile import Credentials
+from kubejoin.options import AdminOptions, MemberOptions
+from kubejoin.pki.certificate import bundle_pem
+from kubejoin.pki.keys import KeyPair
+from kubejoin.run import Run
+from kubejoin.systems.karmada import generation, objects
+from kubejoin.systems.karmada.generation import Generation
+from kubejoin.systems.karmada.mark import Mark
+from kubejoin.systems.karmada.objects import AGENT, SECRET, Object
+
+NAMESPACE = "karmada-system"
+CLUSTER_NAMESPACE = "karmada-cluster"
+REVISION = "kubejoin/revision"
+
+
+def read_label(text: str, what: str, *, longest: int = 63, flag: str = "") -> str:
+    if len(text) > longest or not re.fullmatch("[a-z0-9]([a-z0-9-]*[a-z0-9])?", text):
+        raise bad_input(
+            f"{what} is not a DNS label of at most {longest} characters.",
+            fix=f"Give lower-case letters, digits and hyphens with {flag or what}.",
+        )
+    return text
+
+
+@dataclass(frozen=True)
+class Agent:
+    """The agent's kubeconfig. `server` is the control plane for its pods, and `nearby` for the operator."""
+
+    name: str
+    generation: Generation
+    pair: KeyPair
+    server: Server
+    nearby: Server
+
+    def connect(self, run: Run) -> Api:
+        return Api(self.nearby, Credential(pair=self.pair), run)
+
+    @property
+    def expired(self) -> bool:
+        return self.pair.leaf.not_after < datetime.now(UTC)
+
+    @property
+    def kubeconfig(self) -> bytes:
+        # The agent's own rotation needs the certificate inline.
+        user = {
+            "client-certificate-data": kubeconfig.inline(bundle_pem(self.pair.chain)),
+            "client-key-data": kubeconfig.inline(self.pair.key.pem()),
+        }
+        names = ("karmada-apiserver", self.name, f"{self.name}@karmada-apiserver")
+        return kubeconfig.render(self.server, user, names).encode()
+
+    @property
+    def revision(self) -> dict[str, str]:
+        """On the Secret and on the pods. Where the two differ, a restart is owed."""
+        public = f"{self.server.endpoint.url}{bundle_pem([*(self.server.ca or ()), *self.pair.chain])}"
+        return {REVISION: hashlib.sha256(public.encode()).hexdigest()[:16]}
+
+    def describe(self) -> Json:
+        return describe(Credentials(self.server, self.pair, None)) | {
+            "cluster_name": self.name,
+            "generation": self.generation.releases,
+            "endpoint": self.nearby.endpoint.url,
+        }
+
+
+class Member:
+    def __init__(self, options: MemberOptions, run: Run) -> None:
+        self.options, self.run = options, run
+        self.namespace = read_label(
+            NAMESPACE if options.namespace is None else options.namespace, "--namespace"
+        )
+        self.secret = Object("Secret", SECRET, self.namespace)
+        self.deployment = Object("Deployment", AGENT, self.namespace)
+        self.admin = AdminOptions(kubeconfig=options.kubeconfig, context=options.context)
+        self.api = self.connect(run)
+        self._seen: dict[Object, Json | None] = {}
+        run.result.update(profile="karmada", namespace=self.namespace)
+
+    def connect(self, run: Run) -> Api:
+        return connect_admin(self.admin, run)
+
+    def find(self, wanted: Object) -> Json | None:
+        """The object as this run first saw it, or last changed it."""
+        if wanted not in self._seen:
+            self._seen[wanted] = self.api.get_or_none(wanted.path)
+        return self._seen[wanted]
+
+    @cached_property
+    def id(self) -> str:
+        """What Karmada knows a cluster by."""
+        return text_at(
+            self.api.request_or_fail("GET", Object("Namespace", "kube-system").path), "metadata", "uid"
+        )
+
+    @property
+    def mark(self) -> Mark | None:
+        return Mark.of(self.find(self.secret))
+
+    def agent_flag(self, name: str) -> str:
+        containers = objects_at(self.find(self.deployment), "spec", "template", "spec", "containers")
+        words = [
+            word for each in containers[:1] for key in ("command", "args") for word in texts_at(each, key)
+        ]
+        return next((word.partition("=")[2] for word in words[::-1] if word.startswith(f"--{name}=")), "")
+
+    @property
+    def cluster_namespace(self) -> str:
+        recorded = self.mark.cluster_namespace if self.mark else CLUSTER_NAMESPACE
+        return self.agent_flag("cluster-namespace") or recorded
+
+    def agent(self) -> Agent | None:
+        if (body := self.find(self.secret)) is None:
+            return None
+        try:
+            cluster, user = kubeconfig.Kubeconfig.parse(files_of(body).get(SECRET, b""), None).select()
+            server, pair = kubeconfig.server_of(cluster), kubeconfig.pair_of(user)
+            kind = generation.of_user(pair.leaf.common_name) if pair else None
+            if pair is None or kind is None or server.ca is None:
+                raise Malformed("it lacks the CA or an agent's certificate")
+            endpoint = Endpoint.parse(self.mark.endpoint) if self.mark else server.endpoint
+        except Malformed as problem:
+            remove = self.kubectl("delete", "secret", SECRET)
+            raise Failure(
+                error(
+                    Cause.CREDENTIAL_FILE_BROKEN,
+                    f"{self.secret} is not the kubeconfig of a registered agent: {problem}.",
+                    fix=f"If no agent works with it, run `{remove}` and then `kubejoin register`.",
+                )
+            ) from None
+        nearby = server if endpoint == server.endpoint else Server(endpoint, server.ca)
+        return Agent(pair.leaf.common_name.removeprefix(kind.user_prefix), kind, pair, server, nearby)
+
+    def require(self) -> Agent:
+        if (agent := self.agent()) is None:
+            raise Failure(
+                error(
+                    Cause.NODE_NOT_JOINED,
+                    f"The cluster at {self.api.server.endpoint} is not registered with Karmada.",
+                    f"it has no {self.secret}",
+                    fix="Register it with `kubejoin register`, or check --kubeconfig, --context and --namespace.",
+                )
+            )
+        self.run.result.update(agent.describe())
+        return agent
+
+    def store(self, agent: Agent) -> None:
+        """Replace the kubeconfig, unless someone else has since it was read."""
+        mark = replace(self.mark, endpoint=agent.nearby.endpoint.url).annotations if self.mark else {}
+        version = text_at(self.find(self.secret), "metadata", "resourceVersion")
+        metadata = {"resourceVersion": version, "annotations": mark | agent.revision}
+        content = objects.secret(self.namespace, SECRET, {SECRET: agent.kubeconfig}).content
+        self.patch(self.secret, {"metadata": metadata, **content})
+        self.run.say("write", f"Updated {self.secret}")
+        self.run.result.update(agent.describe())
+
+    def restart_if_owed(self) -> None:
+        """The agent reads its kubeconfig only when it starts."""
+        wanted = text_at(self.find(self.secret), "metadata", "annotations", REVISION)
+        template = dig(self.find(self.deployment), "spec", "template")
+        if wanted and template and text_at(template, "metadata", "annotations", REVISION) != wanted:
+            self.patch(
+                self.deployment, {"spec": {"template": {"metadata": {"annotations": {REVISION: wanted}}}}}
+            )
+            self.run.say("start", f"Restarting the pods of {self.deployment}")
+
+    def patch(self, target: Object, change: Json) -> None:
+        self._seen[target] = self.api.request_or_fail("PATCH", target.path, change)
+        self.run.result["changed"] = True
+
+    def suggest(self, verb: str, *words: str) -> str:
+        """A kubejoin command for this same member."""
+        namespace = [] if self.namespace == NAMESPACE else ["--namespace", self.namespace]
+        return command("kubejoin", verb, "--profile", "karmada", *self._flags(), *namespace, *words)
+
+    def kubectl(self, *words: str) -> str:
+        return command("kubectl", *self._flags(), "-n", self.namespace, *words)
+
+    def _flags(self) -> list[object]:
+        given = {"--kubeconfig": self.options.kubeconfig, "--context": self.options.context}
+        return [word for flag, value in given.items() if value for word in (flag, value)]
+
+
+@contextmanager
+def open_member(options: MemberOptions, run: Run) -> Iterator[Member]:
+    member = Member(options, run)
+    with member.api:
+        yield member
+
+
+def files_of(secret: Json | None) -> dict[str, bytes]:
+    return {name: base64.b64decode(content) for name, content in (dig(secret, "data") or {}).items()}

@@ -1,0 +1,83 @@
+"""Checks all the input of a registration, before anything is contacted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kubejoin.commands.inputs import check_timeout, read_issuer, read_server
+from kubejoin.enroll.base import Issuer
+from kubejoin.findings import bad_input
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.inputs import listed
+from kubejoin.options import RegisterOptions
+from kubejoin.systems.karmada.enrolment import SHORTEST_LIFETIME
+from kubejoin.systems.karmada.generation import GENERATOR
+from kubejoin.systems.karmada.member import CLUSTER_NAMESPACE, NAMESPACE, read_label
+
+YEAR = 365 * 24 * 3600
+_INT32 = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Request:
+    issuer: Issuer
+    name: str | None
+    cluster_namespace: str
+    server: Endpoint | Literal["advertised"] | None
+    lifetime: int
+    replicas: int
+
+
+def read_request(options: RegisterOptions) -> Request:
+    check_timeout(options.timeout)
+    if options.karmada_agent_image is not None and len(options.karmada_agent_image.split()) != 1:
+        raise bad_input("--karmada-agent-image is empty or holds spaces.", fix="Give one image, as NAME:TAG.")
+    server = read_server(options.server)
+    namespace = CLUSTER_NAMESPACE if options.cluster_namespace is None else options.cluster_namespace
+    return Request(
+        read_issuer(as_urls(options.targets), options),
+        None if options.cluster_name is None else read_cluster_name(options.cluster_name, "--cluster-name"),
+        read_label(namespace, "--cluster-namespace"),
+        server,
+        _number(options.cert_expiration_seconds, "--cert-expiration-seconds", YEAR, SHORTEST_LIFETIME),
+        _number(options.karmada_agent_replicas, "--karmada-agent-replicas", 1, 1),
+    )
+
+
+def as_urls(targets: Sequence[str]) -> list[str]:
+    """karmadactl takes a target without a port to mean 443."""
+    return [target if "/" in target else f"https://{target}" for target in listed(targets)]
+
+
+def read_cluster_name(text: str, what: str) -> str:
+    if text == GENERATOR:
+        raise bad_input(
+            f"An agent named {GENERATOR} could do anything on the control plane.",
+            fix="Choose another name with --cluster-name.",
+        )
+    return read_label(text, what, longest=48, flag="--cluster-name")
+
+
+def _number(given: int | None, flag: str, default: int, least: int) -> int:
+    if given is not None and not least <= given <= _INT32:
+        raise bad_input(f"{flag} is not from {least} to {_INT32}.", fix=f"Leave it out to get {default}.")
+    return default if given is None else given
+
+
+def agent_flags(
+    options: RegisterOptions, name: str, member: Endpoint, cluster_namespace: str
+) -> dict[str, str]:
+    flags = {
+        "cluster-name": name,
+        "cluster-api-endpoint": member.url,
+        "cluster-provider": options.cluster_provider or "",
+        "cluster-region": options.cluster_region or "",
+        "cluster-zones": ",".join(listed(options.cluster_zones)),
+        "controllers": "*,certRotation" if options.enable_cert_rotation else "*",
+        "proxy-server-address": options.proxy_server_address or "",
+        "cluster-namespace": cluster_namespace,
+    }
+    if options.enable_cert_rotation and options.namespace not in (None, NAMESPACE):
+        # Otherwise rotation looks for the Secret in the default namespace.
+        flags["karmada-kubeconfig-namespace"] = str(options.namespace)
+    return flags

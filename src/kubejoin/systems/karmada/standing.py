@@ -1,0 +1,176 @@
+"""What the control plane makes of a member."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from kubejoin.findings import Cause, Failure, Finding, Json, TransientFailure, command, error, warning
+from kubejoin.formats.duration import format_duration
+from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.kube.api import Api, path_of
+from kubejoin.kube.listing import for_each
+from kubejoin.kube.transport import Reply
+from kubejoin.lifecycle import health
+from kubejoin.pki.certificate import stamp
+from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
+from kubejoin.systems.karmada.member import Agent, Member
+from kubejoin.systems.karmada.objects import AGENT
+
+CLUSTERS = "/apis/cluster.karmada.io/v1alpha1/clusters"
+REFUSALS = (Cause.CLIENT_CERT_EXPIRED, Cause.CREDENTIAL_REFUSED, Cause.PERMISSION_DENIED)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    id: str
+    mode: str
+    ready: bool = False
+    leaving: bool = False
+
+    @classmethod
+    def of(cls, body: Json) -> "Cluster":
+        conditions = objects_at(body, "status", "conditions")
+        return cls(
+            text_at(body, "metadata", "name"),
+            text_at(body, "spec", "id"),
+            text_at(body, "spec", "syncMode"),
+            any((each.get("type"), each.get("status")) == ("Ready", "True") for each in conditions),
+            bool(text_at(body, "metadata", "deletionTimestamp")),
+        )
+
+
+def cluster_path(name: str) -> str:
+    return path_of(CLUSTERS + "/{}", name)
+
+
+def clash(name: str, member_id: str, clusters: Iterable[Cluster]) -> Finding | None:
+    """Why an agent of this name and ID would exit at its start, or take over what is not its own."""
+    for other in sorted(clusters, key=lambda cluster: cluster.name != name):
+        facts = f"Cluster {other.name} has ID {other.id or 'none'} and mode {other.mode}"
+        if other.name == name and other.id != member_id:
+            return error(
+                Cause.CLUSTER_NAME_TAKEN,
+                f"Another cluster is registered as {name}.",
+                facts,
+                f"this cluster's ID is {member_id}",
+                fix="Choose another name with --cluster-name, or unregister that cluster first.",
+            )
+        if other.id == member_id and (other.name, other.mode) != (name, "Pull"):
+            undo = command("karmadactl", "unjoin" if other.mode == "Push" else "unregister", other.name)
+            keep = "" if other.mode == "Push" else f"Keep its name with --cluster-name {other.name}. "
+            return error(
+                Cause.CLUSTER_ID_TAKEN,
+                f"This cluster is already registered, as {other.name} in {other.mode} mode.",
+                facts,
+                "the ID is the UID of kube-system, which a cluster restored from another's etcd shares",
+                fix=f"{keep}To register it anew, first run on the control plane: {undo}",
+            )
+    return None
+
+
+def refuse_clash(api: Api, name: str, member_id: str) -> None:
+    probe = api.call("GET", path_of(CLUSTERS, limit=1))
+    if probe.status in (403, 404):
+        raise Failure(
+            error(
+                Cause.ENDPOINT_WRONG,
+                f"{api.server.endpoint} is not a Karmada control plane, or lacks the roles of its agents.",
+                str(probe),
+                fix=f"Use the address that `{NEW_TOKEN_COMMAND}` prints: that of karmada-apiserver, usually on port "
+                "5443 or 32443, and not that of the cluster which hosts it.",
+            )
+        )
+    if finding := clash(name, member_id, list_clusters(api)):
+        raise Failure(finding)
+
+
+def list_clusters(api: Api) -> list[Cluster]:
+    clusters: list[Cluster] = []
+    for_each(api, CLUSTERS, lambda body: clusters.append(Cluster.of(body)))
+    return clusters
+
+
+def own_cluster(member: Member, agent: Agent, api: Api) -> Cluster | None:
+    """The Cluster of the agent's name, asked for once. It fails if the agent itself is turned away."""
+    reply = api.attempt("GET", cluster_path(agent.name))
+    if reply.status in (401, 403):
+        raise Failure(refused(member, agent, reply))
+    return None if reply.status == 404 else Cluster.of(api.expect(reply))
+
+
+def refused(member: Member, agent: Agent, reply: Reply) -> Finding:
+    if agent.expired and (lapsed := expiry(member, agent)):
+        return lapsed
+    if reply.status == 401:
+        summary = "The control plane does not accept the agent's certificate."
+        return error(Cause.CREDENTIAL_REFUSED, summary, str(reply), fix=_repair(member))
+    return error(
+        Cause.PERMISSION_DENIED,
+        "The agent has lost its rights on the control plane.",
+        str(reply),
+        "`karmadactl register` deletes them when it is run again with a name that is in use",
+        fix=_repair(member),
+    )
+
+
+def expiry(member: Member, agent: Agent) -> Finding | None:
+    leaf, now = agent.pair.leaf, datetime.now(UTC)
+    left, period = (
+        format_duration((leaf.not_after - now).total_seconds()),
+        f"it ends at {stamp(leaf.not_after)}",
+    )
+    if agent.expired:
+        return error(
+            Cause.CLIENT_CERT_EXPIRED,
+            f"The agent's certificate expired {left} ago.",
+            period,
+            fix=_repair(member),
+        )
+    if health.age(leaf, now) > health.OVERDUE:
+        fix = f"Run: {member.suggest('renew')}"
+        return warning(
+            Cause.CLIENT_CERT_EXPIRED, f"The agent's certificate expires in {left}.", period, fix=fix
+        )
+    return None
+
+
+def _repair(member: Member) -> str:
+    return f"Make a token with `karmadactl token create`, then run: {member.suggest('repair', '--token', 'TOKEN')}"
+
+
+def not_registered(member: Member, agent: Agent) -> Finding:
+    pods = member.api.get_or_empty(
+        path_of("/api/v1/namespaces/{}/pods", member.namespace, labelSelector=f"app={AGENT}")
+    )
+    states = [
+        f"pod {text_at(pod, 'metadata', 'name')}: {text_at(waiting, 'reason')} {text_at(waiting, 'message')}"
+        for pod in objects_at(pods, "items")[:3]
+        for container in objects_at(pod, "status", "containerStatuses")
+        if (waiting := dig(container, "state", "waiting"))
+    ]
+    return error(
+        Cause.AGENT_NOT_REGISTERED,
+        f"The agent has not created Cluster {agent.name}.",
+        *states,
+        "" if objects_at(pods, "items") else f"{member.deployment} has no pod",
+        fix=f"Read its log: {member.kubectl('logs', f'deployment/{AGENT}')}. If pods cannot reach "
+        f"{agent.server.endpoint} or pull the image, register again with --server or --karmada-agent-image.",
+    )
+
+
+def confirm(member: Member, agent: Agent, api: Api) -> Cluster:
+    """Wait for the Cluster. A finished rollout would not show that the agent reached the control plane."""
+
+    def look() -> Cluster:
+        reply = api.attempt("GET", cluster_path(agent.name))
+        if reply.status == 403:  # New roles take a moment to reach every API server.
+            raise TransientFailure(refused(member, agent, reply), retry_for=10)
+        if reply.status == 404:
+            raise TransientFailure(not_registered(member, agent))
+        cluster = Cluster.of(api.expect(reply))
+        if finding := clash(agent.name, member.id, [cluster]):
+            raise Failure(finding)
+        return cluster
+
+    return api.run.retry(look)

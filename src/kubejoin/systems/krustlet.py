@@ -1,0 +1,146 @@
+"""Krustlet. With its three files in place it skips its own bootstrap, which no current cluster accepts."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kubejoin.enroll.base import ClusterFacts, Identity
+from kubejoin.findings import Cause, Finding, Malformed, as_input, command, error
+from kubejoin.host import machine
+from kubejoin.host.accounts import find_owner, is_another_users, refuse_planted_links
+from kubejoin.host.files import PRIVATE, PUBLIC, File, Link, State
+from kubejoin.host.root import Root
+from kubejoin.host.services import Services, manager_of
+from kubejoin.kube import kubeconfig
+from kubejoin.kubelet.settings import KubeletSettings
+from kubejoin.lifecycle.profile import Credentials, Enrolment, Installed, Profile
+from kubejoin.pki.certificate import bundle_pem
+from kubejoin.pki.keys import KeyPair
+from kubejoin.run import Run
+
+_KUBELETS = ("/etc/kubernetes/kubelet.conf", "/var/snap/microk8s/current/credentials/kubelet.config")
+
+
+class KrustletProfile(Profile):
+    name = "krustlet"
+    unit = "krustlet"
+    port = 3000
+    needs_serving = True
+    takes = frozenset(("data_dir", "owner"))
+
+    def __init__(self, root: Root, options: Mapping[str, str], settings: KubeletSettings) -> None:
+        super().__init__(root, options, settings)
+        given = Path(self.options.get("data_dir", "/etc/krustlet"))
+        folder = Path(os.path.normpath((Path.cwd() if root.is_host else root.top) / given))
+        self.options["data_dir"] = (
+            root.logical(folder) if folder.is_relative_to(root.top) else folder.as_posix()
+        )
+        self._owner: tuple[int, int] | None = None
+        if "owner" in self.options:
+            with as_input("--owner", fix="Name the user that runs Krustlet, as USER or USER:GROUP."):
+                self._owner = find_owner(self.options["owner"], root)
+        elif machine.is_privileged():
+            with suppress(Malformed):
+                self._owner = find_owner("krustlet", root)
+
+    def _file(self, name: str) -> Path:
+        path = self.root.path(f"{self.options['data_dir']}/config/{name}")
+        refuse_planted_links(path)
+        return path
+
+    def named_in(self, kubeconfig: Path, named: str) -> Path:
+        # Krustlet's user could name any file of root's as the token, and any server to send it to.
+        if is_another_users(kubeconfig):
+            raise Malformed("it belongs to another user, so root opens no file that it names")
+        return super().named_in(kubeconfig, named)
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self._file("kubeconfig")
+
+    def paths(self) -> list[Path]:
+        return [self._file("krustlet.key"), self._file("krustlet.crt"), self.kubeconfig]
+
+    def installed(self) -> Installed:
+        found = self.read_kubeconfig(self.kubeconfig)
+        found.serving = self.read_pair(self._file("krustlet.crt"), self._file("krustlet.key"), found)
+        return found
+
+    def control_plane_file(self) -> Path | None:
+        return None  # Krustlet's files are its own, so it may run beside a control plane.
+
+    def preflight(self, contact: ClusterFacts, enrolment: Enrolment, ignore: Sequence[str]) -> list[Finding]:
+        findings = self.check_clock(contact, ignore)
+        name, beside = (
+            enrolment.identity.name,
+            [path for path in map(self.root.path, _KUBELETS) if path.exists()],
+        )
+        if beside and name == machine.hostname():
+            summary = (
+                f"This machine's kubelet goes by the host name, {name}, and Krustlet needs a Node of its own."
+            )
+            findings.append(
+                error(
+                    Cause.NODE_NAME_TAKEN, summary, f"{beside[0]} exists", fix=f"Add --node-name {name}-wasi"
+                )
+            )
+        return findings
+
+    def store(self, credentials: Credentials) -> list[State]:
+        before, steps = self.installed(), []
+        if credentials.serving:
+            steps += self._serving(before.serving, credentials.serving)
+        if credentials.client and (before.server, before.client) != (credentials.server, credentials.client):
+            config = kubeconfig.render(
+                credentials.server, kubeconfig.inline_user(credentials.client), ("krustlet",) * 3
+            )
+            steps.append(self._owned(self.kubeconfig, config))
+        return steps
+
+    def _serving(self, old: KeyPair | None, new: KeyPair) -> list[State]:
+        certificate, key = self._file("krustlet.crt"), self._file("krustlet.key")
+        if old == new and not certificate.is_symlink() and b"CERTIFICATE" not in self.read(key):
+            return []
+        # Krustlet tests only for the certificate, so on a new node the key comes first.
+        final: list[State] = [
+            self._owned(key, new.key.pem()),
+            self._owned(certificate, bundle_pem(new.chain), PUBLIC),
+        ]
+        if old is None:
+            return final
+        # Two files cannot change together. Meanwhile both names lead to one file that holds both parts.
+        together: list[State] = [
+            self._owned(key, old.pem()),
+            Link(certificate, key.name),
+            self._owned(key, new.pem()),
+        ]
+        return [*together, *reversed(final)]
+
+    def _owned(self, path: Path, content: str, mode: int = PRIVATE) -> File:
+        return File(path, content.encode(), mode, self._owner or self._present_owner())
+
+    def _present_owner(self) -> tuple[int, int] | None:
+        """Files that another tool made stay with the user who runs Krustlet."""
+        with suppress(OSError):
+            status = self.kubeconfig.stat()
+            return status.st_uid, status.st_gid
+        return None
+
+    def services(self, run: Run) -> Services | None:
+        return manager_of(self.unit, run) if self.root.is_host else None
+
+    def start_command(self, identity: Identity) -> str:
+        words = [f"--data-dir={self.kubeconfig.parent.parent}", f"--node-name={identity.name}"]
+        words += [f"--hostname={identity.name}", *(f"--node-ip={ip}" for ip in identity.ips[:1])]
+        return f"KUBECONFIG={shlex.quote(str(self.kubeconfig))} {command('krustlet-wasi', *words)}"
+
+    def why_dead(self, log: Sequence[str], exit_status: int | None) -> Finding:
+        return error(
+            Cause.HOST_NOT_READY,
+            f"Krustlet stopped, with status {exit_status}.",
+            *log[-3:],
+            fix=f"Check that its unit sets KUBECONFIG={self.kubeconfig} and this node's name and address, and "
+            "that its user may read the files (--owner).",
+        )

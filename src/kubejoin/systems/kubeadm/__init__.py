@@ -1,0 +1,1 @@
+"""A kubelet with the files that kubeadm gives it."""

@@ -1,0 +1,85 @@
+"""The contents of a MicroK8s worker's argument and proxy files. Pure."""
+
+import re
+from contextlib import suppress
+
+from kubejoin.enroll.base import AgentExtras, Identity
+from kubejoin.findings import Json, Malformed
+from kubejoin.formats import documents
+from kubejoin.formats.fields import objects_at, text_at
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kubelet.settings import KubeletSettings
+from kubejoin.systems.microk8s.snap import argument, with_arguments
+
+_LABELS = "microk8s.io/cluster=true,node.kubernetes.io/microk8s-worker=microk8s-worker"
+_PROXY_PORT = 16443
+
+
+def kubelet_arguments(
+    extras: AgentExtras, identity: Identity, hostname: str, settings: KubeletSettings
+) -> str:
+    """The control plane's own arguments, made a worker's."""
+    given = dict(settings.extra_args)
+    chosen = {
+        "register-with-taints": ",".join(map(str, settings.taints)),
+        "cluster-dns": ",".join(settings.cluster_dns),
+        "cluster-domain": settings.cluster_domain,
+    }
+    return with_arguments(
+        extras.kubelet_args,
+        {
+            "client-ca-file": "${SNAP_DATA}/certs/ca.remote.crt",
+            "hostname-override": None if identity.name == hostname else identity.name,
+            # The certificate names only these, so the kubelet may not pick another.
+            "node-ip": ",".join(map(str, identity.ips)) or None,
+            **{name: value for name, value in chosen.items() if value},
+            **given,
+            "node-labels": ",".join(filter(None, [_LABELS, given.get("node-labels")])),
+        },
+    )
+
+
+def proxy_arguments(text: str, extras: AgentExtras, identity: Identity, hostname: str) -> str:
+    changes = {"master": None, "hostname-override": None if identity.name == hostname else identity.name}
+    return with_arguments(text, changes | _if_one_word("cluster-cidr", extras.cluster_cidr))
+
+
+def apiserver_arguments(text: str, extras: AgentExtras, port: int | None) -> str:
+    """A worker runs no API server, but the snap's tools read these two from its file."""
+    changes = _if_one_word("authorization-mode", extras.authorization_mode)
+    if changes and port and argument(text, "secure-port") != str(port):
+        changes["secure-port"] = str(port)
+    return with_arguments(text, changes) if changes else text
+
+
+def _if_one_word(name: str, value: str) -> dict[str, str]:
+    return {name: value} if re.fullmatch(r"[\w.:/,-]+", value) else {}
+
+
+def provider(endpoint: Endpoint) -> str:
+    router = {"rule": "HostSNI(`*`)", "service": "kube-apiserver", "tls": {"passthrough": True}}
+    service = {"loadBalancer": {"servers": [{"address": endpoint.authority}]}}
+    return documents.dump({"tcp": {"routers": {"Router-1": router}, "services": {"kube-apiserver": service}}})
+
+
+def control_planes(provider_text: str) -> list[Endpoint]:
+    servers = objects_at(
+        documents.load(provider_text), "tcp", "services", "kube-apiserver", "loadBalancer", "servers"
+    )
+    if not servers:
+        raise Malformed("it names no control plane")
+    return [Endpoint.parse(text_at(server, "address")) for server in servers]
+
+
+def local_proxy(template_text: str) -> Endpoint:
+    template: Json = {}
+    with suppress(Malformed):
+        template = documents.load(template_text)
+    port = re.search(":([0-9]{1,5})$", text_at(template, "entryPoints", "apiserver", "address"))
+    return Endpoint("127.0.0.1", int(port[1]) if port else _PROXY_PORT)
+
+
+def has_been_joined(cluster_text: str) -> bool:
+    """By dqlite's list of members. A lone one is on loopback until the first node joins it."""
+    addresses = re.findall(r"Address: *['\"]?(\S+)", cluster_text)
+    return any(not address.startswith(("127.0.0.1:", "[::1]:", "localhost:")) for address in addresses)

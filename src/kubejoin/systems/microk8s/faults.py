@@ -1,0 +1,130 @@
+"""Names the cause when a MicroK8s cluster agent cannot be reached or trusted, or refuses."""
+
+import re
+from dataclasses import replace
+
+from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.transport import Reply
+from kubejoin.pki.certificate import Certificate
+from kubejoin.systems.microk8s.target import AGENT_PORT, AgentTarget, fingerprint_of
+
+NEW_TOKEN_COMMAND = (
+    "run `microk8s add-node` on the control plane, and use the line with --worker that it prints"
+)
+REISSUE = "On the control plane: microk8s refresh-certs --cert server.crt"
+
+
+def for_an_agent(fault: Failure, endpoint: Endpoint) -> Failure:
+    """The transport's advice is about API servers."""
+    finding = fault.finding
+    if finding.cause == Cause.ENDPOINT_WRONG:
+        return Failure(not_an_agent(endpoint, finding.summary, *finding.evidence))
+    fixes = {
+        Cause.API_SERVER_DOWN: f"Check that {endpoint.port} is the cluster agent's port (usually {AGENT_PORT}). "
+        "On the control plane, check that it runs: snap services microk8s.daemon-cluster-agent",
+        Cause.API_CERT_EXPIRED: f"{REISSUE}. Then {NEW_TOKEN_COMMAND}.",
+        Cause.NODE_CA_WRONG: "Give the control plane's /var/snap/microk8s/current/certs/ca.crt as --ca-file.",
+    }
+    kind = TransientFailure if isinstance(fault, TransientFailure) else Failure
+    return kind(replace(finding, fix=fixes.get(finding.cause, finding.fix)))
+
+
+def not_an_agent(endpoint: Endpoint, *evidence: str) -> Finding:
+    return error(
+        Cause.ENDPOINT_WRONG,
+        f"The service at {endpoint} is not a MicroK8s cluster agent. The token was not sent.",
+        *evidence,
+        fix=f"Use the address and port that `microk8s add-node` prints, usually HOST:{AGENT_PORT}.",
+    )
+
+
+def wrong_fingerprint(target: AgentTarget, endpoint: Endpoint, leaf: Certificate) -> Finding:
+    return error(
+        Cause.MICROK8S_FINGERPRINT_MISMATCH,
+        f"The certificate at {endpoint} does not have the target's fingerprint. The token was not sent.",
+        f"it has {fingerprint_of(leaf)}, and the target says {target.fingerprint[:12]}",
+        "each control plane has its own, and it changes when server.crt is reissued",
+        fix=f"Check that {target.endpoint.host} is the control plane that made the token. Or {NEW_TOKEN_COMMAND}.",
+    )
+
+
+def unpinned(endpoint: Endpoint) -> Finding:
+    return error(
+        Cause.CA_PIN_MISMATCH,
+        f"No pin matches a certificate that the agent at {endpoint} shows. The token was not sent.",
+        "an agent shows its own certificate and not its CA, so the CA's pin alone cannot verify it",
+        fix="Keep the /FINGERPRINT at the end of the target. Or give the control plane's certs/ca.crt as "
+        "--ca-file, or the pin of its certs/server.crt.",
+    )
+
+
+def same_machine(endpoint: Endpoint) -> Finding:
+    return error(
+        Cause.CONTROL_PLANE_HOST,
+        f"The agent at {endpoint} is on this machine, and refuses to join its own host. The token was not sent.",
+        fix="Run this command on the worker. For a second agent on this machine, use a bootstrap token: "
+        "`kubejoin cluster prepare` says what the cluster needs for that.",
+    )
+
+
+def words_of(reply: Reply, token: str) -> str:
+    return str(reply).replace(token, "****")
+
+
+def join_refused(reply: Reply, target: AgentTarget, name: str) -> Finding:
+    words, endpoint = words_of(reply, target.token), target.endpoint
+    if "Invalid token" in words:
+        return error(
+            Cause.TOKEN_EXPIRED_OR_UNKNOWN,
+            f"The agent at {endpoint} does not know the token: it is spent, expired or another control plane's.",
+            words,
+            "any earlier try spends a one-time token, even one that failed",
+            fix=f"For a new one, {NEW_TOKEN_COMMAND}.",
+        )
+    port = re.search(r"has to be set to (\d{1,5})", words)
+    steps = {
+        "not an HA MicroK8s": "On the control plane, run `microk8s enable ha-cluster`, which resets it",
+        "has to be set to": f"Add --agent-port {port[1] if port else 'PORT'}",
+        "has the same IP": "Run this on the worker, not on the control plane",
+        "does not resolve to": f"Add {name}, with that address, to the control plane's /etc/hosts",
+        "already known to dqlite": "On the control plane, run `microk8s remove-node ADDRESS` for that address",
+        "not found in any host interface": "Use one of the control plane's own addresses, not a forwarded one",
+        "list of control plane nodes": "On the control plane, start the API server with `microk8s start`",
+    }
+    usual = "On the control plane, see why with `snap logs microk8s.daemon-cluster-agent`"
+    step = next((step for sign, step in steps.items() if sign in words), usual)
+    return error(
+        Cause.MICROK8S_JOIN_REFUSED,
+        f"The agent at {endpoint} refuses the join, which spends a one-time token.",
+        words,
+        fix=f"{step}. Then {NEW_TOKEN_COMMAND}.",
+    )
+
+
+def reply_lost(endpoint: Endpoint, fault: Failure) -> Finding:
+    return error(
+        Cause.MICROK8S_REPLY_LOST,
+        f"The agent at {endpoint} did not answer the join, and may have spent the token.",
+        fault.finding.summary,
+        fix=f"Run the same command again. If the token is then refused, {NEW_TOKEN_COMMAND}.",
+    )
+
+
+def unusable(endpoint: Endpoint, problem: str, *evidence: str) -> Finding:
+    return error(
+        Cause.CERTIFICATE_UNUSABLE,
+        f"What the agent at {endpoint} gave cannot be used: {problem}.",
+        *evidence,
+        fix=f"On the control plane, check that certs/ca.crt signed certs/server.crt, and read "
+        f"`snap logs microk8s.daemon-cluster-agent`. Then {NEW_TOKEN_COMMAND}.",
+    )
+
+
+def signing_tokens_spent(user: str, *evidence: str) -> Finding:
+    return error(
+        Cause.TOKEN_EXPIRED_OR_UNKNOWN,
+        f"This token's two certificates are used up, and none that is here is for {user}.",
+        *evidence,
+        fix=f"For a new token, {NEW_TOKEN_COMMAND}.",
+    )

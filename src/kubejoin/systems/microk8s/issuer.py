@@ -1,0 +1,206 @@
+"""The MicroK8s issuer. A token buys one join and two signatures, and each is saved as soon as it comes."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from kubejoin.enroll import discovery_findings
+from kubejoin.enroll.base import AgentExtras, Identity, IssuedCredentials
+from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command
+from kubejoin.enroll.discovery import Trust
+from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error
+from kubejoin.formats.fields import text_at
+from kubejoin.host.pending import PendingStore, label_for
+from kubejoin.kube.api import Api
+from kubejoin.kube.csr import CLIENT_SIGNER, Csr
+from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.transport import parse_object
+from kubejoin.pki.certificate import chains_to, load_bundle
+from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.pin import pinned
+from kubejoin.pki.request import Subject, signing_request
+from kubejoin.run import Run
+from kubejoin.systems.microk8s import faults
+from kubejoin.systems.microk8s.cluster_agent import Agent, find_agent
+from kubejoin.systems.microk8s.target import AgentTarget
+
+_SIGNERS = {"proxy": "kubernetes.io/kube-apiserver-client", "kubelet": CLIENT_SIGNER}
+_KEPT = ("ca", "apiport", "callback_token", "kubelet_args", "api_authz_mode", "cluster_cidr")
+
+
+@dataclass(frozen=True)
+class MicroK8sIssuer:
+    """`own_port` is the port that the joiner claims for its own agent. It must be the control plane's.
+
+    Without `needs_proxy`, nobody is waited for to replace a kube-proxy certificate that was lost.
+    """
+
+    target: AgentTarget
+    trust: Trust
+    own_port: int
+    needs_proxy: bool
+    has_secret = True
+
+    @property
+    def target_names_a_ca(self) -> bool:
+        return bool(self.target.fingerprint)
+
+    def connect(self, run: Run) -> "MicroK8sSession":
+        return MicroK8sSession(self, find_agent(self.target, self.trust, run), run)
+
+
+class _Purchase:
+    """What one token has bought so far. The token itself is not kept."""
+
+    def __init__(self, pending: PendingStore, token: str) -> None:
+        self.pending = pending
+        self.label = label_for("client-microk8s", token)
+        self.saved = parse_object(pending.read(f"{self.label}.json") or b"")
+
+    def keep(self, **answers: object) -> None:
+        self.saved |= answers
+        self.pending.write(f"{self.label}.json", json.dumps(self.saved).encode())
+
+    def request(self, part: str, subject: Subject) -> str:
+        label = f"{self.label}-{part}"
+        return signing_request(subject, self.pending.saved_key(label) or self.pending.new_key(label))
+
+    def pair(self, part: str, subject: Subject) -> KeyPair | None:
+        key = self.pending.saved_key(f"{self.label}-{part}")
+        with suppress(Malformed):
+            pair = KeyPair(load_bundle(text_at(self.saved, part).encode()), key) if key else None
+            return pair if pair and pair.leaf.common_name == subject.user else None
+        return None
+
+    def abandon(self, finding: Finding) -> Failure:
+        """For what no rerun can cure. A reusable token then starts afresh."""
+        self.pending.discard(self.label)
+        return Failure(finding)
+
+
+class MicroK8sSession:
+    api = None
+
+    def __init__(self, issuer: MicroK8sIssuer, agent: Agent, run: Run) -> None:
+        self.contact = agent.contact
+        self._issuer, self._target, self._agent, self._run = issuer, issuer.target, agent, run
+
+    def close(self) -> None:
+        self._agent.close()
+
+    def server_for(self, installed: Server | None) -> Server | None:
+        # Only a join tells the API server's port and the CA.
+        return installed if installed and self.contact.answers_to(installed.ca or ()) else None
+
+    def check_secret(self) -> None:
+        """An agent cannot be asked about a token without spending it, but one refusal is certain."""
+        own = self.contact.local_address
+        # A loopback address may be the near end of a tunnel.
+        if own and not own.is_loopback and str(own) == self._agent.host:
+            raise Failure(faults.same_machine(self._target.endpoint))
+
+    def check_rights(self) -> None:
+        self._run.say("check", "The token was not tried, because that would spend it")
+
+    def resume(self, identity: Identity, pending: PendingStore) -> IssuedCredentials | None:
+        purchase = _Purchase(pending, self._target.token)
+        pairs = {part: purchase.pair(part, subject) for part, subject in _subjects(identity).items()}
+        if not pairs["kubelet"] or (self._issuer.needs_proxy and not pairs["proxy"]):
+            return None
+        return _grant(self._server(purchase), identity, pairs["kubelet"], pairs["proxy"], purchase.saved)
+
+    def obtain(self, identity: Identity, pending: PendingStore) -> IssuedCredentials:
+        purchase, subjects = _Purchase(pending, self._target.token), _subjects(identity)
+        requests = {part: purchase.request(part, subject) for part, subject in subjects.items()}
+        if not purchase.saved:
+            self._join(purchase, identity.name)
+        # Both, whatever the profile needs and whatever the reply said: a leftover signs anything for ever.
+        for part, request in requests.items():
+            if part not in purchase.saved:
+                reply = self._agent.sign(part, request)
+                refusal = {} if reply.ok else {"refusal": faults.words_of(reply, self._target.token)}
+                purchase.keep(**{part: text_at(reply.json(), "certificate")}, **refusal)
+        server = self._server(purchase)
+        proxy, kubelet = (purchase.pair(part, subject) for part, subject in subjects.items())
+        kubelet = kubelet or self._from_the_api("kubelet", subjects, server, purchase)
+        if self._issuer.needs_proxy:
+            proxy = proxy or self._from_the_api("proxy", subjects, server, purchase)
+        self._run.say("client", f"The cluster agent signed for {identity.name}")
+        return _grant(server, identity, kubelet, proxy, purchase.saved)
+
+    def _join(self, purchase: _Purchase, name: str) -> None:
+        reply = self._agent.join(name, self._issuer.own_port)
+        if not reply.ok:
+            raise purchase.abandon(faults.join_refused(reply, self._target, name))
+        answer = reply.json()
+        purchase.keep(**{key: text_at(answer, key) for key in _KEPT}, as_worker=not answer.get("ca_key"))
+
+    def _server(self, purchase: _Purchase) -> Server:
+        try:
+            ca, port = load_bundle(text_at(purchase.saved, "ca").encode()), text_at(purchase.saved, "apiport")
+            if not purchase.saved.get("as_worker"):
+                raise Malformed("it answered as if to a control plane")
+            if not re.fullmatch("[1-9][0-9]{0,4}", port) or int(port) > 65535:
+                raise Malformed("it names no API server port")
+            if not chains_to(self.contact.chain, ca):
+                raise Malformed("its CA did not sign the agent's own certificate")
+        except Malformed as problem:
+            raise purchase.abandon(faults.unusable(self._target.endpoint, str(problem))) from None
+        pins = self._issuer.trust.pins
+        if pins and not chains_to(
+            self.contact.chain, pinned((*ca, *self.contact.chain), pins, datetime.now(UTC))
+        ):
+            raise Failure(discovery_findings.pin_mismatch(f"the CA of {self._target.endpoint}", ca, pins))
+        # The reply may not add to what the operator gave, unless that was the agent's own certificate.
+        given = self._issuer.trust.ca
+        return self._agent.api_server(int(port), given if given and any(c.is_ca for c in given) else ca)
+
+    def _from_the_api(
+        self, part: str, subjects: dict[str, Subject], server: Server, purchase: _Purchase
+    ) -> KeyPair:
+        """A signature whose reply was lost, or that was for another name: the other certificate asks for it."""
+        user, refusal = subjects[part].user, text_at(purchase.saved, "refusal")
+        held = next(filter(None, (purchase.pair(*each) for each in subjects.items())), None)
+        if held is None:
+            raise purchase.abandon(faults.signing_tokens_spent(user, refusal))
+        with Api(server, Credential(pair=held), self._run) as api:
+            application = CSREnrollment(
+                api,
+                purchase.pending,
+                label_for(f"{purchase.label}-csr", user),
+                Subject(user, subjects[part].groups),
+                _SIGNERS[part],
+                requester=held.leaf.common_name,
+                refusal=lambda reply: Failure(faults.signing_tokens_spent(user, refusal, str(reply))),
+            )
+            self._run.say("client", f"Asked for a certificate for {user} in CSR {application.csr.name}")
+            return application.wait(lambda csr: _why_pending(csr, user))
+
+
+def _subjects(identity: Identity) -> dict[str, Subject]:
+    return {"proxy": Subject("system:kube-proxy"), "kubelet": Subject.node(identity.name, identity.names)}
+
+
+def _grant(
+    server: Server, identity: Identity, kubelet: KeyPair, proxy: KeyPair | None, answer: Json
+) -> IssuedCredentials:
+    extras = AgentExtras(
+        proxy=proxy,
+        callback_token=text_at(answer, "callback_token"),
+        kubelet_args=text_at(answer, "kubelet_args"),
+        authorization_mode=text_at(answer, "api_authz_mode"),
+        cluster_cidr=text_at(answer, "cluster_cidr"),
+    )
+    # The agent sets no key usage, so one certificate does for both. Up to 1.27 it drops the names.
+    serving = None if identity.names - kubelet.leaf.names else kubelet
+    return IssuedCredentials(server, kubelet, serving=serving, extras=extras, replaceable=False)
+
+
+def _why_pending(csr: Csr, user: str) -> Finding:
+    return error(
+        Cause.CLIENT_CSR_UNAPPROVED,
+        f"CSR {csr.name} awaits approval. It is for {user}, for whom the agent will not sign again.",
+        fix=f"Use a new token, or run on the control plane: microk8s {approve_command(csr.name)}",
+    )

@@ -1,0 +1,1 @@
+"""A Windows kubelet, as Calico's manual install sets it up."""
