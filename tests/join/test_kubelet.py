@@ -60,6 +60,8 @@ def test_no_start_and_no_wait_with_a_host_name_in_capitals(net_cluster, line, wo
     worker.run(
         sys.executable, "-c", f"import socket; socket.sethostname({worker.name.upper()!r})", check=True
     )
+    # Left to crash-loop, the kubelet would come up by itself once it has its files.
+    worker.run("systemctl", "stop", "kubelet", check=True)
     result = kubejoin(*line, "--serving-cert=never", "--no-start", on=worker).succeeded().result
     assert result["node_name"] == worker.name
     assert worker.path(KUBECONFIG).exists() and not kubelet_runs(worker)
@@ -106,6 +108,7 @@ def test_the_kubelet_rotates_its_client_certificate(net_cluster, line, worker):
     # Certificates are backdated by 5 minutes, so one that lasts 30 s is due for rotation at once.
     net_cluster.start_controller_manager("--cluster-signing-duration=30s")
     try:
+        worker.run("systemctl", "stop", "kubelet", check=True)
         kubejoin(*line, "--serving-cert=never", "--no-start", on=worker).succeeded()
         given = certificate(worker.path(CLIENT))
         worker.run("systemctl", "start", "kubelet", check=True)

@@ -81,4 +81,4 @@ def test_nothing_outlives_the_owner(program, number, tmp_path):
         owner.wait()
     wait_for(lambda: not started & living_processes().keys(), "the lab's processes to end", 30)
     assert not list(tmp_path.iterdir())
-    assert not any(path.exists() for path in cgroups.paths(cgroup))
+    assert not any(path.exists() for path in cgroups.paths(cgroup).values())

@@ -34,7 +34,7 @@ def test_kubeadm_joins_a_worker_and_a_pod_runs(net_cluster):
         assert worker.path(store, follow=False).is_symlink()
         assert "BEGIN CERTIFICATE" in worker.path(store).read_text()
         assert host_state() == before
-    assert not any(path.exists() for path in cgroups.paths(worker.cgroup))
+    assert not any(path.exists() for path in cgroups.paths(worker.cgroup).values())
     net_cluster.kubectl("delete", "pod/by-kubeadm", "node/by-kubeadm", "--force", "--grace-period=0")
 
 
@@ -47,20 +47,16 @@ def test_worker_reaches_the_api_server_by_both_families_and_nothing_else(net_clu
     assert "default" not in worker.run("ip", "route", check=True).stdout
 
 
-def test_systemctl_reports_a_kubelet_that_died_and_one_that_runs(worker):
-    def show():
-        lines = worker.run("systemctl", "show", "kubelet", "--property=ActiveState,ExecMainStatus").stdout
-        return dict(line.split("=") for line in lines.splitlines())
+def unit(worker, name="kubelet"):
+    return dict(line.split("=", 1) for line in worker.run("systemctl", "show", name).stdout.splitlines())
 
-    assert show() == {"ActiveState": "inactive", "ExecMainStatus": "0"}
-    worker.run("systemctl", "restart", "kubelet", check=True)
-    wait_for(lambda: show() == {"ActiveState": "failed", "ExecMainStatus": "1"}, "the kubelet to fail")
-    journal = worker.run("journalctl", "-u", "kubelet", "-n", "5", "--no-pager", "-o", "cat").stdout
-    assert "/var/lib/kubelet/config.yaml" in journal
 
-    worker.set_kubelet_command("sleep", "1000")
-    worker.run("systemctl", "start", "kubelet", check=True)
-    assert worker.run("systemctl", "is-active", "--quiet", "kubelet").returncode == 0
-    worker.run("systemctl", "stop", "kubelet", check=True)
-    assert show()["ActiveState"] == "inactive"
-    assert worker.run("systemctl", "is-active", "systemd-resolved").returncode == 3
+def test_the_packaged_kubelet_crash_loops_under_systemd_until_a_join(worker):
+    assert worker.run("cat", "/proc/1/comm").stdout == "systemd\n"
+    assert worker.run("systemctl", "is-system-running").stdout == "running\n"
+    assert unit(worker, "containerd")["SubState"] == "running"
+    wait_for(lambda: unit(worker)["SubState"] == "auto-restart", "the kubelet to fail")
+    kubelet = unit(worker)
+    assert (kubelet["Restart"], kubelet["RestartUSec"]) == ("always", "10s")
+    assert kubelet["UnitFileState"] == "enabled" and kubelet["DropInPaths"].endswith("/10-kubeadm.conf")
+    wait_for(lambda: "/var/lib/kubelet/config.yaml" in worker.kubelet_log(), "the cause in the journal")

@@ -12,7 +12,6 @@ from support.node import certificate
 
 from kubejoin.host.fqdn import qualified
 from kubejoin.lab import CA, KUBELET_SETTINGS, CAKind, ControlPlane
-from kubejoin.lab.debian import packages
 
 TOKEN = "puppet.0123456789abcdef"
 CA_FILE = "var/lib/kubelet/pki/ca.pem"
@@ -60,12 +59,8 @@ get configmap cluster-info -o jsonpath={{.data.ca}} > /{CA_FILE}",
     documented = re.search(
         r"```puppet\n(.*?)```", (Path(__file__).parents[2] / "docs/puppet.md").read_text(), re.S
     )[1]
-    with cp.worker("puppet-node", resolvable=True) as node:
-        tree = packages("puppet-agent")
-        node.run("cp", "-a", tree / "usr", tree / "etc", "/", check=True)
-        node.run(
-            "mkdir", "-p", "/var/lib/kubelet/pki", "/var/lib/puppet", "/var/cache", "/var/log", check=True
-        )
+    with cp.worker("puppet-node", resolvable=True, packages=["puppet-agent"]) as node:
+        node.run("mkdir", "-p", "/var/lib/kubelet/pki", check=True)
 
         def apply(manifest):
             node.write("/var/site.pp", manifest)

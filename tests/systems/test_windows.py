@@ -55,8 +55,6 @@ def test_failure_d_kubectl_logs_fails_until_one_repair(cp):
             *("kubelet", "--hostname-override=win-d", f"--node-ip={worker.ip}", *windows.CALICO_FLAGS),
             *(f"--kubeconfig=/srv/c/{CONFIG}", "--cert-dir=/srv/c/var/lib/kubelet/pki"),
         ]
-        # The lab keeps pods inside the worker's own cgroup, which a kubelet allows only with this on.
-        kubelet[kubelet.index("--cgroups-per-qos=false")] = "--cgroups-per-qos=true"
 
         def restart(*more):
             worker.set_kubelet_command(*kubelet, *more)

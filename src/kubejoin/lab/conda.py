@@ -12,7 +12,7 @@ from .errors import LabError
 from .threads import in_new_thread
 
 DEFAULT_VERSION = "1.34"
-TESTED_VERSIONS = {"1.34": "1.34.3", "1.25": "1.25.3", "1.18": "1.18.8"}
+TESTED_VERSIONS = {"1.34": "1.34.3", "1.33": "1.33.4", "1.25": "1.25.3", "1.18": "1.18.8"}
 _ETCD = "3.4.16"
 
 

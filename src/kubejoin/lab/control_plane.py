@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Self
+from typing import Self, Unpack
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -24,7 +24,7 @@ from .pki import CA, CAKind, Credential, key_pem, new_key
 from .ports import reserved_port
 from .sandbox import Daemon, Sandbox
 from .site import LAB_USER, MASTERS, Site, merge_args
-from .worker import Worker
+from .worker import Worker, WorkerOptions
 
 _SERVICE_NAMES = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"]
 _SERVICE_NAMES += ["kubernetes.default.svc.cluster.local", "10.96.0.1"]
@@ -195,22 +195,11 @@ class ControlPlane(Admin):
         """Start a program on this machine that ends with the control plane, however that ends."""
         return self._site.sandbox.spawn(name, argv, env)
 
-    def worker(
-        self,
-        name: str,
-        *,
-        machine_id: str | None = None,
-        version: str | None = None,
-        resolvable: bool = False,
-    ) -> Worker:
-        """A machine on this control plane's network, to use in a `with` block. It has not joined.
-
-        `resolvable` puts its name in its /etc/hosts, where a kubelet without `--node-ip` finds its address.
-        """
+    def worker(self, name: str, *, version: str | None = None, **options: Unpack[WorkerOptions]) -> Worker:
+        """A machine on this control plane's network, to use in a `with` block. It has not joined."""
         if self._network is None:
             raise LabError("a worker needs a running ControlPlane(network=True)")
-        release = programs(version) if version else self.programs
-        return Worker(name, self._network, release, machine_id=machine_id, resolvable=resolvable)
+        return Worker(name, self._network, programs(version) if version else self.programs, **options)
 
 
 def _is_ip(name: str) -> bool:

@@ -1,68 +1,53 @@
-"""The container runtime, unpacked from the host's apt sources without installing anything."""
+"""Packages from the host's apt sources, fetched without changing the host's apt or installing anything."""
 
 import shutil
 import subprocess
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .cache import cached
 from .errors import LabError
 
-_PACKAGES = ["containerd", "runc", "containernetworking-plugins", "busybox-static"]
-
-
-@dataclass(frozen=True)
-class Runtime:
-    commands: tuple[Path, ...]
-    cni_plugins: Path
-    busybox: Path
-
-
-def runtime() -> Runtime:
-    """containerd, runc, the CNI plugins and a static busybox, fetched on first use."""
-    root = cached("runtime", partial(_unpack, ["download", *_PACKAGES]))
-
-    def find(name: str) -> Path:
-        for folder in ("usr/bin", "usr/sbin", "bin", "usr/lib/cni", "usr/libexec/cni"):
-            if (path := root / folder / name).exists():
-                return path
-        raise LabError(f"the packages unpacked in {root} hold no {name}")
-
-    commands = tuple(map(find, ["containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox"]))
-    return Runtime(commands, find("host-local").parent, find("busybox"))
-
 
 def packages(*names: str) -> Path:
-    """A tree of these packages and of whatever they need that the host lacks, to lay over a worker's."""
-    action = ["install", "--download-only", "--reinstall", "--no-install-recommends", "--yes", *names]
-    return cached("debian-" + "-".join(names), partial(_unpack, [*action, "-o", "Debug::NoLocking=true"]))
+    """A tree of these packages, unpacked with all that they depend on."""
+    return cached(
+        "debian-" + "-".join(names), lambda target, scratch: unpack(download(names, scratch), target)
+    )
 
 
-def _unpack(action: list[str], target: Path, scratch: Path) -> None:
+def download(names: Sequence[str], scratch: Path) -> list[Path]:
+    """The archives that an empty system needs in order to install these packages or apt patterns."""
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
-        raise LabError(
-            "a lab worker gets containerd through apt-get and dpkg-deb, so it needs Debian or Ubuntu"
-        )
+        raise LabError("a lab worker is made with apt-get and dpkg-deb, so it needs Debian or Ubuntu")
     for folder in ("lists/partial", "cache/archives/partial"):
         (scratch / folder).mkdir(parents=True)
-    # Private lists and cache, and none of the host's hooks, which would change the host's.
+    (scratch / "status").touch()
+    # Private state, and none of the host's hooks, which would change the host's.
     config = scratch / "apt.conf"
     config.write_text(
-        f'Dir::State::lists "{scratch}/lists";\nDir::Cache "{scratch}/cache";\n'
-        'Acquire::Languages "none";\nAcquire::Retries "2";\n'
+        f'Dir::State::lists "{scratch}/lists";\nDir::State::status "{scratch}/status";\n'
+        f'Dir::State::extended_states "{scratch}/extended_states";\nDir::Cache "{scratch}/cache";\n'
+        'Dir::Cache::pkgcache "pkgcache.bin";\nAcquire::GzipIndexes "false";\n'
+        'Acquire::Languages "none";\nAcquire::Retries "2";\nDebug::NoLocking "true";\n'
         "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
         "#clear APT::Update::Post-Invoke-Success;\n"
     )
-
-    def run(*argv: str | Path) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(argv, cwd=scratch, capture_output=True, text=True, check=False)
-
     # An unrelated source may fail to update; only the download decides.
-    update = run("apt-get", "-c", config, "update")
-    download = run("apt-get", "-c", config, *action)
-    if download.returncode:
-        raise LabError(f"apt-get {' '.join(action)} failed:\n{update.stderr}{download.stderr}")
-    for package in scratch.rglob("*.deb"):
-        if (unpacked := run("dpkg-deb", "-x", package, target)).returncode:
-            raise LabError(f"could not unpack {package.name}:\n{unpacked.stderr}")
+    update = _run("apt-get", "-c", config, "update")
+    action = ["install", "--download-only", "--no-install-recommends", "--yes", *names]
+    if (fetched := _run("apt-get", "-c", config, *action)).returncode:
+        raise LabError(f"apt-get {' '.join(action)} failed:\n{update.stderr}{fetched.stderr}")
+    return sorted((scratch / "cache/archives").glob("*.deb"))
+
+
+def unpack(archives: Iterable[Path], target: Path) -> None:
+    """Lay the packages' files into `target`, through its links to folders, and run none of their scripts."""
+    script = 'dpkg-deb --fsys-tarfile "$1" | tar --extract --keep-directory-symlink --directory "$2"'
+    for archive in archives:
+        if (unpacked := _run("sh", "-c", script, "sh", archive, target)).returncode:
+            raise LabError(f"could not unpack {archive.name}:\n{unpacked.stderr}")
+
+
+def _run(*argv: str | Path) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)

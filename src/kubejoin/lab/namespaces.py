@@ -7,7 +7,6 @@ stay there. Unlike with nsenter, a child is then the program itself, so a signal
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Self, TypeVar
 
 from .errors import LabError
@@ -44,8 +43,19 @@ class Namespaces:
 
     @classmethod
     def of(cls, pid: int) -> Self:
-        kinds = ("net", "uts", "ipc", "pid", "mnt")
-        return cls([os.open(Path(f"/proc/{pid}/ns/{kind}"), os.O_RDONLY) for kind in kinds])
+        kinds = ("net", "uts", "ipc", "pid", "cgroup", "mnt")
+        namespaces = cls()
+        try:
+            for kind in kinds:
+                namespaces._handles.append(os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY))
+        except OSError:
+            namespaces.close()
+            raise
+        return namespaces
+
+    def fileno(self) -> int:
+        """The handle on the network namespace."""
+        return self._handles[0]
 
     def call(self, function: Callable[[], T]) -> T:
         def enter_and_call() -> T:

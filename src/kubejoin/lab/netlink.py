@@ -13,7 +13,7 @@ from .errors import LabError
 
 _NEWLINK, _NEWADDR = 16, 20
 _REQUEST_WITH_ACK, _CREATE = 0x5, 0x600
-_ADDRESS, _IFNAME, _MASTER, _LINKINFO, _NET_NS_PID = 1, 3, 10, 18, 19
+_ADDRESS, _IFNAME, _MASTER, _LINKINFO, _NET_NS_FD = 1, 3, 10, 18, 28
 _INFO_KIND, _INFO_DATA, _VETH_PEER = 1, 2, 1
 _IFA_ADDRESS, _IFA_LOCAL, _NO_DUPLICATE_DETECTION = 1, 2, 0x2
 
@@ -29,9 +29,9 @@ def add_bridge(name: str) -> None:
     _request("add a bridge", _NEWLINK, _CREATE, _link(name, up=True) + address + kind)
 
 
-def add_veth(name: str, bridge: str, peer: str, peer_pid: int) -> None:
-    """A cable from `bridge` to the interface `peer` in the network namespace of a process."""
-    far_end = _link(peer, up=False) + _attribute(_NET_NS_PID, struct.pack("I", peer_pid))
+def add_veth(name: str, bridge: str, peer: str, peer_namespace: int) -> None:
+    """A cable from `bridge` to the interface `peer` in the network namespace with that handle."""
+    far_end = _link(peer, up=False) + _attribute(_NET_NS_FD, struct.pack("I", peer_namespace))
     info = _attribute(_INFO_KIND, b"veth") + _attribute(_INFO_DATA, _attribute(_VETH_PEER, far_end))
     master = _attribute(_MASTER, struct.pack("I", socket.if_nametoindex(bridge)))
     _request("add a veth", _NEWLINK, _CREATE, _link(name, up=True) + master + _attribute(_LINKINFO, info))

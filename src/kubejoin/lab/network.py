@@ -17,6 +17,10 @@ class Addresses:
     ip: str
     ip6: str
 
+    @property
+    def with_prefixes(self) -> tuple[str, str]:
+        return f"{self.ip}/{_IPV4.prefixlen}", f"{self.ip6}/{_IPV6.prefixlen}"
+
 
 def _addresses(number: int) -> Addresses:
     return Addresses(str(_IPV4[number]), str(_IPV6[number]))
@@ -34,11 +38,15 @@ class Network:
         namespace.call(lambda: netlink.add_bridge(_BRIDGE))
         namespace.call(lambda: _configure(_BRIDGE, CONTROL_PLANE))
 
-    def attach(self, pid: int, machine: Namespaces) -> Addresses:
-        """Give the machine whose init is `pid` an eth0, with addresses that no other has had."""
+    def new_addresses(self) -> Addresses:
+        """Addresses that no machine has had."""
+        return _addresses(next(self._numbers))
+
+    def attach(self, machine: Namespaces) -> Addresses:
+        """Give a machine's network namespace an eth0, with new addresses."""
         number = next(self._numbers)
         addresses = _addresses(number)
-        self._namespace.call(lambda: netlink.add_veth(f"veth{number}", _BRIDGE, "eth0", pid))
+        self._namespace.call(lambda: netlink.add_veth(f"veth{number}", _BRIDGE, "eth0", machine.fileno()))
         machine.call(lambda: _configure("eth0", addresses))
         return addresses
 
@@ -46,5 +54,5 @@ class Network:
 def _configure(interface: str, addresses: Addresses) -> None:
     netlink.set_up("lo")
     netlink.set_up(interface)
-    netlink.add_address(interface, f"{addresses.ip}/{_IPV4.prefixlen}")
-    netlink.add_address(interface, f"{addresses.ip6}/{_IPV6.prefixlen}")
+    for address in addresses.with_prefixes:
+        netlink.add_address(interface, address)

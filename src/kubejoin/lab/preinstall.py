@@ -2,14 +2,14 @@
 
 import os
 
+from .bootstrap import system_root
 from .conda import TESTED_VERSIONS, programs
-from .debian import packages, runtime
 
 
 def preinstall() -> None:
-    """Install every tested release and, for root, the container runtime and Puppet."""
+    """Install every tested release and, for root, the workers' system, with and without Puppet."""
     for version in TESTED_VERSIONS:
         programs(version)
     if os.geteuid() == 0:
-        runtime()
-        packages("puppet-agent")
+        system_root()
+        system_root(["puppet-agent"])

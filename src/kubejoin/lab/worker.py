@@ -1,152 +1,124 @@
-"""A machine made of namespaces, with a real containerd and a real kubelet that has yet to join."""
+"""A machine with real systemd, a real containerd, and a real kubelet that has yet to join."""
 
 import secrets
 import shlex
-import subprocess
-import sys
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypedDict, Unpack
 
-from . import cgroups, provision, scripts
-from .cache import cache_dir
+from . import provision, units
+from .bootstrap import system_root
 from .conda import Programs
-from .debian import runtime
-from .errors import LabError, log_tail, wait_for
+from .images import image_archive
+from .machine import Machine
 from .namespaces import Namespaces
-from .network import Network
-from .sandbox import Sandbox, finish
+from .network import CONTROL_PLANE, Addresses, Network
 
-_ENV = {"PATH": "/usr/bin:/usr/sbin:/bin:/sbin", "HOME": "/var/tmp", "LANG": "C.UTF-8"}
+_DEFAULT_SOCKET = "/run/containerd/containerd.sock"
 
 
-class Worker:
-    """Made by `ControlPlane.worker`. Its /etc, /usr, /opt, /srv, /var and /run are its own."""
+class WorkerOptions(TypedDict, total=False):
+    machine_id: str | None
+    resolvable: bool
+    """Put its name in its /etc/hosts, where a kubelet without `--node-ip` finds its address."""
+    default_route: bool
+    """Give it a default route, which is the other place where a kubelet finds an address."""
+    cni: bool
+    """With False it has no CNI configuration, so its Node stays NotReady until `install_cni`."""
+    containerd_socket: str
+    """The path at which containerd listens, in place of its default."""
+    packages: Sequence[str]
+    """More Debian packages. Each set makes a system of its own in the cache."""
+
+
+class Worker(Machine):
+    """Made by `ControlPlane.worker`. Its kubelet crash-loops until a join, as a packaged one does."""
 
     def __init__(
-        self, name: str, network: Network, programs: Programs, *, machine_id: str | None, resolvable: bool
+        self, name: str, network: Network, programs: Programs, **options: Unpack[WorkerOptions]
     ) -> None:
-        self.name = name
+        if unknown := options.keys() - WorkerOptions.__annotations__.keys():
+            raise TypeError(f"a worker has no option {', '.join(sorted(unknown))}")
+        super().__init__(name)
         self.programs = programs
-        self.machine_id = machine_id or secrets.token_hex(16)
-        self.cgroup = f"kubejoin-lab-{secrets.token_hex(6)}"
+        self.machine_id = options.get("machine_id") or secrets.token_hex(16)
+        self._socket = options.get("containerd_socket", _DEFAULT_SOCKET)
+        self.cri_socket = f"unix://{self._socket}"
         self._network = network
-        self._resolvable = resolvable
-        self._children: list[subprocess.Popen[str]] = []
+        self._options = options
+        self._default_route = False
 
     def __enter__(self) -> Self:
+        system = system_root(self._options.get("packages", ()))
         with ExitStack() as stack:
-            self._boot(stack)
-            self._start_runtime()
+            namespace = stack.enter_context(closing(Namespaces.new_network()))
+            self._take(self._network.attach(namespace))
+            files = provision.machine_files(self.name, self.machine_id, self._socket)
+            resolvable = self._options.get("resolvable", False)
+            files["/etc/hosts"] = provision.hosts(f"{self.ip} {self.name}\n" if resolvable else "")
+            if self._options.get("cni", True):
+                files[provision.CNI_CONFIG] = provision.CNI
+            self._assemble(stack, namespace, [provision.release_layer(self.programs), system], files)
+            self.power_on()
+            if self._options.get("default_route", False):
+                self.set_default_route(True)
+            self.write("/var/tmp/images.tar", image_archive(system / "usr/bin/busybox"))
+            self.import_images("/var/tmp/images.tar")
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def _boot(self, stack: ExitStack) -> None:
-        tools = runtime()
-        groups = cgroups.paths(self.cgroup)
-        sandbox = stack.enter_context(Sandbox(groups))
-        cgroups.create(groups)
-        self.dir = sandbox.dir
-        init = sandbox.spawn("init", [*scripts.command("init"), self.dir, self.name, *_shared_folders()])
-        init.wait_for((self.dir / "pid").exists, f"worker {self.name} to boot")
-        self.pid = int((self.dir / "pid").read_text())
-        self._root = Path(f"/proc/{self.pid}/root")
-        self._namespaces = stack.enter_context(closing(Namespaces.of(self.pid)))
-        stack.callback(self._reap)
-        addresses = self._network.attach(self.pid, self._namespaces)
-        self.ip, self.ip6 = addresses.ip, addresses.ip6
-        hosts = f"{self.ip} {self.name}\n" if self._resolvable else ""
-        files = provision.machine_files(self.name, self.machine_id, hosts, self.cgroup, self.programs, tools)
-        provision.install(self._root, files)
+    def _take(self, addresses: Addresses) -> None:
+        self._addresses, self.ip, self.ip6 = addresses, addresses.ip, addresses.ip6
 
-    def _start_runtime(self) -> None:
-        self.run("systemctl", "start", "containerd", check=True)
-        log = self.path("/run/lab/containerd.log")
-        try:
-            wait_for(lambda: b"successfully booted" in log.read_bytes(), "containerd to start", 30)
-        except LabError as error:
-            raise LabError(f"{error}:\n{log_tail(log)}") from None
-        self.run("ctr", "-n", "k8s.io", "images", "import", provision.IMAGE_ARCHIVE, check=True)
+    def import_images(self, archive: str | Path) -> None:
+        """Give containerd the images in an archive, named as the worker sees it."""
+        self.run("ctr", "--address", self._socket, "-n", "k8s.io", "images", "import", archive, check=True)
 
-    def _reap(self) -> None:
-        # A PID namespace cannot end while a parent outside it has a child left to collect.
-        for child in self._children:
-            child.kill()
-            child.wait()
+    def install_cni(self) -> None:
+        self.write(provision.CNI_CONFIG, provision.CNI)
 
-    def popen(
-        self, *argv: str | Path, env: Mapping[str, str] | None = None, **options: Any
-    ) -> subprocess.Popen[str]:
-        """Start a command in the worker, with piped text streams unless `options` say otherwise.
+    def set_default_route(self, present: bool) -> None:
+        """Add or remove the default routes. They lead to the lab's bridge, which forwards nothing."""
+        for family, gateway in (("-4", CONTROL_PLANE.ip), ("-6", CONTROL_PLANE.ip6)):
+            action = ["replace", "default", "via", gateway] if present else ["flush", "exact", "default"]
+            self.run("ip", family, "route", *action, check=True)
+        self._default_route = present
 
-        `env` is laid over a plain root environment. The process is the command itself, so signals reach it.
-        """
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        settings: dict[str, Any] = {**pipes, "text": True, "start_new_session": True, **options}
-        environment = {**_ENV, **(env or {})}
-        program = self._which(argv[0])
-        try:
-            child = self._namespaces.call(
-                lambda: subprocess.Popen([program, *argv[1:]], env=environment, **settings)
-            )
-        except OSError as error:
-            raise LabError(f"could not run {argv[0]} in worker {self.name}: {error}") from error
-        self._children.append(child)
-        return child
-
-    def _which(self, name: str | Path) -> str | Path:
-        """Search the usual PATH, so that a test can give the command itself an empty one."""
-        if "/" in str(name):
-            return name
-        candidates = (f"{folder}/{name}" for folder in _ENV["PATH"].split(":"))
-        return next((candidate for candidate in candidates if self.path(candidate).exists()), name)
-
-    def run(
-        self,
-        *argv: str | Path,
-        env: Mapping[str, str] | None = None,
-        check: bool = False,
-        input: str | None = None,
-        timeout: float = 120,
-    ) -> subprocess.CompletedProcess[str]:
-        return finish(self.popen(*argv, env=env), check=check, input=input, timeout=timeout)
-
-    def path(self, name: str | Path, *, follow: bool = True) -> Path:
-        """The host's way to a worker's file. With `follow` off, a final symbolic link is not followed.
-
-        Do not call `resolve()` on the result: that leads to the host's file of the same name.
-        """
-        if Path("/", name).parts[1:2] == ("proc",):
-            raise LabError(f"{name} would be the host's own; use run() to reach the worker's /proc")
-        return provision.resolve(self._root, name, follow=follow)
-
-    def write(self, name: str | Path, content: str | bytes) -> Path:
-        """Write a worker's file, with its folders."""
-        path = self.path(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
+    def change_address(self) -> str:
+        """Replace both addresses while the worker runs, in /etc/hosts too, and return the new `ip`."""
+        old, new = self._addresses, self._network.new_addresses()
+        for before, after in zip(old.with_prefixes, new.with_prefixes, strict=True):
+            self.run("ip", "address", "delete", before, "dev", "eth0", check=True)
+            at_once = ["nodad"] if ":" in after else []
+            self.run("ip", "address", "add", after, "dev", "eth0", *at_once, check=True)
+        self._take(new)
+        self.set_default_route(self._default_route)
+        hosts = self.path("/etc/hosts")
+        hosts.write_text(hosts.read_text().replace(f"{old.ip} ", f"{new.ip} "))
+        return self.ip
 
     def kubelet_log(self) -> str:
-        log = self.path("/run/lab/kubelet.log")
-        return log.read_text(errors="replace") if log.exists() else ""
+        """The journal of the kubelet's unit, over all boots."""
+        return self.run("journalctl", "--unit=kubelet", "--output=cat", "--quiet", "--all", check=True).stdout
 
     def set_kubelet_command(self, *argv: str | Path) -> None:
         """Replace the unit's command line from its next start on. A word `$NAME` expands as in systemd."""
         command = shlex.join(map(str, [self._which(argv[0]), *argv[1:]]))
         drop_in = f"[Service]\nExecStart=\nExecStart={command}\n"
         self.write("/etc/systemd/system/kubelet.service.d/90-lab.conf", drop_in)
+        self.run("systemctl", "daemon-reload", check=True)
 
+    def set_kubelet_unit(self, text: str) -> None:
+        """Stop the kubelet, and put this unit in place of the packaged one and of kubeadm's drop-in.
 
-def _shared_folders() -> set[str]:
-    """What a worker must see of the host, wherever it lies: Python, this package, the cache and /tmp."""
-    folders = [Path(sys.prefix), Path(sys.base_prefix), Path(tempfile.gettempdir())]
-    folders += [Path(__file__).parents[2], cache_dir()]
-    # A system Python comes through the overlay of /usr, which must stay in front of the host's files.
-    system = (Path("/usr"), Path("/usr/local"))
-    return {str(path) for folder in folders if (path := folder.resolve()) not in system}
+        The new unit is enabled if it has an [Install] section, and is not started.
+        """
+        self.run("systemctl", "disable", "--now", "kubelet", check=True)
+        for packaged in (units.KUBELET_UNIT, units.KUBEADM_DROP_IN):
+            self.path(packaged).unlink(missing_ok=True)
+        self.write("/etc/systemd/system/kubelet.service", text)
+        self.run("systemctl", "enable", "kubelet", check=True)
