@@ -1,0 +1,66 @@
+"""Finds the processes that root runs on this very machine, from /proc."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_PROC = Path("/proc")
+
+
+@dataclass(frozen=True)
+class Process:
+    """`started` is in clock ticks since the boot."""
+
+    pid: int
+    started: int
+    program: str
+    arguments: tuple[str, ...]
+    folder: str
+
+
+def run_by_root(name: str) -> list[Process]:
+    """Root's processes of that name, oldest first, and not those in a container or a chroot."""
+    found = []
+    with suppress(OSError):
+        for entry in _PROC.iterdir() if sys.platform == "linux" else ():
+            with suppress(OSError, ValueError, LookupError):  # It may end while it is being read.
+                named = entry.name.isdigit() and _text(entry / "comm") == f"{name}\n"
+                if named and _status(entry)["Uid"][:2] == ["0", "0"] and _is_beside_us(entry):
+                    found.append(_process(entry))
+    return sorted(found, key=lambda process: (process.started, process.pid))
+
+
+def _process(entry: Path) -> Process:
+    called, *arguments = _text(entry / "cmdline").split("\0")[:-1]  # A zombie has none.
+    started = int(_text(entry / "stat").rpartition(")")[2].split()[19])
+    program, folder = called, "/"
+    with suppress(PermissionError):
+        program = str((entry / "exe").readlink()).removesuffix(" (deleted)")
+        folder = str((entry / "cwd").readlink())
+    return Process(int(entry.name), started, program, tuple(arguments), folder)
+
+
+def _is_beside_us(entry: Path) -> bool:
+    own = _PROC / "self"
+    try:
+        return all((entry / link).samefile(own / link) for link in ("ns/pid", "root"))
+    except PermissionError:  # Only root may follow those links, but anyone may read what follows.
+        depths = {len(_status(each).get("NSpid", [])) for each in (entry, own)}
+        return len(depths) == 1 and _root_mount(entry) == _root_mount(own)
+
+
+def _root_mount(entry: Path) -> list[list[str]]:
+    """The device and the folder of it that the process has at `/`."""
+    mounts = (line.split() for line in _text(entry / "mountinfo").splitlines())
+    return [fields[2:4] for fields in mounts if fields[4] == "/"][-1:]
+
+
+def _status(entry: Path) -> dict[str, list[str]]:
+    pairs = (line.partition(":") for line in _text(entry / "status").splitlines())
+    return {key: value.split() for key, _, value in pairs}
+
+
+def _text(path: Path) -> str:
+    return os.fsdecode(path.read_bytes())
