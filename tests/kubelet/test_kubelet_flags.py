@@ -20,7 +20,7 @@ from kubejoin.kubelet.flags import (
 
 def test_taints() -> None:
     assert parse_taint("example.com/gpu=a.1:NoSchedule") == Taint("example.com/gpu", "a.1", "NoSchedule")
-    assert str(parse_taint(" spot:NoExecute ")) == "spot=:NoExecute"
+    assert str(parse_taint(" spot:NoExecute ")) == "spot:NoExecute"
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from kubejoin.findings import Failure
 from kubejoin.formats.documents import dump
 from kubejoin.formats.version import Release
+from kubejoin.kubelet.command_line import flags_of
 from kubejoin.kubelet.exit_causes import why_kubelet_died
-from kubejoin.kubelet.flags import flags_in_env, parse_taint
+from kubejoin.kubelet.flags import parse_taint
 from kubejoin.kubelet.settings import (
     KubeletPlace,
     KubeletSettings,
@@ -16,6 +16,7 @@ from kubejoin.kubelet.settings import (
     flags_env,
     instance_configuration,
     kubelet_configuration,
+    node_annotations,
     safe_defaults,
 )
 from kubejoin.lab import TESTED_VERSIONS, programs
@@ -26,8 +27,14 @@ PLAIN = KubeletSettings()
 PAIR = ("192.0.2.7", "192.0.2.8", "2001:db8::7")
 
 
-def flags(place: KubeletPlace, settings: KubeletSettings = PLAIN) -> dict[str, str]:
-    return flags_in_env(flags_env(settings, place), "KUBELET_KUBEADM_ARGS")
+def flags(
+    place: KubeletPlace, settings: KubeletSettings = PLAIN, kubeadm: dict | None = None
+) -> dict[str, str]:
+    return flags_of(flags_env(settings, place, kubeadm), "KUBELET_KUBEADM_ARGS")
+
+
+def cluster(minor: int, **more: object) -> dict:
+    return {"kubernetesVersion": f"v1.{minor}.3", "imageRepository": "images.test", **more}
 
 
 def test_safe_defaults() -> None:
@@ -43,7 +50,7 @@ def test_configuration() -> None:
     patch = Patch("p", "merge", {"maxPods": 5, "containerRuntimeEndpoint": "unix:///other"})
     settings = KubeletSettings(patches=(patch,), cluster_dns=("10.0.0.2",), cluster_domain="k.test")
     place = replace(PLACE, server_tls_bootstrap=True, resolv_conf="/run/resolv.conf")
-    assert kubelet_configuration(base, settings, place) == {
+    assert kubelet_configuration(base, settings, place, None) == {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
@@ -56,40 +63,86 @@ def test_configuration() -> None:
         "containerRuntimeEndpoint": SOCKET,
     }
     assert base["authentication"] == {"x509": None}
-    assert kubelet_configuration({"resolvConf": ""}, PLAIN, place)["resolvConf"] == ""
+    assert kubelet_configuration({"resolvConf": ""}, PLAIN, place, None)["resolvConf"] == ""
 
 
 @pytest.mark.parametrize("root", ["/r", "/etc"])
 def test_paths_move_under_the_root(root: str) -> None:
     place = replace(PLACE, root=root, ca_file=f"{root}/ca.crt")
-    configuration = kubelet_configuration(safe_defaults(False), PLAIN, place)
+    configuration = kubelet_configuration(safe_defaults(False), PLAIN, place, None)
     assert configuration["staticPodPath"] == f"{root}/etc/kubernetes/manifests"
     assert configuration["authentication"]["x509"]["clientCAFile"] == f"{root}/ca.crt"
     assert flags(place)["cert-dir"] == f"{root}/var/lib/kubelet/pki"
 
 
 @pytest.mark.parametrize(
-    ("minor", "runtime"),
+    ("named", "kept"),
     [
-        (17, {"container-runtime": "remote", "container-runtime-endpoint": SOCKET}),
-        (23, {"container-runtime": "remote", "container-runtime-endpoint": SOCKET}),
-        (24, {"container-runtime-endpoint": SOCKET}),
-        (26, {"container-runtime-endpoint": SOCKET}),
-        (27, {}),
-        (32, {}),
-        (35, {}),
+        ("/etc/corp/clients.crt", True),
+        ("/etc/kubernetes/pki/ca.crt", False),
+        ("/srv/pki/ca.crt", False),
+        ("", False),
     ],
 )
-def test_the_runtime_is_named_where_the_release_looks(minor: int, runtime: dict[str, str]) -> None:
-    place = replace(PLACE, release=Release(1, minor))
-    assert flags(place) == {"node-ip": "192.0.2.7", **runtime}
-    assert ("containerRuntimeEndpoint" in kubelet_configuration({}, PLAIN, place)) == (not runtime)
-    assert instance_configuration(place) == ({"containerRuntimeEndpoint": SOCKET} if minor >= 32 else None)
+@pytest.mark.parametrize("root", ["", "/r"])
+def test_only_a_client_ca_of_the_clusters_own_is_kept(named: str, kept: bool, root: str) -> None:
+    base = {"authentication": {"x509": {"clientCAFile": named}}}
+    place = replace(PLACE, root=root, ca_file=f"{root}/here/ca.crt")
+    configuration = kubelet_configuration(base, PLAIN, place, cluster(34, certificatesDir="/srv/pki/"))
+    assert configuration["authentication"]["x509"]["clientCAFile"] == (
+        root + named if kept else place.ca_file
+    )
+
+
+ENDPOINT = {"container-runtime-endpoint": SOCKET}
+REMOTE = {"container-runtime": "remote", **ENDPOINT}
+
+
+@pytest.mark.parametrize(
+    ("kubelet", "kubeadm", "gate", "runtime", "pause"),
+    [
+        (18, 18, None, REMOTE, None),
+        (20, 20, None, REMOTE, None),
+        (21, 21, None, REMOTE, "3.4.1"),
+        (25, 25, None, REMOTE, "3.8"),
+        (26, 26, None, ENDPOINT, "3.9"),
+        (23, 26, None, REMOTE, "3.9"),
+        (30, 30, None, ENDPOINT, "3.9"),
+        (31, 31, True, ENDPOINT, "3.10"),
+        (32, 32, True, {}, "3.10"),
+        (33, 33, None, ENDPOINT, "3.10"),
+        (33, 34, None, {}, "3.10.1"),
+        (34, 34, None, {}, "3.10.1"),
+        (34, 34, False, ENDPOINT, "3.10.1"),
+        (35, 34, None, {}, None),
+        (34, 35, None, {}, None),
+        (35, 35, False, ENDPOINT, None),
+        (36, 36, False, {}, None),
+    ],
+)
+def test_the_runtime_is_named_where_kubeadm_looks(kubelet, kubeadm, gate, runtime, pause) -> None:
+    place = replace(PLACE, ips=(), release=Release(1, kubelet))
+    published = cluster(kubeadm, featureGates={} if gate is None else {"NodeLocalCRISocket": gate})
+    image = {"pod-infra-container-image": f"images.test/pause:{pause}"} if pause else {}
+    assert flags(place, PLAIN, published) == runtime | image
+    local = None if runtime else {"containerRuntimeEndpoint": SOCKET}
+    assert instance_configuration(place, published) == local
+    assert kubelet_configuration({}, PLAIN, place, published).get("containerRuntimeEndpoint") == (
+        local and SOCKET
+    )
+    annotations = {"kubeadm.alpha.kubernetes.io/cri-socket": SOCKET} if runtime else {}
+    assert node_annotations(place, published) == annotations
+
+
+def test_a_cluster_without_kubeadm_gets_no_annotation_and_no_image() -> None:
+    place = replace(PLACE, ips=(), release=Release(1, 33))
+    assert (flags(place), node_annotations(place, None)) == (ENDPOINT, {})
 
 
 def test_dockershim() -> None:
     place = replace(PLACE, ips=(), release=Release(1, 20), cri_socket="unix:///var/run/dockershim.sock")
-    assert flags(place) == {"network-plugin": "cni"}
+    expected = {"network-plugin": "cni", "pod-infra-container-image": "images.test/pause:3.2"}
+    assert flags(place, PLAIN, cluster(20)) == expected
 
 
 def test_address_pairs() -> None:
@@ -106,17 +159,10 @@ def test_the_env_file() -> None:
         taints=(parse_taint("a=b:NoSchedule"), parse_taint("c:NoExecute")),
         extra_args=(("v", "4"), ("node-ip", "192.0.2.9"), ("v", "2")),
     )
-    assert flags_env(settings, replace(PLACE, name="123e45")) == (
+    assert flags_env(settings, replace(PLACE, name="123e45"), None) == (
         'KUBELET_KUBEADM_ARGS="--hostname-override=123e45 --node-ip=192.0.2.9 '
-        '--register-with-taints=a=b:NoSchedule,c=:NoExecute --v=4 --v=2"\n'
+        '--register-with-taints=a=b:NoSchedule,c:NoExecute --v=4 --v=2"\n'
     )
-
-
-def test_a_removed_flag_is_refused() -> None:
-    settings = KubeletSettings(extra_args=(("pod-infra-container-image", "pause"),))
-    assert flags(replace(PLACE, release=Release(1, 34)), settings)["pod-infra-container-image"] == "pause"
-    with pytest.raises(Failure, match=r"1\.35 does not start with --pod-infra-container-image"):
-        flags(replace(PLACE, release=Release(1, 35)), settings)
 
 
 @pytest.mark.parametrize("version", TESTED_VERSIONS)
@@ -136,7 +182,7 @@ def test_real_kubelets_accept_the_files(version: str, tmp_path: Path) -> None:
         taints=(parse_taint("a=b:NoSchedule"), parse_taint("c:NoExecute")), cluster_dns=("10.0.0.2",)
     )
     # One invalid value stops the kubelet once it has read everything, and before it touches the host.
-    configuration = kubelet_configuration(safe_defaults(True), settings, place) | {"eventBurst": -1}
+    configuration = kubelet_configuration(safe_defaults(True), settings, place, None) | {"eventBurst": -1}
     (tmp_path / "config.yaml").write_text(dump(configuration))
     argv = [
         str(programs(version).kubelet),

@@ -17,15 +17,6 @@ _LABEL = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,251}[a-z0-9])?")
 _FLAG_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,79}")
 _OWN_FLAGS = ("kubeconfig", "bootstrap-kubeconfig", "config", "cert-dir")
-_REMOVED_IN = {
-    "network-plugin": Release(1, 24),
-    "cni-bin-dir": Release(1, 24),
-    "cni-conf-dir": Release(1, 24),
-    "docker-endpoint": Release(1, 24),
-    "image-pull-progress-deadline": Release(1, 24),
-    "container-runtime": Release(1, 27),
-    "pod-infra-container-image": Release(1, 35),
-}
 _UNSAFE = {
     "\n": "a line break",
     "\r": "a line break",
@@ -57,8 +48,7 @@ class Taint:
             raise Malformed(f"the taint's effect must be one of {', '.join(_EFFECTS)}")
 
     def __str__(self) -> str:
-        # Old kubelets insist on the equals sign, and new ones accept it before an empty value.
-        return f"{self.key}={self.value}:{self.effect}"
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
 def parse_taint(text: str) -> Taint:
@@ -117,21 +107,6 @@ def before(release: Release | None, minor: int) -> bool:
     return release is not None and release < (1, minor)
 
 
-def runtime_flags(cri_socket: str, release: Release | None) -> list[Flag]:
-    """From 1.27 the endpoint is in the configuration file. Until 1.24 Docker is built in, and the default."""
-    if not before(release, 27):
-        return []
-    if not before(release, 24):
-        return [("container-runtime-endpoint", cri_socket)]
-    if _is_dockershim(cri_socket):
-        return [("network-plugin", "cni")]
-    return [("container-runtime", "remote"), ("container-runtime-endpoint", cri_socket)]
-
-
-def _is_dockershim(cri_socket: str) -> bool:
-    return cri_socket.endswith(("/dockershim.sock", "/pipe/dockershim"))
-
-
 def node_ip_flags(ips: Sequence[str], release: Release | None, *, cloud: bool) -> list[Flag]:
     """The first address, and the first of the other family where the kubelet takes a pair."""
     if not ips:
@@ -141,19 +116,9 @@ def node_ip_flags(ips: Sequence[str], release: Release | None, *, cloud: bool) -
     return [("node-ip", ",".join([ips[0], *others[:1]]) if takes_pair else ips[0])]
 
 
-def with_extra_args(own: Sequence[Flag], extra: Sequence[Flag], release: Release | None) -> list[Flag]:
+def with_extra_args(own: Sequence[Flag], extra: Sequence[Flag]) -> list[Flag]:
     """All flags by name. The operator's replace ours, and a repeated one keeps its order."""
     names = dict(extra)
-    for name in names:
-        if release and name in _REMOVED_IN and release >= _REMOVED_IN[name]:
-            raise Failure(
-                error(
-                    Cause.KUBELET_CONFIG_WRONG,
-                    f"Kubelet {release} does not start with --{name}.",
-                    f"The flag was removed in {_REMOVED_IN[name]}.",
-                    fix=f"Take {name} out of the kubelet's extra arguments, then run the same command again.",
-                )
-            )
     return sorted([*(flag for flag in own if flag[0] not in names), *extra], key=lambda flag: flag[0])
 
 

@@ -1,22 +1,20 @@
-"""The content of the kubelet's configuration files, for the kubelet's release."""
+"""The content of the kubelet's configuration files, as kubeadm would write them.
+
+`kubeadm` is always the cluster's ClusterConfiguration, or None where it has none.
+"""
 
 import copy
 from dataclasses import dataclass
 
 from kubejoin.findings import Json
+from kubejoin.formats.fields import dig, text_at
 from kubejoin.formats.version import Release
-from kubejoin.kubelet.flags import (
-    Flag,
-    Taint,
-    before,
-    env_file,
-    node_ip_flags,
-    runtime_flags,
-    with_extra_args,
-)
+from kubejoin.kubelet.configuration import TYPE
+from kubejoin.kubelet.flags import Flag, Taint, before, env_file, node_ip_flags, with_extra_args
+from kubejoin.kubelet.kubeadm_releases import RuntimeNaming, runtime_naming
 from kubejoin.kubelet.patches import Patch, apply_patches
 
-_TYPE = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+_CERTIFICATES = "/etc/kubernetes/pki"
 # Not resolvConf or the runtime's socket: they are the host's, and do not exist under another root.
 _OWN_PATHS = ("staticPodPath", "podLogsDir", "volumePluginDir", "tlsCertFile", "tlsPrivateKeyFile")
 
@@ -38,7 +36,8 @@ class KubeletPlace:
     """What the join found out about the node.
 
     `root` is "" for /, and `ca_file` includes it already. A `release` of None stands for the newest.
-    `resolv_conf` is systemd-resolved's file where that is active.
+    `ips` is empty when no address is to be pinned. `resolv_conf` is systemd-resolved's file where that is
+    active.
     """
 
     name: str
@@ -55,7 +54,7 @@ class KubeletPlace:
 def safe_defaults(systemd: bool) -> Json:
     """For a cluster that publishes no kubelet configuration."""
     return {
-        **_TYPE,
+        **TYPE,
         "authentication": {"anonymous": {"enabled": False}, "webhook": {"enabled": True}},
         "authorization": {"mode": "Webhook"},
         **({"cgroupDriver": "systemd"} if systemd else {}),
@@ -67,10 +66,13 @@ def safe_defaults(systemd: bool) -> Json:
     }
 
 
-def kubelet_configuration(base: Json, settings: KubeletSettings, place: KubeletPlace) -> Json:
+def kubelet_configuration(
+    base: Json, settings: KubeletSettings, place: KubeletPlace, kubeadm: Json | None = None
+) -> Json:
     """config.yaml. As in kubeadm, patches have the last word on everything but the runtime's endpoint."""
-    configuration = _TYPE | copy.deepcopy(base)
-    _section(_section(configuration, "authentication"), "x509")["clientCAFile"] = place.ca_file
+    configuration = TYPE | copy.deepcopy(base)
+    if own_client_ca(base, kubeadm) is None:
+        _section(_section(configuration, "authentication"), "x509")["clientCAFile"] = place.ca_file
     configuration["rotateCertificates"] = True
     if place.server_tls_bootstrap:
         configuration["serverTLSBootstrap"] = True
@@ -86,7 +88,7 @@ def kubelet_configuration(base: Json, settings: KubeletSettings, place: KubeletP
 
     if before(place.release, 27):
         configuration.pop("containerRuntimeEndpoint", None)
-    else:
+    elif _runtime(place, kubeadm).node_local:
         configuration["containerRuntimeEndpoint"] = place.cri_socket
     if root := place.root.rstrip("/"):
         for key in _OWN_PATHS:
@@ -97,17 +99,33 @@ def kubelet_configuration(base: Json, settings: KubeletSettings, place: KubeletP
     return configuration
 
 
-def instance_configuration(place: KubeletPlace) -> Json | None:
-    """instance-config.yaml, where `kubeadm upgrade` looks for the runtime: by default from 1.34, and
-    behind a feature gate from 1.32."""
-    return None if before(place.release, 32) else {"containerRuntimeEndpoint": place.cri_socket}
+def own_client_ca(base: Json, kubeadm: Json | None) -> str | None:
+    """The cluster's clientCAFile, if it is another than the one that kubeadm fills in by default.
+
+    The default stands for the cluster's CA, wherever this node keeps that
+    (cmd/kubeadm/app/componentconfigs/kubelet.go).
+    """
+    named = dig(base, "authentication", "x509", "clientCAFile")
+    folders = (_CERTIFICATES, text_at(kubeadm, "certificatesDir").rstrip("/") or _CERTIFICATES)
+    defaults = ["", *(f"{folder}/ca.crt" for folder in folders)]
+    return named if isinstance(named, str) and named not in defaults else None
 
 
-def flags_env(settings: KubeletSettings, place: KubeletPlace) -> str:
+def instance_configuration(place: KubeletPlace, kubeadm: Json | None = None) -> Json | None:
+    """instance-config.yaml, or None where kubeadm writes no such file."""
+    return {"containerRuntimeEndpoint": place.cri_socket} if _runtime(place, kubeadm).node_local else None
+
+
+def node_annotations(place: KubeletPlace, kubeadm: Json | None) -> dict[str, str]:
+    """The annotations that `kubeadm join` puts on the Node, and that `kubeadm upgrade node` needs."""
+    return _runtime(place, kubeadm).annotations
+
+
+def flags_env(settings: KubeletSettings, place: KubeletPlace, kubeadm: Json | None = None) -> str:
     """kubeadm-flags.env."""
     cloud = bool(dict(settings.extra_args).get("cloud-provider"))
     flags: list[Flag] = [
-        *runtime_flags(place.cri_socket, place.release),
+        *_runtime(place, kubeadm).flags,
         *node_ip_flags(place.ips, place.release, cloud=cloud),
     ]
     if place.name != place.hostname:
@@ -116,7 +134,11 @@ def flags_env(settings: KubeletSettings, place: KubeletPlace) -> str:
         flags.append(("register-with-taints", ",".join(map(str, settings.taints))))
     if root := place.root.rstrip("/"):
         flags.append(("cert-dir", f"{root}/var/lib/kubelet/pki"))
-    return env_file(with_extra_args(flags, settings.extra_args, place.release))
+    return env_file(with_extra_args(flags, settings.extra_args))
+
+
+def _runtime(place: KubeletPlace, kubeadm: Json | None) -> RuntimeNaming:
+    return runtime_naming(place.cri_socket, place.release, kubeadm)
 
 
 def _section(parent: Json, key: str) -> Json:
