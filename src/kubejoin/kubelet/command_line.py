@@ -39,13 +39,17 @@ class Variable:
     name: str
 
 
+Argument = tuple[str, Variable | Path | None]
+"""A word of the command line, and where it is set if that is known."""
+
+
 @dataclass(frozen=True)
 class CommandLine:
     """The kubelet's flags, by their names with hyphens and without `--`. Of a repeated flag, the last.
 
     `origins` says where each is set: in a variable, or in a unit file or drop-in. `variables` are in the
     order of their expansion, and include those that are unset. Relative paths start at `folder`.
-    `arguments` has every word after the program, with where it is set.
+    `arguments` has every word after the program.
     """
 
     flags: Mapping[str, str]
@@ -53,7 +57,7 @@ class CommandLine:
     variables: tuple[Variable, ...]
     folder: str
     program: str
-    arguments: tuple[tuple[str, Variable | Path | None], ...] = ()
+    arguments: tuple[Argument, ...] = ()
 
     def switch(self, name: str) -> bool | None:
         """A boolean flag, or None if it is not given as one."""
@@ -120,7 +124,7 @@ def _unset(name: str, texts: Sequence[tuple[Path, str | None]]) -> Variable | No
 
 def _line(
     program: str,
-    arguments: Sequence[tuple[str, Variable | Path | None]],
+    arguments: Sequence[Argument],
     variables: tuple[Variable, ...],
     folder: str,
 ) -> CommandLine:
