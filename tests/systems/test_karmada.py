@@ -374,7 +374,11 @@ def test_a_dry_run_and_a_bad_token_create_nothing(scene):
     before = scene.state()
     assert scene.register("--dry-run").succeeded().result["generation"] == "1.12 or later"
     unknown = scene.register("--token", "aaaaaa.0000000000000000").failed("token-expired-or-unknown")
-    assert "karmadactl token create" in unknown["fix"]
+    mistyped = scene.register("--token", "aaaaaa.000").failed("join-input-malformed", 2)
+    wrong_pin = ["--discovery-token-ca-cert-hash", "sha256:" + "0" * 64]
+    unpinned = kubejoin("register", *scene.line()[:3], *wrong_pin, *scene.line()[5:])
+    for finding in (unknown, mistyped, unpinned.failed("ca-pin-mismatch")):
+        assert "karmadactl token create" in finding["fix"] and "kubeadm" not in finding["fix"]
     assert (scene.state(), scene.karmada.csrs()) == (before, [])
 
 

@@ -82,7 +82,7 @@ def read_tokens(api: Api) -> list[StoredToken]:
 def server_time(api: Api) -> datetime:
     """The clock that decides when a token expires. Its Date header has whole seconds, hence the margin."""
     offset = api.clock_offset or 0.0
-    return datetime.now(UTC) - timedelta(seconds=offset if abs(offset) > 5 else 0)
+    return api.run.clock.now() - timedelta(seconds=offset if abs(offset) > 5 else 0)
 
 
 def _moment(text: str) -> datetime | None:

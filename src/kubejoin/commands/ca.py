@@ -8,7 +8,7 @@ from kubejoin.findings import Report, bad_input
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
 from kubejoin.kube.inputs import listed, read_endpoint
-from kubejoin.kube.server import Server
+from kubejoin.kube.server import UnverifiedServer
 from kubejoin.options import DEFAULT_TIMEOUT, CaOptions, StrPath
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.pin import pins_of
@@ -20,7 +20,9 @@ def fetch_ca(options: CaOptions, *, progress: Listener | None = None) -> Report:
     run = Run(options.timeout or DEFAULT_TIMEOUT, progress)
 
     def everything() -> None:
-        candidates = [Server(read_endpoint(target, "The target"), None) for target in listed(options.targets)]
+        candidates = [
+            UnverifiedServer(read_endpoint(target, "The target")) for target in listed(options.targets)
+        ]
         trust = Trust(inputs.read_pins(options.pins))
         if not candidates or not trust.pins or options.out == "":
             raise bad_input(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from kubejoin.enroll import discovery_file
+from kubejoin.enroll import discovery_file, discovery_findings
 from kubejoin.enroll.base import Issuer
 from kubejoin.enroll.bootstrap import BootstrapIssuer
 from kubejoin.enroll.discovery import Trust
@@ -29,9 +29,8 @@ from kubejoin.systems.microk8s.issuer import MicroK8sIssuer
 from kubejoin.systems.microk8s.target import AGENT_PORT, AgentTarget, is_agent_target
 from kubejoin.systems.registry import PROFILES
 
-_COPY_AGAIN = (
-    "Copy the whole line again; on the control plane, `kubeadm token create --print-join-command` prints one."
-)
+_COPY_AGAIN = "Copy the whole line again; on the control plane, `{}` prints one."
+_KUBEADM = discovery_findings.NEW_TOKEN_COMMAND
 
 
 def read_root(folder: StrPath | None) -> Root:
@@ -63,8 +62,8 @@ def read_server(text: str | None) -> Endpoint | Literal["advertised"] | None:
     return "advertised" if text == "advertised" else read_endpoint(text, "--server")
 
 
-def read_pins(values: Sequence[str]) -> tuple[Pin, ...]:
-    with as_input("The pin (--discovery-token-ca-cert-hash)", fix=_COPY_AGAIN):
+def read_pins(values: Sequence[str], new_token_command: str = _KUBEADM) -> tuple[Pin, ...]:
+    with as_input("The pin (--discovery-token-ca-cert-hash)", fix=_COPY_AGAIN.format(new_token_command)):
         return parse_pins([values] if isinstance(values, str) else values)
 
 
@@ -77,25 +76,29 @@ def read_ca(path: StrPath | None) -> Bundle | None:
         return load_bundle(read_file(Path(path)))
 
 
-def read_token(text: str | None, what: str) -> BootstrapToken | None:
-    with as_input(what, fix=_COPY_AGAIN):
+def read_token(text: str | None, what: str, new_token_command: str = _KUBEADM) -> BootstrapToken | None:
+    with as_input(what, fix=_COPY_AGAIN.format(new_token_command)):
         return None if text is None else BootstrapToken.parse(text)
 
 
-def read_tokens(options: TrustOptions) -> tuple[BootstrapToken | None, BootstrapToken | None]:
+def read_tokens(
+    options: TrustOptions, new_token_command: str = _KUBEADM
+) -> tuple[BootstrapToken | None, BootstrapToken | None]:
     """The token that signs cluster-info and the token that authenticates. Either stands in for the other."""
     if options.token is not None and options.token_file is not None:
         raise bad_input("Both --token and --token-file are given.", fix="Give one of them.")
-    general = read_token(options.token, "The token")
+    general = read_token(options.token, "The token", new_token_command)
     if options.token_file is not None:
         # A name that no file has may be the token itself.
         what = (
             f"The token file {options.token_file}" if os.path.lexists(options.token_file) else "--token-file"
         )
         with as_input(what, fix="Give a file that holds one token, or - for standard input."):
-            general = read_token(_only_line(options.token_file), what)
-    discovery = read_token(options.discovery_token, "The discovery token") or general
-    bootstrap = read_token(options.tls_bootstrap_token, "The TLS bootstrap token") or general
+            general = read_token(_only_line(options.token_file), what, new_token_command)
+    discovery = read_token(options.discovery_token, "The discovery token", new_token_command) or general
+    bootstrap = (
+        read_token(options.tls_bootstrap_token, "The TLS bootstrap token", new_token_command) or general
+    )
     return discovery or bootstrap, bootstrap or discovery
 
 
@@ -154,7 +157,12 @@ def _refuse_stray_words(targets: Sequence[str]) -> None:
 
 
 def read_issuer(
-    targets: Sequence[str], options: TrustOptions, known: Server | None = None, profile: Profile | None = None
+    targets: Sequence[str],
+    options: TrustOptions,
+    known: Server | None = None,
+    profile: Profile | None = None,
+    *,
+    new_token_command: str = _KUBEADM,
 ) -> Issuer:
     """`known` is the server of a node that has joined. It supplies whatever is not given."""
     _refuse_stray_words(targets)
@@ -166,8 +174,13 @@ def read_issuer(
             for number, target in enumerate(targets, 1)
         )
     )
-    discovery_token, token = read_tokens(options)
-    trust = Trust(read_pins(options.pins), read_ca(options.ca_file), discovery_token)
+    discovery_token, token = read_tokens(options, new_token_command)
+    trust = Trust(
+        read_pins(options.pins, new_token_command),
+        read_ca(options.ca_file),
+        discovery_token,
+        new_token_command,
+    )
     if options.discovery_file is not None:
         return BootstrapIssuer(
             endpoints, trust, token, discovery_file.locate(str(options.discovery_file)), known

@@ -15,8 +15,9 @@ from kubejoin.kube.api import Api
 from kubejoin.kube.dial import Route, connect, dial, resolve
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import proxy_for
-from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.tls import unverified_context
+from kubejoin.kube.tunnel import TunnelRefused
 from kubejoin.pki.pin import Pin
 from kubejoin.run import Run
 
@@ -24,11 +25,11 @@ _USUAL_PORTS = (6443, 16443)
 _SMALL_SEGMENT = 536
 
 
-def refine(finding: Finding, server: Server, trust: Trust, run: Run) -> list[Finding]:
-    """What `finding` turns out to be, root cause first."""
-    probe = _probe(run)
+def refine(failure: Failure, server: UnverifiedServer, trust: Trust, run: Run) -> list[Finding]:
+    """What a failed connection turns out to be, root cause first."""
+    finding, probe = failure.finding, _probe(run)
     if finding.cause == Cause.PROXY_MISCONFIGURED:
-        return _proxy_or_server(finding, server.endpoint, probe)
+        return _proxy_or_server(failure, server.endpoint, probe)
     if finding.cause in (Cause.API_PORT_BLOCKED, Cause.ENDPOINT_DNS_FAILURE):
         return [_needs_the_proxy(finding, server.endpoint, probe)]
     if finding.cause == Cause.MTU_BLACKHOLE:
@@ -41,7 +42,7 @@ def refine(finding: Finding, server: Server, trust: Trust, run: Run) -> list[Fin
 
 
 def _probe(run: Run) -> Run:
-    """A third of what one step may take, so that a longer --timeout helps on a slow link too."""
+    """A probe has a third of what one step may take."""
     return run.within(run.allow(math.inf) / 3)
 
 
@@ -57,15 +58,23 @@ def _with(finding: Finding, evidence: str, fix: str | None = None) -> Finding:
     return replace(finding, evidence=(*finding.evidence, evidence), fix=fix or finding.fix)
 
 
-def _proxy_or_server(finding: Finding, endpoint: Endpoint, run: Run) -> list[Finding]:
+def _proxy_answer(problem: BaseException | None) -> TunnelRefused | None:
+    """The proxy's own refusal, if that is what `problem` was raised from."""
+    while problem and not isinstance(problem, TunnelRefused):
+        problem = problem.__cause__
+    return problem if isinstance(problem, TunnelRefused) else None
+
+
+def _proxy_or_server(failure: Failure, endpoint: Endpoint, run: Run) -> list[Finding]:
+    finding = failure.finding
     direct = _fault(lambda: connect(endpoint, run)[0].close())
     if direct is None:
         fix = f"Add {endpoint.host} to NO_PROXY, here and in the kubelet's environment."
         return [_with(finding, f"a direct connection to {endpoint} works", fix)]
     if direct.cause != Cause.API_SERVER_DOWN:
         return [_with(finding, f"without the proxy: {direct.summary}")]
-    if "cannot reach" in finding.summary:  # The proxy only passed on what the server said.
-        return [_with(direct, f"the proxy says the same: {finding.evidence[0]}")]
+    if (answer := _proxy_answer(failure)) and answer.onward:  # It only passed on what the server said.
+        return [_with(direct, f"the proxy says the same: it answered {answer}")]
     return [finding, direct]
 
 
@@ -83,7 +92,7 @@ def _needs_the_proxy(finding: Finding, endpoint: Endpoint, run: Run) -> Finding:
     return finding
 
 
-def _packets_or_server(finding: Finding, server: Server, run: Run) -> Finding:
+def _packets_or_server(finding: Finding, server: UnverifiedServer, run: Run) -> Finding:
     endpoint, option = server.endpoint, getattr(socket, "TCP_MAXSEG", None)
     if option is None or server.route().proxy:
         return finding
@@ -106,7 +115,7 @@ def _packets_or_server(finding: Finding, server: Server, run: Run) -> Finding:
     return replace(finding, evidence=evidence, fix=fix)
 
 
-def _another_port(finding: Finding, server: Server, trust: Trust, run: Run) -> Finding:
+def _another_port(finding: Finding, server: UnverifiedServer, trust: Trust, run: Run) -> Finding:
     """Only a server that passes the operator's own verification is suggested."""
     others = [replace(server, endpoint=Endpoint(server.endpoint.host, port)) for port in _USUAL_PORTS]
     tries = {
@@ -119,10 +128,10 @@ def _another_port(finding: Finding, server: Server, trust: Trust, run: Run) -> F
     return finding
 
 
-def _ca_or_path(finding: Finding, server: Server, trust: Trust, run: Run) -> Finding:
+def _ca_or_path(finding: Finding, server: UnverifiedServer, trust: Trust, run: Run) -> Finding:
     """If the cluster publishes the very CA that was given, that CA is not what is wrong."""
     pins = tuple(map(Pin.of, trust.ca or ()))
-    by_pin = _fault(lambda: verify(server, Trust(pins), run))
+    by_pin = _fault(lambda: verify(server, replace(trust, pins=pins, ca=None, token=None), run))
     if by_pin and by_pin.cause in (Cause.TLS_TERMINATED_IN_PATH, Cause.CLUSTER_INFO_CA_STALE):
         return by_pin
     if by_pin and by_pin.cause == Cause.CA_PIN_MISMATCH:
@@ -131,6 +140,8 @@ def _ca_or_path(finding: Finding, server: Server, trust: Trust, run: Run) -> Fin
 
 
 def advertised_fault(verified: Server, advertised: Endpoint, kept: Endpoint, run: Run) -> Finding | None:
+    """A warning if the address that cluster-info advertises does not work from this machine."""
+
     def reach() -> None:
         with Api(Server(advertised, verified.ca), Credential(), _probe(run)) as api:
             api.attempt("GET", "/version")

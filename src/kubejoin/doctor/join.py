@@ -93,8 +93,7 @@ def diagnose_join(options: JoinOptions, *, progress: Listener | None = None) -> 
                 raise
             examination.perform()
 
-    report = run.report(everything)
-    return enrolment.in_karmadas_words(report) if is_member else report
+    return run.report(everything)
 
 
 class _Examination:
@@ -126,7 +125,7 @@ class _Examination:
             if isinstance(issuer, BootstrapIssuer):
                 with suppress(Failure):
                     [server], trust, _ = issuer.plan(self.run)
-                    return connection_probes.refine(failure.finding, server, trust, self.run)
+                    return connection_probes.refine(failure, server, trust, self.run)
             return list(failure.findings)
 
     def _describe(self, session: Session, ignore: Sequence[str] = ()) -> None:

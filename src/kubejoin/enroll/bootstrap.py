@@ -18,7 +18,7 @@ from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.transport import Reply, parse_object
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair
@@ -33,8 +33,9 @@ NODE_CLIENT_ROLE = "system:certificates.k8s.io:certificatesigningrequests:nodecl
 
 @dataclass(frozen=True)
 class BootstrapIssuer:
-    """What the operator gives wins over what a discovery file says.
+    """The issuer that exchanges a bootstrap token, or a discovery file's credential, through the CSR API.
 
+    What the operator gives wins over what a discovery file says.
     `known` is the server that a joined node has; its TLS name and proxy go on being used.
     """
 
@@ -57,22 +58,22 @@ class BootstrapIssuer:
         verified = discover(candidates, trust, run)
         return BootstrapSession(verified, trust, Api(verified.server, credential, run))
 
-    def plan(self, run: Run) -> tuple[list[Server], Trust, Credential]:
+    def plan(self, run: Run) -> tuple[list[UnverifiedServer], Trust, Credential]:
         """The servers to try, what to trust, and what to send to the one that verifies."""
         file = discovery_file.download(self.file, run) if isinstance(self.file, Download) else self.file
         candidates = [self._candidate(target) for target in self.targets]
         trust, credential = self.trust, Credential(self.token.reveal() if self.token else None)
         if file:
             endpoints = self.targets or (file.server.endpoint,)
-            candidates = [replace(file.server, endpoint=endpoint, ca=None) for endpoint in endpoints]
+            candidates = [replace(file.server.unverified(), endpoint=endpoint) for endpoint in endpoints]
             trust, credential = replace(trust, ca=trust.ca or file.server.ca), credential or file.credential
             _check_complete(trust, has_credential=bool(credential or self.known))
         return candidates, trust, credential
 
-    def _candidate(self, target: Endpoint) -> Server:
+    def _candidate(self, target: Endpoint) -> UnverifiedServer:
         if self.known and self.known.endpoint == target:
-            return replace(self.known, ca=None)
-        return Server(target, None, proxy=self.known.proxy if self.known else None)
+            return self.known.unverified()
+        return UnverifiedServer(target, proxy=self.known.proxy if self.known else None)
 
 
 def _check_complete(trust: Trust, *, has_credential: bool) -> None:
@@ -95,6 +96,8 @@ def user_of(credential: Credential) -> str:
 
 
 class BootstrapSession:
+    """A connection to a verified cluster, as the bootstrap credential."""
+
     def __init__(self, verified: Verified, trust: Trust, api: Api) -> None:
         self.api = api
         self._verified = verified
@@ -149,7 +152,7 @@ class BootstrapSession:
 
     def obtain(self, identity: Identity, pending: PendingStore) -> IssuedCredentials:
         label = self._label(identity)
-        application = CSREnrollment(
+        enrollment = CSREnrollment(
             self.api,
             pending,
             label,
@@ -158,11 +161,11 @@ class BootstrapSession:
             requester=self._user,
             refusal=self._refusal,
         )
-        self._run.say("client", f"Asked for a client certificate in CSR {application.csr.name}")
-        pair = application.wait(self._why_pending)
-        bound = BOUND_GROUP in application.csr.groups
+        self._run.say("client", f"Asked for a client certificate in CSR {enrollment.csr.name}")
+        pair = enrollment.wait(self._why_pending)
+        bound = BOUND_GROUP in enrollment.csr.groups
         # Kept, because the token may have expired by the time that an unfinished join is run again.
-        saved = {"certificate": application.csr.certificate.decode(errors="replace"), "bound": bound}
+        saved = {"certificate": enrollment.csr.certificate.decode(errors="replace"), "bound": bound}
         pending.write(f"{label}.json", json.dumps(saved).encode())
         return IssuedCredentials(self._verified.server, pair, bound)
 
@@ -179,7 +182,9 @@ class BootstrapSession:
         if not self._token:
             return self.api.refusal(reply)
         return Failure(
-            discovery_findings.token_refused(self._token, self._verified.signature(self._token), reply)
+            discovery_findings.token_refused(
+                self._token, self._verified.signature(self._token), reply, self._trust.new_token_command
+            )
         )
 
     def _may_not_ask(self, evidence: str) -> Failure:
@@ -191,7 +196,7 @@ class BootstrapSession:
                 "The cluster accepts the credential, but does not let it ask for a certificate.",
                 evidence,
                 fix="On the control plane, make a token in the usual group with "
-                f"`{discovery_findings.NEW_TOKEN_COMMAND}`, or let "
+                f"`{self._trust.new_token_command}`, or let "
                 f"this one ask: {command('kubectl', 'create', 'clusterrolebinding', name, role, f'--user={user}')}",
             )
         )

@@ -13,7 +13,6 @@ With a CA file, that file is the anchor and cluster-info is not needed.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 from kubejoin.enroll import discovery_findings
 from kubejoin.findings import Failure, Malformed, TransientFailure
@@ -22,7 +21,7 @@ from kubejoin.kube.api import Api, config_map_path, read_unverified_cluster_info
 from kubejoin.kube.cluster_info import ClusterInfo, Signature
 from kubejoin.kube.dial import Peer
 from kubejoin.kube.faults import Rejected
-from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.transport import Reply
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.pin import Pin, pinned
@@ -32,11 +31,16 @@ from kubejoin.run import Run
 
 @dataclass(frozen=True)
 class Trust:
-    """What the operator gave. With neither `pins` nor `ca`, the token's signature is all there is."""
+    """What the operator gave to recognise the cluster by.
+
+    With neither `pins` nor `ca`, the token's signature is all there is. `new_token_command` prints a new
+    token and pin on this kind of control plane, and findings advise it.
+    """
 
     pins: tuple[Pin, ...] = ()
     ca: Bundle | None = None
     token: BootstrapToken | None = None
+    new_token_command: str = discovery_findings.NEW_TOKEN_COMMAND
 
     @property
     def vouched(self) -> bool:
@@ -58,9 +62,9 @@ class Verified:
         return self.info.signature(token) if self.info and self.is_signed else None
 
 
-def discover(candidates: Sequence[Server], trust: Trust, run: Run) -> Verified:
+def discover(candidates: Sequence[UnverifiedServer], trust: Trust, run: Run) -> Verified:
     """The first of `candidates` that verifies. Those whose fault may pass are tried again."""
-    faults: dict[Server, Failure] = {}
+    faults: dict[UnverifiedServer, Failure] = {}
 
     def one_round() -> Verified:
         for candidate in candidates:
@@ -90,8 +94,8 @@ def _worth_retrying(fault: Failure) -> float:
     return (fault.retry_for or math.inf) if isinstance(fault, TransientFailure) else 0
 
 
-def verify(candidate: Server, trust: Trust, run: Run) -> Verified:
-    """One try at one server, whose `ca` is not yet set."""
+def verify(candidate: UnverifiedServer, trust: Trust, run: Run) -> Verified:
+    """Try once to verify one server."""
     if trust.ca:
         return _verify_by_ca(candidate, trust.ca, trust, run)
     endpoint = candidate.endpoint
@@ -102,20 +106,24 @@ def verify(candidate: Server, trust: Trust, run: Run) -> Verified:
         raise Failure(discovery_findings.unsigned_source(endpoint))
 
     if trust.pins:
-        anchors = pinned(claimed_ca, trust.pins, datetime.now(UTC))
+        anchors = pinned(claimed_ca, trust.pins, run.clock.now())
         if not anchors:
             raise Failure(
-                discovery_findings.pin_mismatch(f"the CA that {endpoint} publishes", claimed_ca, trust.pins)
+                discovery_findings.pin_mismatch(
+                    f"the CA that {endpoint} publishes", claimed_ca, trust.pins, trust.new_token_command
+                )
             )
     else:
         _check_signature(claimed, trust, required=True)
         anchors = claimed_ca
 
     try:
-        second, verified = _read_verified(replace(candidate, ca=anchors), run, namespace)
+        second, verified = _read_verified(candidate.trusting(anchors), run, namespace)
     except Rejected as rejected:
         raise Failure(
-            discovery_findings.published_ca_rejects(candidate, rejected, claimed_ca, anchors, first.date)
+            discovery_findings.published_ca_rejects(
+                endpoint, rejected, claimed_ca, anchors, trust.new_token_command
+            )
         ) from None
     info, ca = _complete(candidate, second, verified.info)
 
@@ -123,27 +131,22 @@ def verify(candidate: Server, trust: Trust, run: Run) -> Verified:
         raise Failure(discovery_findings.replies_differ(endpoint))
     for reply in (claimed, info):
         _check_signature(reply, trust, required=not trust.pins)
-    return replace(verified, server=replace(candidate, ca=ca))
+    return replace(verified, server=candidate.trusting(ca))
 
 
-def _verify_by_ca(candidate: Server, ca: Bundle, trust: Trust, run: Run) -> Verified:
-    anchors = pinned(ca, trust.pins, datetime.now(UTC)) if trust.pins else ca
+def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Run) -> Verified:
+    anchors = pinned(ca, trust.pins, run.clock.now()) if trust.pins else ca
     if not anchors:
-        raise Failure(discovery_findings.pin_mismatch("the CA that was given", ca, trust.pins))
-    try:
-        _, verified = _read_verified(replace(candidate, ca=anchors), run)
-    except Rejected as rejected:
-        # Only the server's clock is taken from this reply, to tell a wrong clock from a lapsed certificate.
-        server_time = None
-        if discovery_findings.is_about_dates(rejected):
-            server_time = read_unverified_cluster_info(candidate, cluster_info.NAMESPACE, run).date
-        raise Failure(discovery_findings.given_ca_rejects(candidate, rejected, server_time)) from None
+        raise Failure(
+            discovery_findings.pin_mismatch("the CA that was given", ca, trust.pins, trust.new_token_command)
+        )
+    _, verified = _read_verified(candidate.trusting(anchors), run)
     if verified.info:
         _check_signature(verified.info, trust, required=False)
-    return replace(verified, server=replace(candidate, ca=ca))
+    return replace(verified, server=candidate.trusting(ca))
 
 
-def _read_claim(candidate: Server, run: Run) -> tuple[Reply, str]:
+def _read_claim(candidate: UnverifiedServer, run: Run) -> tuple[Reply, str]:
     """The unverified cluster-info, and the namespace that it is in. Authorization answers before 404 can."""
     public = read_unverified_cluster_info(candidate, cluster_info.NAMESPACE, run)
     if public.status in (403, 404):
@@ -169,7 +172,9 @@ def _info_in(reply: Reply) -> ClusterInfo | None:
     return ClusterInfo.of(document) if document.get("kind") == "ConfigMap" else None
 
 
-def _complete(candidate: Server, reply: Reply, info: ClusterInfo | None) -> tuple[ClusterInfo, Bundle]:
+def _complete(
+    candidate: UnverifiedServer, reply: Reply, info: ClusterInfo | None
+) -> tuple[ClusterInfo, Bundle]:
     if info is None:
         raise discovery_findings.no_cluster_info(candidate.endpoint, reply)
     try:
@@ -181,6 +186,6 @@ def _complete(candidate: Server, reply: Reply, info: ClusterInfo | None) -> tupl
 def _check_signature(info: ClusterInfo, trust: Trust, *, required: bool) -> None:
     signature = info.signature(trust.token) if trust.token else "missing"
     if trust.token and signature == "wrong":
-        raise Failure(discovery_findings.token_wrong(trust.token))
+        raise Failure(discovery_findings.token_wrong(trust.token, trust.new_token_command))
     if required and signature != "valid":
-        raise discovery_findings.signature_needed(trust.token)
+        raise discovery_findings.signature_needed(trust.token, trust.new_token_command)

@@ -5,22 +5,37 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urljoin, urlsplit
 
-from kubejoin.findings import Cause, Failure, Malformed, TransientFailure, as_input, error
+from kubejoin.findings import Cause, Failure, Malformed, TransientFailure, as_input, bad_input, error
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import Rejected
 from kubejoin.kube.kubeconfig import Entry, Kubeconfig, credential_of, server_of
-from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.tls import verifying_context
 from kubejoin.kube.transport import Reply, Transport
 from kubejoin.run import Run
 
 FIX = "Give a kubeconfig that holds the cluster's https:// server and its certificate-authority-data."
+# Cluster API writes such a file from a KubeadmConfig's joinConfiguration.discovery.file.kubeConfig.
+_WITHOUT_EXEC = (
+    "kubejoin runs no program that a discovery file names. Take the user's exec out of the file, keep the "
+    "cluster's server and certificate-authority-data, and pass a bootstrap token with --token-file or "
+    "--tls-bootstrap-token; `kubejoin token create` makes one on the control plane. With Cluster API, remove "
+    "joinConfiguration.discovery.file from the KubeadmConfig or its template, and Cluster API supplies a "
+    "token and a pin itself. If the plug-in must stay, run it first (Cluster API: in preKubeadmCommands), "
+    "and write its status.token into the file as the user's token, in place of exec."
+)
 _MOST_REDIRECTS = 5
-_REFUSED = ("exec", "auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra")
+_REFUSED = ("auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra")
+
+
+class _UsesExec(Malformed):
+    """The complaint about a discovery file that names a credential plug-in, which has a fix of its own."""
 
 
 @dataclass(frozen=True)
 class DiscoveryFile:
+    """The server and the credential in a discovery file. Discovery still has to verify that server."""
+
     server: Server
     credential: Credential
 
@@ -52,7 +67,10 @@ def locate(where: str) -> DiscoveryFile | Download:
         with as_input("The URL of the discovery file", fix="Give an https:// URL or a path."):
             return Download.parse(where)
     with as_input(f"The discovery file {where}", fix=FIX):
-        return _interpret(Kubeconfig.read(Path(where)))
+        try:
+            return _interpret(Kubeconfig.read(Path(where)))
+        except _UsesExec as problem:
+            raise bad_input(f"The discovery file {where}: {problem}.", fix=_WITHOUT_EXEC) from None
 
 
 def download(source: Download, run: Run) -> DiscoveryFile:
@@ -67,13 +85,15 @@ def download(source: Download, run: Run) -> DiscoveryFile:
             source = Download.parse(
                 urljoin(source.endpoint.url + source.path, reply.headers.get("location", ""))
             )
+        except _UsesExec as problem:
+            raise Failure(replace(_unusable(source, str(problem)).finding, fix=_WITHOUT_EXEC)) from None
         except ValueError as problem:
             raise _unusable(source, str(problem)) from None
     raise _unusable(source, f"it redirects more than {_MOST_REDIRECTS} times")
 
 
 def _get(source: Download, run: Run) -> Reply:
-    transport = Transport(Server(source.endpoint, None).route(), verifying_context(None), run)
+    transport = Transport(UnverifiedServer(source.endpoint).route(), verifying_context(None), run)
     try:
         reply = transport.request("GET", source.path, {})
     except Rejected as rejected:
@@ -106,6 +126,8 @@ def _interpret(config: Kubeconfig) -> DiscoveryFile:
 
 
 def _refuse_plugins(user: Entry) -> None:
+    if user.fields.has("exec"):
+        raise _UsesExec("it uses exec, which a discovery file may not")
     for key in _REFUSED:
         if user.fields.has(key):
             raise Malformed(f"it uses {key}, which a discovery file may not")

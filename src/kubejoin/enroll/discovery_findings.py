@@ -2,15 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailure, error, warning
 from kubejoin.kube import faults
 from kubejoin.kube.cluster_info import Signature
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import Rejected
-from kubejoin.kube.rejection import UNTRUSTED, why_rejected
-from kubejoin.kube.server import Server
+from kubejoin.kube.rejection import UNTRUSTED
 from kubejoin.kube.transport import Reply
 from kubejoin.pki.certificate import Bundle, chains_to
 from kubejoin.pki.pin import Pin
@@ -21,14 +19,15 @@ NEW_TOKEN_COMMAND = "kubeadm token create --print-join-command"
 NEW_TOKEN_SECONDS = 0.8
 
 
-def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin]) -> Finding:
+def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin], new_token_command: str) -> Finding:
+    """The finding for a CA bundle that none of the pins vouches for."""
     # The real pin is not shown in full: copied from here, it would vouch for whoever answered.
     return error(
         Cause.CA_PIN_MISMATCH,
         f"No pin matches {what}.",
         *(f"given: {pin}{_mistake(pin, bundle)}" for pin in pins),
         *(f"found: {str(Pin.of(member))[:19]}... for {member.subject}" for member in bundle[:5]),
-        fix=f"On the control plane, print a new line with `{NEW_TOKEN_COMMAND}`. If its pin is the one that you gave, "
+        fix=f"On the control plane, print a new line with `{new_token_command}`. If its pin is the one that you gave, "
         "another server is answering at this address.",
     )
 
@@ -42,23 +41,11 @@ def _mistake(pin: Pin, bundle: Bundle) -> str:
     return " (the hash of the whole certificate, not of its public key)" if pin.digest in whole else ""
 
 
-def is_about_dates(rejected: Rejected) -> bool:
-    return rejected.finding.cause in (Cause.CLOCK_SKEW, Cause.API_CERT_EXPIRED)
-
-
-def given_ca_rejects(server: Server, rejected: Rejected, server_time: datetime | None) -> Finding:
-    name = server.tls_server_name or server.endpoint.host
-    now = datetime.now(UTC)
-    return why_rejected(
-        server.endpoint, name, rejected.chain, rejected.reason, now=now, server_time=server_time
-    )
-
-
 def published_ca_rejects(
-    server: Server, rejected: Rejected, published: Bundle, anchors: Bundle, server_time: datetime | None
+    endpoint: Endpoint, rejected: Rejected, published: Bundle, anchors: Bundle, new_token_command: str
 ) -> Finding:
-    finding = given_ca_rejects(server, rejected, server_time)
-    endpoint, chain = server.endpoint, rejected.chain
+    """Why a server's certificate does not verify against the CA that the server itself publishes."""
+    finding, chain = rejected.finding, rejected.chain
     if finding.cause != UNTRUSTED:
         return finding
     if chains_to(chain, tuple(member for member in published if member not in anchors)):
@@ -67,7 +54,7 @@ def published_ca_rejects(
             f"{endpoint} publishes the pinned CA, but its own certificate comes from one that is not pinned.",
             *finding.evidence,
             fix=f"If the cluster is changing its CA, print a line with all its pins on the control plane: "
-            f"`{NEW_TOKEN_COMMAND}`. Otherwise another server is answering at this address.",
+            f"`{new_token_command}`. Otherwise another server is answering at this address.",
         )
     if any(member.issuer == anchor.subject for member in chain for anchor in anchors):
         return error(
@@ -87,6 +74,7 @@ def published_ca_rejects(
 
 
 def replies_differ(endpoint: Endpoint) -> Finding:
+    """The finding for a cluster-info that changed between the unverified read and the verified one."""
     return error(
         Cause.TLS_TERMINATED_IN_PATH,
         f"{endpoint} gave one cluster-info before it was verified and another after.",
@@ -96,6 +84,7 @@ def replies_differ(endpoint: Endpoint) -> Finding:
 
 
 def no_cluster_info(endpoint: Endpoint, reply: Reply) -> Failure:
+    """The failure for a server that answered with something other than cluster-info."""
     ca_instead = "copy the cluster's CA (kubeadm: /etc/kubernetes/pki/ca.crt) here and pass --ca-file FILE"
     if reply.json().get("kind") != "Status" or reply.status not in (401, 403, 404):
         return faults.not_the_api(
@@ -121,6 +110,7 @@ def no_cluster_info(endpoint: Endpoint, reply: Reply) -> Failure:
 
 
 def unsigned_source(endpoint: Endpoint) -> Finding:
+    """The finding for a join without a pin to a cluster that publishes its CA where nothing signs it."""
     return error(
         Cause.CLUSTER_INFO_MISSING,
         f"{endpoint} publishes its CA only in kube-system/cluster-info, which no token signs.",
@@ -131,6 +121,7 @@ def unsigned_source(endpoint: Endpoint) -> Finding:
 
 
 def cluster_info_unusable(endpoint: Endpoint, problem: Malformed) -> Finding:
+    """The finding for a cluster-info that holds no usable kubeconfig."""
     return error(
         Cause.CLUSTER_INFO_MISSING,
         f"The kubeconfig in the cluster-info of {endpoint} cannot be used: {problem}.",
@@ -138,29 +129,32 @@ def cluster_info_unusable(endpoint: Endpoint, problem: Malformed) -> Finding:
     )
 
 
-def token_wrong(token: BootstrapToken) -> Finding:
+def token_wrong(token: BootstrapToken, new_token_command: str) -> Finding:
+    """The finding for a token whose id the cluster knows and whose secret differs."""
     return error(
         Cause.TOKEN_WRONG,
         f"The cluster knows token {token.id}, but with another secret.",
         f"cluster-info's signature for {token.id} does not verify with the secret that was given",
-        fix=f"Copy the whole token again, or make a new one on the control plane: {NEW_TOKEN_COMMAND}",
+        fix=f"Copy the whole token again, or make a new one on the control plane: {new_token_command}",
     )
 
 
-def signature_needed(token: BootstrapToken | None) -> TransientFailure:
+def signature_needed(token: BootstrapToken | None, new_token_command: str) -> TransientFailure:
+    """The failure of a join without a pin, when cluster-info is not signed for its token."""
     return TransientFailure(
         error(
             Cause.TOKEN_EXPIRED_OR_UNKNOWN,
             f"cluster-info has no signature for token {token and token.id}, and without a pin nothing else "
             "vouches for this server.",
             "the token has expired or is another cluster's, or the cluster's bootstrap signer is not running",
-            fix=f"Join with a pin, which needs no signature. On the control plane: {NEW_TOKEN_COMMAND}",
+            fix=f"Join with a pin, which needs no signature. On the control plane: {new_token_command}",
         ),
         retry_for=NEW_TOKEN_SECONDS,
     )
 
 
 def token_not_signed(token: BootstrapToken) -> Finding:
+    """The warning for a working token that has no signature in cluster-info."""
     return warning(
         Cause.TOKEN_NOT_SIGNED,
         f"Token {token.id} works, but cluster-info has no signature for it. The pin was enough; "
@@ -170,10 +164,15 @@ def token_not_signed(token: BootstrapToken) -> Finding:
     )
 
 
-def token_refused(token: BootstrapToken, signature: Signature | None, reply: Reply) -> Finding:
-    """A 401 looks the same for every fault of a token. Its signature in cluster-info tells them apart."""
+def token_refused(
+    token: BootstrapToken, signature: Signature | None, reply: Reply, new_token_command: str
+) -> Finding:
+    """Why the API server refused a token.
+
+    A 401 looks the same for every fault of a token. Its signature in cluster-info tells them apart.
+    """
     if signature == "wrong":
-        return token_wrong(token)
+        return token_wrong(token, new_token_command)
     if signature == "valid":
         return error(
             Cause.BOOTSTRAP_AUTH_DISABLED,
@@ -190,5 +189,5 @@ def token_refused(token: BootstrapToken, signature: Signature | None, reply: Rep
         f"cluster-info has no signature for {token.id}"
         if signature
         else "a wrong secret, or bootstrap tokens being off, looks the same while cluster-info is not public",
-        fix=f"On the control plane, make a new one: {NEW_TOKEN_COMMAND}",
+        fix=f"On the control plane, make a new one: {new_token_command}",
     )

@@ -5,7 +5,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from types import TracebackType
 from typing import Self
 from urllib.parse import quote, urlencode
@@ -15,7 +16,9 @@ from kubejoin.formats.fields import dig, text_at
 from kubejoin.formats.version import Release
 from kubejoin.kube import faults
 from kubejoin.kube.dial import Peer
-from kubejoin.kube.server import Credential, Server
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.rejection import is_about_dates, why_rejected
+from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.tls import unverified_context, verifying_context
 from kubejoin.kube.transport import Headers, Reply, Transport, parse_object
 from kubejoin.run import Run
@@ -43,19 +46,27 @@ def node_path(name: str) -> str:
     return path_of("/api/v1/nodes/{}", name)
 
 
-def read_unverified_cluster_info(server: Server, namespace: str, run: Run) -> Reply:
+def read_unverified_cluster_info(server: UnverifiedServer, namespace: str, run: Run) -> Reply:
+    """Read cluster-info from a server that is not verified yet. The reply is only a claim."""
+    return _settled(_unverified_request(server, namespace, run), server.endpoint, Credential(), run)
+
+
+def _unverified_request(server: UnverifiedServer, namespace: str, run: Run) -> Reply:
     """The one request that goes to a server before it is verified. It cannot carry a credential."""
     transport = Transport(server.route(), unverified_context(), run)
     try:
         path = config_map_path(namespace, "cluster-info")
-        reply = transport.request("GET", path, {"Accept": "application/json"})
-        return _settled(reply, server, Credential(), run)
+        return transport.request("GET", path, {"Accept": "application/json"})
     finally:
         transport.close()
 
 
 class Api:
-    """One identity at one verified server. Threads may share it; they call `renewal` one at a time."""
+    """A client for one identity at one verified server.
+
+    Threads may share it; they call `renewal` one at a time. `clock_offset` is this machine's clock minus the
+    server's, in seconds. It is known after any reply, and after a handshake that failed for its dates.
+    """
 
     def __init__(
         self,
@@ -69,7 +80,7 @@ class Api:
         self.server = server
         self.credential = credential
         self.run = run
-        self.clock_offset: float | None = None  # This machine's clock minus the server's, in seconds.
+        self.clock_offset: float | None = None
         self._transport = Transport(server.route(), verifying_context(server.ca, credential.pair), run)
         self._renewal = renewal
         self._impersonation = impersonation or {}
@@ -95,7 +106,7 @@ class Api:
         reply = self._send(method, path, body)
         if reply.status == 401 and self._current(refused=used) != used:
             reply = self._send(method, path, body)
-        return _settled(reply, self.server, self.credential, self.run)
+        return _settled(reply, self.server.endpoint, self.credential, self.run)
 
     def _send(self, method: str, path: str, body: Json | None) -> Reply:
         headers = self._headers()
@@ -104,19 +115,51 @@ class Api:
                 "application/merge-patch+json" if method == "PATCH" else "application/json"
             )
         payload = None if body is None else json.dumps(body).encode()
-        reply = self._transport.request(method, path, headers, payload)
-        if _may_be_starting(reply, self.server, self.credential, self.run) and self._is_ready(reply):
-            self.run.outages.pop(self.server.endpoint.authority, None)
-            # The server may have become ready between the two requests.
+        endpoint = self.server.endpoint
+        with self._checking_the_clock():
             reply = self._transport.request(method, path, headers, payload)
-        if date := reply.date:
-            self.clock_offset = (datetime.now(UTC) - date).total_seconds()
+            if _may_be_starting(reply, endpoint, self.credential, self.run) and self._is_ready(reply):
+                self.run.outages.pop(endpoint.authority, None)
+                # The server may have become ready between the two requests.
+                reply = self._transport.request(method, path, headers, payload)
+        self._compare_clocks(reply.date)
         return reply
+
+    def _compare_clocks(self, server_time: datetime | None) -> None:
+        if server_time:
+            self.clock_offset = (self.run.clock.now() - server_time).total_seconds()
+
+    @contextmanager
+    def _checking_the_clock(self) -> Iterator[None]:
+        """When a certificate is rejected for its dates, tell a wrong clock from a lapsed certificate.
+
+        Only the Date header of the unverified reply is used, and only to name the cause of the failure.
+        """
+        try:
+            yield
+        except faults.Rejected as rejected:
+            if not is_about_dates(rejected.reason):
+                raise
+            server_time = None
+            with suppress(Failure):
+                server_time = _unverified_request(self.server.unverified(), "kube-public", self.run).date
+            self._compare_clocks(server_time)
+            finding = why_rejected(
+                self.server.endpoint,
+                self._transport.route.name,
+                rejected.chain,
+                rejected.reason,
+                now=self.run.clock.now(),
+                server_time=server_time,
+                anchors=self.server.ca or (),
+            )
+            raise faults.Rejected(finding, rejected.chain, rejected.reason) from rejected
 
     def relay(self, path: str, seconds: float) -> Reply:
         """One GET that the API server passes on, so that a 401 or 503 says nothing of the server itself."""
         self._current()
-        return self._transport.request("GET", path, self._headers(), seconds=seconds)
+        with self._checking_the_clock():
+            return self._transport.request("GET", path, self._headers(), seconds=seconds)
 
     def call(self, method: str, path: str, body: Json | None = None) -> Reply:
         """Like `attempt`, repeated until the server answers or the deadline comes."""
@@ -168,11 +211,11 @@ class Api:
         seconds += _CLOSING_SECONDS if seconds == limit else 0
         target = path_of(path, watch="true", resourceVersion=version, timeoutSeconds=limit, **query)
         used = self._current()
-        for line in self._transport.lines(target, self._headers(), seconds):
+        for line in self._lines(target, seconds):
             if isinstance(line, Reply):
                 if line.status == 401:
                     self._current(refused=used)
-                refusal = _settled(line, self.server, self.credential, self.run)
+                refusal = _settled(line, self.server.endpoint, self.credential, self.run)
                 event = {"type": "ERROR", "object": {"code": refusal.status, "message": refusal.message}}
             else:
                 event = parse_object(line)
@@ -180,6 +223,10 @@ class Api:
                 yield event
             if event.get("type") == "ERROR":
                 return
+
+    def _lines(self, target: str, seconds: float) -> Iterator[bytes | Reply]:
+        with self._checking_the_clock():
+            yield from self._transport.lines(target, self._headers(), seconds)
 
     def release(self) -> Release | None:
         return Release.find(text_at(self.get_or_empty("/version"), "gitVersion"))
@@ -215,30 +262,30 @@ class Api:
         return headers
 
 
-def _may_be_starting(reply: Reply, server: Server, credential: Credential, run: Run) -> bool:
+def _may_be_starting(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run) -> bool:
     # No cache stands behind a 401 to an anonymous request.
     doubtful = reply.status == 403 or (reply.status == 401 and bool(credential))
-    since_outage = time.monotonic() - run.outages.get(server.endpoint.authority, -math.inf)
+    since_outage = time.monotonic() - run.outages.get(endpoint.authority, -math.inf)
     return doubtful and since_outage < _STARTING_SECONDS
 
 
-def _settled(reply: Reply, server: Server, credential: Credential, run: Run) -> Reply:
+def _settled(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run) -> Reply:
     """`reply`, unless it is one that a later try may change."""
     run.detail("api", f"{reply.method} {reply.path.partition('?')[0]}: {reply.status}")
-    starting = _may_be_starting(reply, server, credential, run)
+    starting = _may_be_starting(reply, endpoint, credential, run)
     if reply.status not in _BUSY and not starting:
         return reply
     if reply.status == 429:
         finding = error(
             Cause.API_SERVER_THROTTLING,
-            f"The API server at {server.endpoint} is throttling requests.",
+            f"The API server at {endpoint} is throttling requests.",
             str(reply),
             fix="Give the command a longer --timeout, or start fewer joins at once.",
         )
     else:
         finding = error(
             Cause.API_SERVER_DOWN,
-            f"The API server at {server.endpoint} is {'still starting' if starting else 'not ready'}.",
+            f"The API server at {endpoint} is {'still starting' if starting else 'not ready'}.",
             str(reply),
             fix="On the control plane, see which check fails: kubectl get --raw '/readyz?verbose'",
         )

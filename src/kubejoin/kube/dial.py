@@ -4,7 +4,6 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from kubejoin.background import Background
 from kubejoin.findings import TransientFailure
@@ -53,7 +52,7 @@ def dial(route: Route, context: ssl.SSLContext, run: Run) -> tuple[Wire, Peer]:
         (secured or wire).close()
         if isinstance(problem, ssl.SSLCertVerificationError):
             reason = problem.verify_message
-            finding = why_rejected(route.endpoint, route.name, chain, reason, now=datetime.now(UTC))
+            finding = why_rejected(route.endpoint, route.name, chain, reason, now=run.clock.now())
             raise faults.Rejected(finding, chain, reason) from problem
         raise faults.handshake_failed(route.endpoint, problem) from problem
     return secured, Peer(served_chain(secured.sock), local)

@@ -10,6 +10,11 @@ from kubejoin.pki.certificate import Bundle, stamp
 UNTRUSTED = Cause.NODE_CA_WRONG
 
 
+def is_about_dates(reason: str) -> bool:
+    """Whether OpenSSL's `reason` for rejecting a certificate depends on this machine's clock."""
+    return "has expired" in reason or "not yet valid" in reason
+
+
 def why_rejected(
     endpoint: Endpoint,
     name: str,
@@ -18,8 +23,12 @@ def why_rejected(
     *,
     now: datetime,
     server_time: datetime | None = None,
+    anchors: Bundle = (),
 ) -> Finding:
-    """`reason` is OpenSSL's. It checks the issuer first, so any other complaint means the issuer is right."""
+    """The finding for a certificate that did not verify against `anchors`.
+
+    `reason` is OpenSSL's. It checks the issuer first, so any other complaint means the issuer is right.
+    """
     if "mismatch" in reason and ("Hostname" in reason or "IP address" in reason):
         return error(
             Cause.API_CERT_SAN_MISSING,
@@ -28,8 +37,8 @@ def why_rejected(
             fix=f"Use a name or address that it lists. Or add {name} to it on each control plane "
             "(kubeadm: apiServer.certSANs; k3s and RKE2: --tls-san) and reissue it.",
         )
-    if "has expired" in reason or "not yet valid" in reason:
-        return _out_of_date(endpoint, chain, reason, now, server_time)
+    if is_about_dates(reason):
+        return _out_of_date(endpoint, chain, anchors, reason, now, server_time)
     return error(
         UNTRUSTED,
         f"The certificate of the server at {endpoint} is not signed by the CA that it should be.",
@@ -40,8 +49,19 @@ def why_rejected(
     )
 
 
+def _valid_at(moment: datetime, chain: Bundle, anchors: Bundle) -> bool:
+    issuers = [anchor for anchor in anchors if any(member.issuer == anchor.subject for member in chain)]
+    has_an_issuer = not issuers or any(issuer.valid_at(moment) for issuer in issuers)
+    return has_an_issuer and all(member.valid_at(moment) for member in chain)
+
+
 def _out_of_date(
-    endpoint: Endpoint, chain: Bundle, reason: str, now: datetime, server_time: datetime | None
+    endpoint: Endpoint,
+    chain: Bundle,
+    anchors: Bundle,
+    reason: str,
+    now: datetime,
+    server_time: datetime | None,
 ) -> Finding:
     culprit = next((member for member in chain if not member.valid_at(now)), None)
     evidence = [
@@ -52,7 +72,7 @@ def _out_of_date(
         f"the server's clock says {stamp(server_time)}" if server_time else "",
     ]
     skew = abs((now - server_time).total_seconds()) if server_time else 0
-    right_by_the_server = server_time and skew > 60 and all(member.valid_at(server_time) for member in chain)
+    right_by_the_server = server_time and skew > 60 and _valid_at(server_time, chain, anchors)
     if right_by_the_server or "not yet valid" in reason:
         return error(
             Cause.CLOCK_SKEW,

@@ -1,4 +1,4 @@
-"""A server and the CA that it must prove itself against, and the credentials that may be sent to one."""
+"""Servers before and after their CA is known, and the credentials that may be sent to the second kind."""
 
 import os
 from dataclasses import dataclass, field
@@ -11,8 +11,28 @@ from kubejoin.pki.keys import KeyPair
 
 
 @dataclass(frozen=True)
+class UnverifiedServer:
+    """A server whose CA is not known yet. `Api` does not accept one, so it cannot be sent a credential."""
+
+    endpoint: Endpoint
+    tls_server_name: str | None = None
+    proxy: Proxy | None = None
+
+    def route(self) -> Route:
+        proxy = self.proxy or proxy_for(self.endpoint, os.environ)
+        return Route(self.endpoint, self.tls_server_name or self.endpoint.host, proxy)
+
+    def trusting(self, ca: Bundle) -> "Server":
+        """The same server, with the CA that it must prove itself against."""
+        return Server(self.endpoint, ca, self.tls_server_name, self.proxy)
+
+
+@dataclass(frozen=True)
 class Server:
-    """Every connection to a `Server` verifies against `ca`, which None leaves to the system's roots."""
+    """A server that may be sent a credential, because every connection to it verifies against `ca`.
+
+    A `ca` of None stands for the system's roots, as in a kubeconfig that names no CA.
+    """
 
     endpoint: Endpoint
     ca: Bundle | None
@@ -20,8 +40,11 @@ class Server:
     proxy: Proxy | None = None
 
     def route(self) -> Route:
-        proxy = self.proxy or proxy_for(self.endpoint, os.environ)
-        return Route(self.endpoint, self.tls_server_name or self.endpoint.host, proxy)
+        return self.unverified().route()
+
+    def unverified(self) -> UnverifiedServer:
+        """The same server without its CA, as a candidate for discovery."""
+        return UnverifiedServer(self.endpoint, self.tls_server_name, self.proxy)
 
 
 @dataclass(frozen=True)

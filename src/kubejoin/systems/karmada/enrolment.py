@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from kubejoin.enroll import discovery_findings
 from kubejoin.enroll.base import Session
 from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command
-from kubejoin.findings import Cause, Failure, Finding, Pending, Report, error, unsupported
+from kubejoin.findings import Cause, Failure, Finding, Pending, error, unsupported
 from kubejoin.host.pending import MemoryStore, label_for
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.csr import Csr
@@ -31,15 +30,6 @@ def check_token(session: Session) -> tuple[Api, Generation]:
     generation = detect(session.api)
     session.api.run.say("check", f"The control plane registers agents as Karmada {generation.releases} does")
     return session.api, generation
-
-
-def in_karmadas_words(report: Report) -> Report:
-    """Discovery and token findings are shared with nodes, whose new token comes from kubeadm."""
-    findings = (
-        replace(each, fix=each.fix.replace(discovery_findings.NEW_TOKEN_COMMAND, NEW_TOKEN_COMMAND))
-        for each in report.findings
-    )
-    return replace(report, findings=tuple(findings))
 
 
 @contextmanager
@@ -68,22 +58,22 @@ def enrolled(
 
 @contextmanager
 def _as_generator(token: Api, generation: Generation) -> Iterator[Api]:
-    application = _apply(token, generation, GENERATOR, MemoryStore(), SHORTEST_LIFETIME)
+    enrollment = _apply(token, generation, GENERATOR, MemoryStore(), SHORTEST_LIFETIME)
     try:
-        pair = application.wait(partial(why_pending, generation))
+        pair = enrollment.wait(partial(why_pending, generation))
     except Pending as pending:
         # Its key ends with this run, so there is nothing to resume.
         raise Failure(
             replace(pending.finding, fix=f"{_check_approver(generation)} Then run this again.")
         ) from None
     connect = partial(Api, token.server, Credential(pair=pair))
-    name = application.csr.name
+    name = enrollment.csr.name
     with connect(token.run) as api:
         try:
             yield api
         finally:
             changes.remove_late(
-                [(f"CSR {name}", path_of(application.csrs.path + "/{}", name), "")], api, connect
+                [(f"CSR {name}", path_of(enrollment.csrs.path + "/{}", name), "")], api, connect
             )
 
 
@@ -111,11 +101,11 @@ def _apply(api: Api, generation: Generation, name: str, store: MemoryStore, life
     subject, credential = generation.subject(name), api.credential
     requester = credential.pair.leaf.common_name if credential.pair else (credential.token or "")[:6]
     label = label_for("generator" if name == GENERATOR else "agent", subject.user, *pins_of(api.server.ca))
-    application = CSREnrollment(
+    enrollment = CSREnrollment(
         api, store, label, subject, generation.signer, requester=requester, lifetime=lifetime
     )
-    api.run.say("client", f"Asked to be {subject.user} in CSR {application.csr.name}")
-    return application
+    api.run.say("client", f"Asked to be {subject.user} in CSR {enrollment.csr.name}")
+    return enrollment
 
 
 def _check_approver(generation: Generation) -> str:

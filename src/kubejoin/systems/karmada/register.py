@@ -28,7 +28,7 @@ def register(options: RegisterOptions, *, progress: Listener | None = None) -> R
             with closing(request.issuer.connect(run)) as session:
                 _Registration(options, request, member, session, name).perform(held)
 
-    return enrolment.in_karmadas_words(run.report(everything))
+    return run.report(everything)
 
 
 def chosen_name(request: Request, member: Member, held: Agent | None) -> str:

@@ -11,7 +11,7 @@ from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed
 from kubejoin.options import RegisterOptions
 from kubejoin.systems.karmada.enrolment import SHORTEST_LIFETIME
-from kubejoin.systems.karmada.generation import GENERATOR
+from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND
 from kubejoin.systems.karmada.member import CLUSTER_NAMESPACE, NAMESPACE, read_label
 
 YEAR = 365 * 24 * 3600
@@ -35,7 +35,7 @@ def read_request(options: RegisterOptions) -> Request:
     server = read_server(options.server)
     namespace = CLUSTER_NAMESPACE if options.cluster_namespace is None else options.cluster_namespace
     return Request(
-        read_issuer(as_urls(options.targets), options),
+        read_issuer(as_urls(options.targets), options, new_token_command=NEW_TOKEN_COMMAND),
         None if options.cluster_name is None else read_cluster_name(options.cluster_name, "--cluster-name"),
         read_label(namespace, "--cluster-namespace"),
         server,

@@ -15,6 +15,7 @@ from kubejoin.lifecycle.schedule import in_rounds, seconds_until, threshold
 from kubejoin.options import DEFAULT_TIMEOUT, RenewOptions, RepairOptions, StatusOptions
 from kubejoin.run import Listener, Run
 from kubejoin.systems.karmada import changes, enrolment, objects, standing
+from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
 from kubejoin.systems.karmada.mark import Mark
 from kubejoin.systems.karmada.member import Agent, Member, open_member
 from kubejoin.systems.karmada.request import as_urls
@@ -99,13 +100,15 @@ def repair(options: RepairOptions, *, progress: Listener | None = None) -> Repor
         with open_member(options, run) as member:
             held = member.require()
             run.result.update(dry_run=options.dry_run, changed=False, actions=[], created=[])
-            issuer = read_issuer(as_urls(options.targets), options, held.nearby)
+            issuer = read_issuer(
+                as_urls(options.targets), options, held.nearby, new_token_command=NEW_TOKEN_COMMAND
+            )
             with closing(issuer.connect(run)) as session:
                 _mend(member, held, session, has_token=issuer.has_secret, dry_run=options.dry_run)
             if not member.find(member.deployment):
                 raise _no_deployment(member)
 
-    return enrolment.in_karmadas_words(run.report(everything))
+    return run.report(everything)
 
 
 def _mend(member: Member, held: Agent, session: Session, *, has_token: bool, dry_run: bool) -> None:

@@ -15,7 +15,7 @@ from kubejoin.enroll.discovery import Trust
 from kubejoin.findings import Failure, Json, TransientFailure
 from kubejoin.kube.dial import Peer, Route, dial, resolve
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.server import Server
+from kubejoin.kube.server import Server, UnverifiedServer
 from kubejoin.kube.tls import unverified_context, verifying_context
 from kubejoin.kube.transport import Reply, Transport
 from kubejoin.pki.certificate import Bundle
@@ -111,7 +111,7 @@ class Agent:
 
 def find_agent(target: AgentTarget, trust: Trust, run: Run) -> Agent:
     """A name may lead to several control planes, and only the one that made the token knows it."""
-    route = Server(target.endpoint, None).route()
+    route = UnverifiedServer(target.endpoint).route()
 
     def one_round() -> Agent:
         hosts = [route.endpoint.host] if route.proxy else list(map(str, resolve(route.endpoint, run)))
@@ -146,5 +146,12 @@ def _anchors(trust: Trust, shown: Bundle, endpoint: Endpoint) -> Bundle:
     if anchors := pinned(offered, trust.pins, datetime.now(UTC)) if trust.pins else trust.ca:
         return anchors
     if trust.ca:
-        raise Failure(discovery_findings.pin_mismatch("the CA that was given", trust.ca, trust.pins))
+        raise Failure(
+            discovery_findings.pin_mismatch(
+                "the CA that was given",
+                trust.ca,
+                trust.pins,
+                "microk8s add-node",
+            )
+        )
     raise Failure(faults.unpinned(endpoint))

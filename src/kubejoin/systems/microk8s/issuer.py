@@ -152,7 +152,11 @@ class MicroK8sSession:
         if pins and not chains_to(
             self.contact.chain, pinned((*ca, *self.contact.chain), pins, datetime.now(UTC))
         ):
-            raise Failure(discovery_findings.pin_mismatch(f"the CA of {self._target.endpoint}", ca, pins))
+            raise Failure(
+                discovery_findings.pin_mismatch(
+                    f"the CA of {self._target.endpoint}", ca, pins, "microk8s add-node"
+                )
+            )
         # The reply may not add to what the operator gave, unless that was the agent's own certificate.
         given = self._issuer.trust.ca
         return self._agent.api_server(int(port), given if given and any(c.is_ca for c in given) else ca)
