@@ -54,7 +54,8 @@ def test_a_new_token_from_the_printed_command_makes_every_step_pass(net_cluster,
     net_cluster.token()  # Once this one is signed, so is the one before it.
     outcome = kubejoin("doctor", *line, "--timeout=30s", on=machine).succeeded()
     assert (healthy(outcome).causes, set(steps(outcome).values())) == (NOTES, {"ok"})
-    assert not machine.path("/etc/kubernetes").exists()
+    # The kubelet's package brings an empty folder for manifests.
+    assert [path.name for path in machine.path("/etc/kubernetes").rglob("*")] == ["manifests"]
 
 
 def test_a_name_that_does_not_resolve(doctor):
