@@ -9,6 +9,7 @@ from .control_plane import ControlPlane
 from .errors import LabError, wait_for
 from .images import BUSYBOX_IMAGE, POD_GREETING
 from .kubeadm import KUBELET_SETTINGS
+from .kubeadm_cluster import KubeadmCluster
 from .pki import CA, CAKind, Credential
 from .preinstall import preinstall
 from .tokens import CLUSTER_INFO, KUBEADM_GROUP, new_token
@@ -27,6 +28,7 @@ __all__ = [
     "CAKind",
     "ControlPlane",
     "Credential",
+    "KubeadmCluster",
     "LabError",
     "Programs",
     "Worker",

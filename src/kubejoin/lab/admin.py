@@ -6,22 +6,25 @@ from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from .apiserver import APIServer
-from .client import Json
+from .client import Client, Json
+from .conda import Programs
 from .errors import LabError, wait_for
 from .images import BUSYBOX_IMAGE
-from .sandbox import finish
-from .site import Site
+from .sandbox import Sandbox, finish
 from .tokens import CLUSTER_INFO, KUBEADM_GROUP, SECRETS, new_token, token_secret
 
 
 class Admin:
-    """The half of `ControlPlane` that only talks to the API."""
+    """The half of `ControlPlane` and of `KubeadmCluster` that only talks to the API."""
 
     admin_kubeconfig: Path
-    _site: Site
-    _server: APIServer
+    programs: Programs
+    _sandbox: Sandbox
+    _client: Client
     _signer_runs = False
+
+    def _accepts_tokens(self) -> bool:
+        return True
 
     def api(
         self,
@@ -33,7 +36,7 @@ class Admin:
         check: bool = True,
     ) -> Json:
         """One request as administrator. PATCH is a merge patch by default; plain text comes as `text`."""
-        status, text = self._server.client.request(method, path, body, content_type)
+        status, text = self._client.request(method, path, body, content_type)
         if check and status >= 400:
             raise LabError(f"{method} {path} answered {status}: {text}")
         try:
@@ -49,18 +52,8 @@ class Admin:
         check: bool = True,
         input: str | None = None,
     ) -> subprocess.CompletedProcess[str]:
-        argv = [self._site.programs.kubectl, f"--kubeconfig={kubeconfig or self.admin_kubeconfig}", *args]
-        return finish(self._site.sandbox.popen(argv), check=check, input=input)
-
-    def kubeadm(self, *args: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
-        """Run kubeadm as on the control plane's host, so a join command names `node_endpoint`."""
-        kubeconfig = self._site.file("kubeadm-admin.conf")
-        process = self._site.popen(self._site.programs.kubeadm, *args, f"--kubeconfig={kubeconfig}")
-        return finish(process, check=check)
-
-    def audit(self) -> list[Json]:
-        """Metadata of every request but those of the control plane and of `api`."""
-        return self._server.audit()
+        argv = [self.programs.kubectl, f"--kubeconfig={kubeconfig or self.admin_kubeconfig}", *args]
+        return finish(self._sandbox.popen(argv), check=check, input=input)
 
     def token(
         self,
@@ -79,7 +72,7 @@ class Admin:
         self.api("POST", SECRETS, token_secret(token, groups, life, usages))
         if life is not None and life <= timedelta(0):
             return token
-        if "authentication" in usages and "--enable-bootstrap-token-auth=false" not in self._server.args:
+        if "authentication" in usages and self._accepts_tokens():
             reviews, review = "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}}
             wait_for(lambda: self.api("POST", reviews, review)["status"].get("authenticated"), "the token")
         if signed and "signing" in usages and self._signer_runs and self._cluster_info():
@@ -93,7 +86,7 @@ class Admin:
     @property
     def csr_path(self) -> str:
         """The collection of CSRs, in the newest API version that this release serves."""
-        version = "v1" if self._site.programs.minor >= 19 else "v1beta1"
+        version = "v1" if self.programs.minor >= 19 else "v1beta1"
         return f"/apis/certificates.k8s.io/{version}/certificatesigningrequests"
 
     def csrs(self) -> list[Json]:

@@ -53,7 +53,7 @@ class APIServer:
         self.args = merge_args(self._base_args, args)
         self._daemon = self._site.spawn(self._name, self._site.programs.apiserver, self._flags, self.args)
         if self._site.networked:
-            self._relay = Relay(self.port, self._site.namespace)
+            self._relay = Relay(self.port, self._site.namespace, ("127.0.0.1", self.port))
         self._daemon.wait_for(self.client.ready, "the API server to be ready")
 
     def stop(self) -> None:

@@ -13,7 +13,7 @@ from .threads import in_new_thread
 
 DEFAULT_VERSION = "1.34"
 TESTED_VERSIONS = {"1.34": "1.34.3", "1.33": "1.33.4", "1.25": "1.25.3", "1.18": "1.18.8"}
-_ETCD = "3.4.16"
+ETCD_VERSION = "3.4.16"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def programs(version: str = DEFAULT_VERSION) -> Programs:
     (record,) = (server / "conda-meta").glob("kubernetes-server-*.json")
     return Programs(
         version=record.name.split("-")[2],
-        etcd=_package("etcd", _ETCD) / "bin/etcd",
+        etcd=_package("etcd", ETCD_VERSION) / "bin/etcd",
         apiserver=server / "bin/kube-apiserver",
         controller_manager=server / "bin/kube-controller-manager",
         scheduler=server / "bin/kube-scheduler",

@@ -4,8 +4,10 @@ import base64
 import ipaddress
 import os
 import secrets
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Self, Unpack
 
 from cryptography import x509
@@ -15,14 +17,14 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from . import controllers, kubeadm
 from .admin import Admin
 from .apiserver import APIServer
-from .client import kubeconfig
+from .client import Json, kubeconfig
 from .conda import DEFAULT_VERSION, programs
 from .errors import LabError
 from .namespaces import Namespaces
 from .network import CONTROL_PLANE, Network
 from .pki import CA, CAKind, Credential, key_pem, new_key
 from .ports import reserved_port
-from .sandbox import Daemon, Sandbox
+from .sandbox import Daemon, Sandbox, finish
 from .site import LAB_USER, MASTERS, Site, merge_args
 from .worker import Worker, WorkerOptions
 
@@ -85,7 +87,7 @@ class ControlPlane(Admin):
         self._cleanup.close()
 
     def _prepare(self, stack: ExitStack) -> None:
-        sandbox = stack.enter_context(Sandbox())
+        self._sandbox = sandbox = stack.enter_context(Sandbox())
         namespace = stack.enter_context(
             closing(Namespaces.new_network() if self._networked else Namespaces())
         )
@@ -102,6 +104,7 @@ class ControlPlane(Admin):
         self._etcd_url = f"http://127.0.0.1:{etcd_port}"
         controllers.start_etcd(self._site, self._etcd_url, f"http://127.0.0.1:{peer_port}")
         self._server = stack.enter_context(self.extra_apiserver())
+        self._client = self._server.client
         self.endpoint, self.url = self._server.endpoint, self._server.url
         self.node_endpoint, self.node_endpoint6 = self._server.node_endpoint, self._server.node_endpoint6
         admin = self.ca.issue("kubernetes-admin", MASTERS)
@@ -142,6 +145,19 @@ class ControlPlane(Admin):
                 yield server
             finally:
                 server.stop()
+
+    def kubeadm(self, *args: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Run kubeadm as on the control plane's host, so a join command names `node_endpoint`."""
+        kubeconfig = self._site.file("kubeadm-admin.conf")
+        process = self._site.popen(self._site.programs.kubeadm, *args, f"--kubeconfig={kubeconfig}")
+        return finish(process, check=check)
+
+    def audit(self) -> list[Json]:
+        """Metadata of every request but those of the control plane and of `api`."""
+        return self._server.audit()
+
+    def _accepts_tokens(self) -> bool:
+        return "--enable-bootstrap-token-auth=false" not in self._server.args
 
     def stop_apiserver(self) -> None:
         self._server.stop()

@@ -1,4 +1,4 @@
-"""Container images made from a static busybox, with no registry and no image builder."""
+"""Container images made from statically linked programs, with no registry and no image builder."""
 
 import hashlib
 import io
@@ -9,8 +9,13 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-PAUSE_IMAGE = "lab.invalid/pause:1"
-BUSYBOX_IMAGE = "lab.invalid/busybox:1"
+from .bootstrap import system_root
+from .cache import cached
+from .conda import ETCD_VERSION, Programs
+
+REPOSITORY = "lab.invalid"
+PAUSE_IMAGE = f"{REPOSITORY}/pause:1"
+BUSYBOX_IMAGE = f"{REPOSITORY}/busybox:1"
 POD_GREETING = "hello from the lab"
 
 _COMMANDS = {
@@ -20,22 +25,39 @@ _COMMANDS = {
 
 
 def image_archive(busybox: Path) -> bytes:
-    """Both images in the format of `docker save`, for `ctr images import`."""
+    """The pause and the busybox image."""
     applets = subprocess.run([busybox, "--list"], capture_output=True, text=True, check=True).stdout.split()
     links = {f"bin/{applet}": "busybox" for applet in applets if applet != "busybox"}
-    layer = _tar({"bin/busybox": busybox.read_bytes(), **links})
+    return _archive({"bin/busybox": busybox.read_bytes(), **links}, _COMMANDS)
+
+
+def control_plane_archive(programs: Programs) -> Path:
+    """An archive in the cache with the images of a control plane, under the names that kubeadm expects."""
+    servers = [programs.apiserver, programs.controller_manager, programs.scheduler]
+    commands = {f"{REPOSITORY}/{server.name}:v{programs.version}": [server.name] for server in servers}
+    commands[f"{REPOSITORY}/etcd:{ETCD_VERSION}"] = ["etcd"]
+
+    def build(target: Path, _scratch: Path) -> None:
+        files = {f"bin/{program.name}": program.read_bytes() for program in (*servers, programs.etcd)}
+        # The servers link to no library, but are position-independent and so need the loader.
+        loader = next(system_root().glob("usr/lib/*-linux-gnu/ld-linux*"))
+        files |= {f"{folder}/{loader.name}": loader.read_bytes() for folder in ("lib", "lib64")}
+        (target / "images.tar").write_bytes(_archive(files, commands))
+
+    return cached(f"control-plane-images-{programs.version}", build) / "images.tar"
+
+
+def _archive(content: Mapping[str, bytes | str], commands: Mapping[str, list[str]]) -> bytes:
+    """Images that share one layer, in the format of `docker save`, for `ctr images import`."""
+    layer = _tar(content)
+    rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
+    architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
     files = {"layer.tar": layer}
     manifest = []
-    for number, (image, command) in enumerate(_COMMANDS.items()):
-        config = {
-            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(
-                platform.machine(), platform.machine()
-            ),
-            "os": "linux",
-            "config": {"Cmd": command, "Env": ["PATH=/bin"]},
-            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
-        }
-        files[f"{number}.json"] = json.dumps(config).encode()
+    for number, (image, command) in enumerate(commands.items()):
+        config = {"Cmd": command, "Env": ["PATH=/bin"]}
+        description = {"architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs}
+        files[f"{number}.json"] = json.dumps(description).encode()
         manifest.append({"Config": f"{number}.json", "RepoTags": [image], "Layers": ["layer.tar"]})
     return _tar({**files, "manifest.json": json.dumps(manifest).encode()})
 

@@ -11,7 +11,13 @@ from typing import Self
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_pem_private_key,
+)
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 Key = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
@@ -86,6 +92,13 @@ class CA(Credential):
         if kind != CAKind.NO_KEY_USAGE:
             builder = builder.add_extension(_key_usage(key, ca=True), critical=True)
         return cls(builder.sign(parent.key if parent else key, hashes.SHA256()), key, parent)
+
+    @classmethod
+    def load(cls, cert: bytes, key: bytes) -> Self:
+        """From a certificate and a key in PEM."""
+        private = load_pem_private_key(key, None)
+        assert isinstance(private, Key)
+        return cls(x509.load_pem_x509_certificate(cert), private)
 
     def issue(
         self,

@@ -4,12 +4,14 @@ import os
 
 from .bootstrap import system_root
 from .conda import TESTED_VERSIONS, programs
+from .images import control_plane_archive
 
 
 def preinstall() -> None:
-    """Install every tested release and, for root, the workers' system, with and without Puppet."""
+    """Install every tested release and, for root, the images and the systems of the machines."""
     for version in TESTED_VERSIONS:
         programs(version)
     if os.geteuid() == 0:
+        control_plane_archive(programs())
         system_root()
         system_root(["puppet-agent"])

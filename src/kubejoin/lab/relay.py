@@ -1,4 +1,4 @@
-"""A port on the host's loopback that leads to the same port inside a network namespace."""
+"""A port on the host's loopback that leads to an address inside a network namespace."""
 
 import socket
 from contextlib import suppress
@@ -9,10 +9,10 @@ from .namespaces import Namespaces
 
 
 class Relay:
-    def __init__(self, port: int, namespace: Namespaces) -> None:
-        self._address = ("127.0.0.1", port)
+    def __init__(self, port: int, namespace: Namespaces, target: tuple[str, int]) -> None:
+        self._target = target
         self._namespace = namespace
-        self._listener = socket.create_server(self._address, backlog=1024)
+        self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         self._acceptor = Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
@@ -29,7 +29,7 @@ class Relay:
 
     def _serve(self, client: socket.socket) -> None:
         with suppress(OSError, LabError), client, self._namespace.call(socket.socket) as server:
-            server.connect(self._address)
+            server.connect(self._target)
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             upstream = Thread(target=_copy, args=[client, server], daemon=True)

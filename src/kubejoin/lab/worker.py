@@ -76,7 +76,11 @@ class Worker(Machine):
 
     def import_images(self, archive: str | Path) -> None:
         """Give containerd the images in an archive, named as the worker sees it."""
-        self.run("ctr", "--address", self._socket, "-n", "k8s.io", "images", "import", archive, check=True)
+        self.ctr("images", "import", archive)
+
+    def ctr(self, *args: str | Path) -> str:
+        """Run containerd's client on the kubelet's images and containers, and return what it prints."""
+        return self.run("ctr", "--address", self._socket, "--namespace", "k8s.io", *args, check=True).stdout
 
     def install_cni(self) -> None:
         self.write(provision.CNI_CONFIG, provision.CNI)
