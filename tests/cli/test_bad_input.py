@@ -33,7 +33,6 @@ def target():
         ([*TOKEN, PIN[0], ""], "join-input-malformed", "sha256:"),
         ([*PIN, TOKEN[1]], "join-input-malformed", "A token stands"),
         (["sudo", "kubeadm", "join", *GOOD], "join-input-malformed", "The word sudo"),
-        ([*TOKEN, f" {PIN[0]}", PIN[1]], "join-input-malformed", "A flag"),
         ([" ".join(["kubejoin", "join", *GOOD])], "join-input-malformed", "holds a space"),
         (TOKEN, "join-input-malformed", "which cluster to trust"),
         (PIN, "join-input-malformed", "No token"),

@@ -84,7 +84,7 @@ def test_kubeadms_own_defaults(version: str, timeout: int) -> None:
     ("body", "version", "name"),
     [
         ("controlPlane: {}", "v1beta4", "controlPlane"),
-        ("", "v1beta2", "kubeadm.k8s.io/v1beta2"),
+        ("", "v1beta1", "kubeadm.k8s.io/v1beta1"),
         ("dryRun: true", "v1beta3", "dryRun"),
         ("discovery: {timeout: 1s}", "v1beta4", "discovery.timeout"),
         ("nodeRegistration: {taints: [{efect: a}]}", "v1beta4", "nodeRegistration.taints[0].efect"),

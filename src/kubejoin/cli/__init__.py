@@ -11,6 +11,7 @@ import click
 
 from kubejoin.cli.console import Console
 from kubejoin.findings import Cause, Finding, Report, error
+from kubejoin.formats.pasted import without_command
 
 _COMMANDS = (
     "join",
@@ -66,7 +67,7 @@ def kubejoin() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    arguments = _as_own_line(list(sys.argv[1:] if arguments is None else arguments))
     try:
         sys.exit(kubejoin.main(arguments, prog_name="kubejoin", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as asked:
@@ -92,6 +93,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             error(Cause.INTERNAL_ERROR, summary, fix="Run it again with -v, and report the traceback."),
             1,
         )
+
+
+def _as_own_line(arguments: list[str]) -> list[str]:
+    """`kubejoin sudo kubeadm join ...` is `kubejoin join ...`, and likewise after `doctor`."""
+    start = 1 if arguments[:1] == ["doctor"] else 0
+    rest = without_command(arguments[start:])
+    return arguments if rest == arguments[start:] else [*arguments[:start], "join", *rest]
 
 
 def _console_for(arguments: Sequence[str]) -> Console:

@@ -10,7 +10,7 @@ import click
 import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
-from kubejoin.cli.join import join_flags, refusal
+from kubejoin.cli.join import join_flags, with_options
 from kubejoin.cli.table import table
 from kubejoin.findings import Report, bad_input
 from kubejoin.formats.duration import format_duration
@@ -34,7 +34,7 @@ def join(console: Console, **given: Any) -> None:
 
     It takes any line that `kubejoin join` takes.
     """
-    report = refusal(given) or kubejoin.diagnose_join(kubejoin.JoinOptions(**given), progress=console.details)
+    report = with_options(given, lambda options: kubejoin.diagnose_join(options, progress=console.details))
     console.diagnose(report, checklist)
 
 

@@ -10,18 +10,23 @@ import click
 from kubejoin.cli.console import Console
 from kubejoin.findings import Malformed, Report, unsupported
 from kubejoin.formats.duration import parse_duration
+from kubejoin.formats.pasted import without_continuation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Command(click.Command):
-    """Also takes the spellings of Go's flags that pasted lines have: `--force=true` and `--v=5`."""
+    """Also takes what pasted lines have: Go's `--force=true` and `--v=5`, and a backslash between flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         switches = {name: p.name for p in self.params if getattr(p, "is_flag", False) for name in p.opts}
         chosen: dict[str | None, bool] = {}
         words: list[str] = []
-        for word in args:
+        valued = {name for p in self.params if isinstance(p, click.Option) for name in p.opts} - set(switches)
+        for given in args:
+            word = given if words and words[-1] in valued else without_continuation(given)
+            if given and not word:
+                continue
             name, equals, value = word.strip().partition("=")
             if words[-1:] == ["-v"] and word.isdigit():
                 words = words if int(word) else words[:-1]

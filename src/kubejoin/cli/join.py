@@ -1,6 +1,7 @@
 """kubejoin join"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from kubejoin.cli import flags, member
 from kubejoin.cli.certificates import certificate_lines
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
-from kubejoin.findings import Report
+from kubejoin.findings import Cause, Report, warning
 
 _FOR_CONTROL_PLANES = "kubejoin joins workers only. Use `kubeadm join` for a control plane."
 _REFUSED_SWITCHES = {
@@ -21,11 +22,11 @@ _REFUSED_SWITCHES = {
 }
 _REFUSED_VALUES = {
     "--certificate-key": _FOR_CONTROL_PLANES,
-    "--apiserver-advertise-address": _FOR_CONTROL_PLANES,
-    "--apiserver-bind-port": _FOR_CONTROL_PLANES,
     "--rootfs": "Run kubejoin inside that root with chroot, or see --root.",
     "--vmodule": "Use -v.",
 }
+# Without --control-plane, kubeadm too warns and joins a worker (cmd/kubeadm/app/cmd/join.go).
+_IGNORED_VALUES = ("--apiserver-advertise-address", "--apiserver-bind-port")
 
 join_flags = flags.several(
     click.argument("targets", metavar="TARGET...", nargs=-1, envvar="KUBEJOIN_TARGET"),
@@ -89,13 +90,25 @@ join_flags = flags.several(
     flags.join_timeout,
     member.agent(hidden=True),
     *(click.option(name, is_flag=True, hidden=True) for name in _REFUSED_SWITCHES),
-    *(click.option(name, hidden=True) for name in _REFUSED_VALUES),
+    *(click.option(name, hidden=True) for name in (*_REFUSED_VALUES, *_IGNORED_VALUES)),
 )
 
 
-def refusal(given: dict[str, Any]) -> Report | None:
-    """For every command that has `join_flags`."""
-    return flags.refusal(given, _REFUSED_SWITCHES | _REFUSED_VALUES)
+def with_options(given: dict[str, Any], action: Callable[["kubejoin.JoinOptions"], Report]) -> Report:
+    """The report of a command that has `join_flags`, with what must be said of kubeadm's other flags."""
+    if refused := flags.refusal(given, _REFUSED_SWITCHES | _REFUSED_VALUES):
+        return refused
+    ignored = [name for name in _IGNORED_VALUES if given.pop(name[2:].replace("-", "_")) is not None]
+    report = action(kubejoin.JoinOptions(**given))
+    if not ignored:
+        return report
+    note = warning(
+        Cause.OPTION_UNSUPPORTED,
+        f"A worker's join ignores {' and '.join(ignored)}, which only a control plane has a use for.",
+        fix="To choose this node's address, use --node-ip. Otherwise leave that out.",
+    )
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    return replace(report, findings=(*report.findings[:errors], note, *report.findings[errors:]))
 
 
 @click.command(
@@ -116,7 +129,7 @@ def command(console: Console, **given: Any) -> None:
 
     Every flag can be set by a variable too: --node-name is KUBEJOIN_NODE_NAME.
     """
-    report = refusal(given) or kubejoin.join(kubejoin.JoinOptions(**given), progress=console.progress)
+    report = with_options(given, lambda options: kubejoin.join(options, progress=console.progress))
     console.finish(report, member.or_else(member.registered, joined))
 
 

@@ -1,4 +1,4 @@
-"""Reads a kubeadm JoinConfiguration, v1beta3 or v1beta4."""
+"""Reads a kubeadm JoinConfiguration, v1beta2 to v1beta4."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from kubejoin.formats.fields import Fields
 from kubejoin.kubelet.flags import Taint, extra_arg, parse_cri_socket
 
 _KIND = "JoinConfiguration"
+_V1BETA2 = "kubeadm.k8s.io/v1beta2"
 _V1BETA3 = "kubeadm.k8s.io/v1beta3"
 _V1BETA4 = "kubeadm.k8s.io/v1beta4"
 
@@ -50,7 +51,7 @@ def parse_join_configuration(data: bytes, base: Path) -> JoinConfiguration:
     version = top.text("apiVersion")
     if not version:
         raise Malformed("it has no apiVersion")
-    if version not in (_V1BETA3, _V1BETA4):
+    if version not in (_V1BETA2, _V1BETA3, _V1BETA4):
         raise unsupported(
             f"The JoinConfiguration's apiVersion {version[:60]}",
             fix=f"Convert the file to {_V1BETA4}: kubeadm config migrate --old-config FILE",
@@ -102,6 +103,7 @@ def _refuse_unsupported(top: Fields, version: str) -> None:
             "The JoinConfiguration's controlPlane",
             fix="Remove controlPlane to join a worker. For a control-plane node, use kubeadm join.",
         )
+    # The fields that v1beta3 added are taken in v1beta2 too.
     new = version == _V1BETA4
     discovery, node = top.child("discovery"), top.child("nodeRegistration")
     unknown = [
@@ -172,13 +174,13 @@ def _taint(taint: Fields) -> Taint:
 
 
 def _extra_args(node: Fields, version: str) -> tuple[tuple[str, str], ...]:
-    if version == _V1BETA3:
+    if version != _V1BETA4:
         mapping = node.child("kubeletExtraArgs")
         pairs = [(name, mapping.text(name)) for name in mapping.values]
     else:
         pairs = [(item.text("name"), item.text("value")) for item in node.children("kubeletExtraArgs")]
     with _naming(node.name("kubeletExtraArgs")):
-        return tuple(extra_arg(name, value) for name, value in pairs)
+        return tuple(extra_arg(name.strip(), value.strip()) for name, value in pairs)
 
 
 def _ca_cert_path(top: Fields) -> str | None:
