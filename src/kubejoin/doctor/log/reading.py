@@ -1,15 +1,16 @@
 """Turns a stream of bytes into blocks of plain text, in bounded memory."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from kubejoin.formats.text import wide_encoding
-
 _CHUNK = 1 << 18
 _SAMPLE = 4096
 _CONTROLS = bytes(set(range(1, 32)) - set(b"\a\b\t\n\v\f\r\x1b"))
+# Rotation by copytruncate leaves NULs where the old lines were. They say nothing of the encoding.
+_HOLE = re.compile(rb"\0{4}|\0{2,3}[\t-~]{2}")
 # A terminal's sequences: raw, or as JSON, syslog and `cat -v` spell their first character.
 _ESCAPES = re.compile(
     r"\x1b\][^\x07\x1b\n]{0,256}(?:\x07|\x1b\\)|(?:\x1b|\\u001b|\\x1b|\\e|#033|\^\[)\[[0-9;?]{0,32}[A-Za-z]"
@@ -17,7 +18,7 @@ _ESCAPES = re.compile(
 
 
 class Source:
-    """Yields blocks that end at a line's end, unless the line is longer than a block."""
+    """A log as blocks of text. Each ends at a line's end, unless the line is longer than a block."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -52,8 +53,8 @@ class Source:
 
 def _encoding(sample: bytes) -> str | None:
     """None for binary data. NULs alone do not make it so: a crash or a rotation leaves them in a log."""
-    encoding = wide_encoding(sample) or "utf-8"
-    narrow = sample.decode(encoding, "replace").encode() if encoding != "utf-8" else sample
+    encoding = "utf-8" if _HOLE.match(sample) else json.detect_encoding(sample)
+    narrow = sample.decode(encoding, "replace").encode() if not encoding.startswith("utf-8") else sample
     controls = len(narrow) - len(narrow.translate(None, _CONTROLS))
     only_nuls = 0 < len(sample) < _SAMPLE and not any(sample)
     return None if controls > max(1, len(narrow) // 50) or only_nuls else encoding
