@@ -10,18 +10,18 @@ from kubejoin.findings import Cause, TransientFailure, error
 from kubejoin.host.files import make_folders, missing_folders, remove_empty, try_lock
 from kubejoin.run import Run
 
-_PATIENCE = 1.5
+_RETRY_SECONDS = 1.5
 
 
 @contextmanager
 def locked(folder: Path, run: Run) -> Iterator[None]:
-    """A run which wrote nothing leaves nothing behind."""
+    """Hold the lock on kubejoin's folder. A run which wrote nothing leaves nothing behind."""
     made = missing_folders(folder)
     descriptor = run.retry(lambda: _acquire(folder))
     try:
         yield
     finally:
-        remove_empty([folder, *made])
+        remove_empty([folder / "lock", folder, *made])
         os.close(descriptor)
         if sys.platform == "win32":  # There the lock is a file in the folder, and has only now gone.
             remove_empty([folder, *made])
@@ -38,5 +38,5 @@ def _acquire(folder: Path) -> int:
             f"it holds the lock on {folder}",
             fix="Let it finish, or stop it, and run this command again.",
         ),
-        retry_for=_PATIENCE,
+        retry_for=_RETRY_SECONDS,
     )

@@ -44,15 +44,21 @@ def sync(folder: Path) -> None:
 
 
 def try_lock(folder: Path) -> int | None:
-    """The lock is on `folder` itself, so that a run which wrote nothing leaves nothing behind."""
+    """Lock `folder`, and return the descriptor that holds the lock, or None if another process has it.
+
+    Whoever can open a path can flock it, so the lock is on an empty folder inside that only its owner can open.
+    """
     import fcntl
 
+    path = folder / "lock"
     with suppress(FileNotFoundError):
-        descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(FileExistsError):
+            make_folder(path, 0o700)
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         with suppress(BlockingIOError, FileNotFoundError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The run before this one may have removed the folder between our open and our lock.
-            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+            # The run before this one may have removed it between our open and our lock.
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
                 return descriptor
         os.close(descriptor)
     return None
