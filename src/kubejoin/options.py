@@ -16,7 +16,7 @@ class TrustOptions:
     """The secret, and what to trust. Each field is the flag of the same name; `pins` are the CA hashes."""
 
     token: str | None = field(default=None, repr=False)
-    token_file: StrPath | None = None
+    token_file: StrPath | None = field(default=None, repr=False)  # The token itself is an easy slip here.
     discovery_token: str | None = field(default=None, repr=False)
     tls_bootstrap_token: str | None = field(default=None, repr=False)
     pins: Sequence[str] = ()
@@ -80,7 +80,7 @@ class JoinOptions(TrustOptions, AgentOptions):
     server: str | None = None
     cri_socket: str | None = None
     taints: Sequence[str] = ()
-    kubelet_extra_args: Sequence[str] = ()
+    kubelet_extra_args: Sequence[str] = field(default=(), repr=False)
     patches: StrPath | None = None
     ignore_preflight_errors: Sequence[str] = ()
     skip_phases: Sequence[str] = ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from kubejoin.findings.causes import Cause
@@ -61,7 +61,7 @@ def info(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
 class Report:
     """The outcome of a command. `to_dict()` is the document that `-o json` prints."""
 
-    result: Mapping[str, Any]
+    result: Mapping[str, Any] = field(repr=False)  # That of `token create` holds the token.
     findings: tuple[Finding, ...] = ()
     exit_code: int = 0
 
