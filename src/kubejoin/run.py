@@ -7,13 +7,28 @@ import random
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from kubejoin.findings import Cause, Failure, Finding, Json, Report, TransientFailure, error, printable
+from kubejoin.findings import (
+    Cause,
+    Failure,
+    Finding,
+    Json,
+    Report,
+    TransientFailure,
+    bad_input,
+    error,
+    printable,
+)
 
 T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 300.0
+DOCTOR_TIMEOUT = 20.0  # For `doctor join` and `doctor node`.
+STATUS_TIMEOUT = 15.0
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
@@ -77,7 +92,9 @@ class Run:
         self._stop = stop or threading.Event()
         self._retries = retries
         self._step_seconds = step_seconds
-        self._end = math.inf if timeout is None else self.clock.monotonic() + timeout
+        self._timeout = timeout
+        self._start = self.clock.monotonic()
+        self._end = math.inf if timeout is None else self._start + timeout
         self._listener = listener
         self._announced: set[tuple[str, str]] = set()
         self.findings: list[Finding] = []
@@ -88,6 +105,12 @@ class Run:
         """A part of this run with a deadline of its own, no later than this run's."""
         part = copy.copy(self)
         part._end = min(self._end, self.clock.monotonic() + seconds)
+        return part
+
+    def with_timeout(self, seconds: float) -> "Run":
+        """This run with another timeout, counted from its start, such as one that a configuration file sets."""
+        part = copy.copy(self)
+        part._end = self._start + seconds
         return part
 
     def at_least(self, seconds: float) -> "Run":
@@ -164,12 +187,17 @@ class Run:
     def report(self, action: Callable[[], object], result: Mapping[str, object] | None = None) -> Report:
         """Do `action`, which fills in `result`, and turn however it ends into a report."""
         ending: Failure | None = None
+        outer = _reporting.set(self)
         try:
+            if self._timeout is not None and not self._timeout > 0:
+                raise bad_input("--timeout is not above zero.", fix="Give a duration such as 30s or 5m.")
             action()
         except Failure as failure:
             ending = failure
         except OSError as problem:
             ending = Failure(file_finding(problem))
+        finally:
+            _reporting.reset(outer)
         found = dict.fromkeys([*(ending.findings if ending else ()), *self.findings])
         findings = tuple(sorted(found, key=lambda finding: _RANK[finding.severity]))
         failed = any(finding.severity == "error" for finding in findings)
@@ -180,6 +208,40 @@ class Run:
     def _tell(self, progress: Progress) -> None:
         if self._listener:
             self._listener(progress)
+
+
+_reporting: ContextVar[Run | None] = ContextVar("run", default=None)
+
+
+class TimedOptions(Protocol):
+    """The options of any command that takes `--timeout`."""
+
+    @property
+    def timeout(self) -> float | None: ...
+
+
+def start_run(
+    options: TimedOptions,
+    progress: Listener | None,
+    *,
+    default: float | None = DEFAULT_TIMEOUT,
+    retries: bool = True,
+    step_seconds: float = math.inf,
+    stop: threading.Event | None = None,
+) -> Run:
+    """Start a command's run. `--timeout` is one deadline for all of it, counted from now, and nothing else.
+
+    `default` applies when no timeout is given, and None means no deadline. `Run.report` refuses a timeout
+    that is not above zero before the command does anything.
+    """
+    timeout = default if options.timeout is None else options.timeout
+    return Run(timeout, progress, retries=retries, step_seconds=step_seconds, stop=stop)
+
+
+def time_left() -> float:
+    """The seconds left to the command that this thread is running, for a reader that is handed no run."""
+    run = _reporting.get()
+    return run.left() if run else math.inf
 
 
 def file_finding(problem: OSError) -> Finding:

@@ -83,15 +83,15 @@ def kubeconfig_for(plane, endpoint):
 def doctor(plane, *flags, on=None, server=None, **options):
     target = server or plane
     path = kubeconfig_for(plane, target.node_endpoint if on else target.endpoint)
-    # A long timeout gives each kubelet longer, which a loaded machine needs.
-    words = ["--kubeconfig", path, "--timeout=200s", *flags, *([] if on else ["--no-direct"])]
+    # A loaded machine needs longer for each kubelet.
+    words = ["--kubeconfig", path, "--probe-timeout=20s", *flags, *([] if on else ["--no-direct"])]
     return kubejoin("doctor", "cluster", *words, on=on, **options)
 
 
 def glance(plane, server=None):
     """The same in this process, which spares a loop the interpreter's start."""
-    options = AdminOptions(kubeconfig=kubeconfig_for(plane, (server or plane).endpoint), timeout=200)
-    report = diagnose_cluster(options, direct=False)
+    options = AdminOptions(kubeconfig=kubeconfig_for(plane, (server or plane).endpoint))
+    report = diagnose_cluster(options, direct=False, probe_timeout=20)
     return Outcome(report.exit_code, json.dumps(report.to_dict()), "")
 
 
@@ -198,7 +198,7 @@ def test_a_bad_certificate_is_named_both_ways(plane, joined, cause, age, ip):
 
 def test_dropped_packets(plane, w1):
     with blackhole(w1, plane.node_endpoint.partition(":")[0]):
-        assert "no answer" in str(doctor(plane, "--timeout=30s").failed("kubelet-port-blocked"))
+        assert "no answer" in str(doctor(plane, "--probe-timeout=3s").failed("kubelet-port-blocked"))
 
 
 def test_an_api_server_without_the_right_to_kubelets(plane, w1):

@@ -4,32 +4,63 @@ import os
 import threading
 from collections import Counter
 from contextlib import ExitStack
+from typing import TypedDict
 
 from kubejoin.approver import settings
 from kubejoin.approver.controller import Controller
 from kubejoin.approver.decisions import consider
 from kubejoin.approver.lease import Election
 from kubejoin.approver.view import View
-from kubejoin.findings import Cause, Failure, Finding, Report, Severity, as_input, bad_input, command, error
+from kubejoin.findings import (
+    Cause,
+    Failure,
+    Finding,
+    Json,
+    Report,
+    Severity,
+    as_input,
+    bad_input,
+    command,
+    error,
+)
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.options import DEFAULT_TIMEOUT, ApproverOptions, PolicyOptions
-from kubejoin.run import Listener, Run
+from kubejoin.options import ApproverOptions, PolicyOptions
+from kubejoin.run import DEFAULT_TIMEOUT, Listener, Run, start_run
 
 _MOST_FINDINGS = 20
+
+
+class ApproverResult(TypedDict, total=False):
+    """The result of `approver run`: how many CSRs came to each end."""
+
+    approved: int
+    denied: int
+    waiting: int
+
+
+class CheckResult(TypedDict, total=False):
+    """The result of `approver check`."""
+
+    csr: str
+    requester: str
+    decided: bool
+    outcome: str
+    rules: list[Json]
 
 
 def run_approver(
     options: ApproverOptions, *, progress: Listener | None = None, stop: threading.Event | None = None
 ) -> Report:
     """Decide on kubelets' CSRs until `stop` is set, or with `once` until each has been looked at."""
-    run = Run(options.timeout or (DEFAULT_TIMEOUT if options.once else None), progress)
-    return run.report(lambda: _serve(options, run, stop or threading.Event()))
+    run = start_run(options, progress, default=DEFAULT_TIMEOUT if options.once else None)
+    result: ApproverResult = {}
+    return run.report(lambda: _serve(options, run, stop or threading.Event(), result), result)
 
 
-def _serve(options: ApproverOptions, run: Run, stop: threading.Event) -> None:
+def _serve(options: ApproverOptions, run: Run, stop: threading.Event, result: ApproverResult) -> None:
     policy, extra = settings.read_policy(options, os.environ), settings.read_reserved(options)
     if options.lease_duration < 1:
         raise bad_input("--lease-duration is under a second.", fix="Give 1s or more.")
@@ -49,12 +80,14 @@ def _serve(options: ApproverOptions, run: Run, stop: threading.Event) -> None:
         controller.load()
         run.say("start", f"Approving by policy at {api.server.endpoint}" + " (dry run)" * options.dry_run)
         stack.callback(stop.set)
-        if options.timeout and not options.once:
+        if run.left() < threading.TIMEOUT_MAX:
             timer = threading.Timer(run.left(), stop.set)
             timer.start()
             stack.callback(timer.cancel)
         (controller.run_once if options.once else controller.run_until)(stop)
-        _summarise(controller, run, once=options.once)
+        result.update(_counts(controller))
+        if options.once:
+            _report_leftovers(controller, run)
         if not stop.is_set() and not controller.alive:
             raise Failure(
                 error(Cause.INTERNAL_ERROR, "A thread of the approver died.", fix="Start it again.")
@@ -79,21 +112,28 @@ def _monitor(
         stack.enter_context(monitoring.serving(address, served))
 
 
-def _summarise(controller: Controller, run: Run, *, once: bool) -> None:
+def _counts(controller: Controller) -> ApproverResult:
     counts: Counter[str] = Counter()
     for (outcome, _), count in dict(controller.decisions).items():
         counts[outcome] += count
+    waiting = sum(entry.outcome == "wait" for entry in controller.backlog.waiting())
+    return {"approved": counts["approve"], "denied": counts["deny"], "waiting": waiting}
+
+
+def _report_leftovers(controller: Controller, run: Run) -> None:
     waiting = [entry for entry in controller.backlog.waiting() if entry.outcome == "wait"]
-    run.result.update(approved=counts["approve"], denied=counts["deny"], waiting=len(waiting))
-    if once:
-        run.note(*(_stopped(entry.csr, "warning", entry.said) for entry in waiting[:_MOST_FINDINGS]))
-        if controller.trouble:
-            raise Failure(controller.trouble.finding)
+    run.note(*(_stopped(entry.csr, "warning", entry.said) for entry in waiting[:_MOST_FINDINGS]))
+    if controller.trouble:
+        raise Failure(controller.trouble.finding)
+    if not run.left() and not controller.backlog.is_idle():
+        summary = "The time ran out before every CSR was looked at."
+        raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
 
 
 def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = None) -> Report:
     """What each rule says of one CSR. It changes nothing, and fails if the policy would not approve."""
-    run = Run(options.timeout or DEFAULT_TIMEOUT, progress)
+    run = start_run(options, progress)
+    result: CheckResult = {}
 
     def check() -> None:
         policy, extra = settings.read_policy(options, os.environ), settings.read_reserved(options)
@@ -106,17 +146,15 @@ def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = 
             {"rule": r.rule, "passed": not r.objections, "objections": [*r.objections]}
             for r in verdict.rulings
         ]
-        run.result.update(
-            csr=csr.name,
-            requester=csr.requester,
-            decided=not csr.undecided,
-            outcome=verdict.outcome,
-            rules=rules,
-        )
+        result["csr"] = csr.name
+        result["requester"] = csr.requester
+        result["decided"] = not csr.undecided
+        result["outcome"] = verdict.outcome
+        result["rules"] = rules
         if verdict.outcome != "approve":
             run.note(_stopped(csr, "error", verdict.message))
 
-    return run.report(check)
+    return run.report(check, result)
 
 
 def _fetch(api: Api, name: str) -> Csr:

@@ -1,6 +1,7 @@
 """The objects that run the approver inside a cluster."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 from kubejoin.approver import settings
 from kubejoin.cluster.binding import LEASE, NAMESPACE
@@ -31,9 +32,16 @@ _TOLERATED = (
 )
 
 
+class ManifestResult(TypedDict, total=False):
+    """The result of `approver manifests`."""
+
+    items: list[Json]
+
+
 def approver_manifests(options: ManifestOptions) -> Report:
-    """The objects are in `result["items"]`. Nothing is contacted."""
+    """Build the objects that deploy the approver, in `result["items"]`. Nothing is contacted."""
     run = Run(None)
+    result: ManifestResult = {}
 
     def build() -> None:
         settings.read_policy(options, {})
@@ -43,9 +51,9 @@ def approver_manifests(options: ManifestOptions) -> Report:
                 Endpoint.parse(server)
         if not options.image or len(options.image.split()) != 1:
             raise bad_input("--image is not an image's name.", fix="Name the image that holds kubejoin.")
-        run.result["items"] = [*_account_and_rights(), _deployment(options)]
+        result["items"] = [*_account_and_rights(), _deployment(options)]
 
-    return run.report(build)
+    return run.report(build, result)
 
 
 def _rule(group: str, resource: str, verbs: str, *names: str) -> Json:

@@ -88,7 +88,11 @@ def command() -> None:
 @flag("--log-format", type=click.Choice(["json", "text"]), default="json", help="The form of the log.")
 @_api_servers
 @flags.admin
-@flag("--timeout", type=flags.Duration(), help="Stop after this long.  [default: 5m with --once, else never]")
+@flag(
+    "--timeout",
+    type=flags.Duration(),
+    help="One deadline for the whole run.  [default: 5m with --once, else never]",
+)
 @flags.with_console
 def run(console: Console, log_format: str, **given: Any) -> None:
     """Decide on serving CSRs from any kubelet, and on client CSRs from bound tokens.

@@ -32,7 +32,7 @@ def play(console: Console, *, keep: bool) -> Report:
             fix = "Correct what is named above; docs/lab.md lists what the lab needs."
             raise Failure(error(Cause.LAB_UNAVAILABLE, summary, *evidence[-10:], fix=fix)) from problem
 
-    return run.report(everything)
+    return run.report(everything, {})
 
 
 class _Demo:

@@ -14,6 +14,7 @@ from kubejoin.cli.join import join_flags, with_options
 from kubejoin.cli.table import table
 from kubejoin.findings import Report, bad_input
 from kubejoin.formats.duration import format_duration
+from kubejoin.run import DOCTOR_TIMEOUT
 
 _MARKS = {"ok": "ok", "warning": "WARN", "failed": "FAIL", "skipped": "-"}
 
@@ -25,6 +26,7 @@ def command() -> None:
 
 @command.command(
     cls=flags.Command,
+    default_timeout=DOCTOR_TIMEOUT,
     epilog="\b\nExample:\n  kubejoin doctor join 10.0.0.10:6443 --token TOKEN --ca-file ca.crt",
 )
 @join_flags
@@ -38,7 +40,11 @@ def join(console: Console, **given: Any) -> None:
     console.diagnose(report, checklist)
 
 
-@command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin doctor node -o markdown")
+@command.command(
+    cls=flags.Command,
+    default_timeout=DOCTOR_TIMEOUT,
+    epilog="\b\nExample:\n  kubejoin doctor node -o markdown",
+)
 @flags.node
 @flags.with_diagnosis
 def node(console: Console, **given: Any) -> None:
@@ -52,11 +58,14 @@ def node(console: Console, **given: Any) -> None:
 @flags.flag("--no-direct", is_flag=True, help="Reach kubelets only through the API server.")
 @flags.admin
 @flags.timeout
+@flags.probe_timeout
 @flags.with_diagnosis
-def cluster(console: Console, no_direct: bool, **given: Any) -> None:
+def cluster(console: Console, no_direct: bool, probe_timeout: float, **given: Any) -> None:
     """Examine joining, CSRs and every Node's serving certificate."""
     options = kubejoin.AdminOptions(**given)
-    report = kubejoin.diagnose_cluster(options, direct=not no_direct, progress=console.progress)
+    report = kubejoin.diagnose_cluster(
+        options, direct=not no_direct, probe_timeout=probe_timeout, progress=console.progress
+    )
     console.diagnose(report, lambda result: [*checklist(result), *_nodes(result.get("nodes", ()))])
 
 

@@ -9,14 +9,25 @@ import click
 
 from kubejoin.cli.console import Console
 from kubejoin.findings import Malformed, Report, unsupported
-from kubejoin.formats.duration import parse_duration
+from kubejoin.formats.duration import format_duration, parse_duration
 from kubejoin.formats.pasted import without_continuation
+from kubejoin.run import DEFAULT_TIMEOUT
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Command(click.Command):
-    """Also takes what pasted lines have: Go's `--force=true` and `--v=5`, and a backslash between flags."""
+    """A command that also takes what pasted lines have.
+
+    That is Go's `--force=true` and `--v=5`, and a backslash between flags.
+    `default_timeout` is what the command's `--timeout` says of itself in the help.
+    """
+
+    def __init__(self, *args: Any, default_timeout: float = DEFAULT_TIMEOUT, **attributes: Any) -> None:
+        super().__init__(*args, **attributes)
+        for param in self.params:
+            if isinstance(param, click.Option) and param.name == "timeout" and not param.help:
+                param.help = f"One deadline for the whole run.  [default: {format_duration(default_timeout)}]"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         switches = {name: p.name for p in self.params if getattr(p, "is_flag", False) for name in p.opts}
@@ -44,6 +55,8 @@ class Command(click.Command):
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]
+    """A flag's value in Go's duration syntax, as seconds."""
+
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -99,9 +112,13 @@ def with_diagnosis(function: Callable[..., None]) -> Callable[..., None]:
     return with_console(function, "markdown")
 
 
-timeout = flag("--timeout", type=Duration(), help="One deadline for the whole run.  [default: 5m]")
-join_timeout = flag(
-    "--timeout", "--discovery-timeout", type=Duration(), help="One deadline for the whole run.  [default: 5m]"
+timeout = flag("--timeout", type=Duration())
+join_timeout = flag("--timeout", "--discovery-timeout", type=Duration())
+probe_timeout = flag(
+    "--probe-timeout",
+    type=Duration(),
+    default="3s",
+    help="How long each probe waits for an answer.  [default: 3s]",
 )
 root = flag(
     "--root",

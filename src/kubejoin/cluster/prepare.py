@@ -1,45 +1,63 @@
 """Makes any cluster joinable."""
 
 from dataclasses import replace
+from typing import TypedDict
 
 from kubejoin.cluster import grants, probes, publication
 from kubejoin.cluster.grants import AUTO_APPROVAL, Change
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import allows_everything, openings
-from kubejoin.cluster.session import connected, eventually
-from kubejoin.findings import Cause, Report, warning
+from kubejoin.cluster.session import eventually
+from kubejoin.findings import Cause, Json, Report, warning
 from kubejoin.kube import cluster_info
+from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import read_endpoint
 from kubejoin.options import PrepareOptions
 from kubejoin.pki.pin import pins_of
-from kubejoin.run import Listener, Run
+from kubejoin.run import Listener, start_run
+
+
+class PrepareResult(TypedDict, total=False):
+    """The result of `cluster prepare`."""
+
+    endpoint: str
+    ca_cert_hashes: list[str]
+    changes: list[Json]
+    dry_run: bool
 
 
 def prepare_cluster(options: PrepareOptions, *, progress: Listener | None = None) -> Report:
     """Give a cluster its cluster-info and the RBAC for joining. On a prepared cluster it changes nothing."""
-    run = Run(None, progress)
+    run = start_run(options, progress)
+    result: PrepareResult = {}
 
     def everything() -> None:
         given = None if options.endpoint is None else read_endpoint(options.endpoint, "--endpoint")
         made: list[Change] = []
-        with connected(options, run) as api:
+        with connect_admin(options, run) as api:
             chosen = options
             if options.bound_only is None and grants.is_bound_only(api):
                 run.say("check", "Keeping --bound-only from an earlier run; --bound-only=false ends it")
                 chosen = replace(options, bound_only=True)
             try:
-                _change(api, chosen, given, made)
+                found = publication.survey(api)
+                endpoint = given or found.advertised or api.server.endpoint
+                ca = found.ca_for(endpoint)
+                result["endpoint"], result["ca_cert_hashes"] = endpoint.url, list(pins_of(ca))
+                _change(api, chosen, found, endpoint, made)
             finally:
-                run.result.update(changes=[change.to_dict() for change in made], dry_run=options.dry_run)
+                result["changes"] = [change.to_dict() for change in made]
+                result["dry_run"] = options.dry_run
             _examine(api, chosen)
 
-    return run.report(everything)
+    return run.report(everything, result)
 
 
 def info_change(found: Survey, endpoint: Endpoint) -> Change | None:
+    """The change that cluster-info needs in order to publish `endpoint` and the current CA, if any."""
     reasons = [f"it publishes {endpoint.url}"] if found.advertised != endpoint else []
     reasons += [] if found.published_ca else ["it publishes the current CA"]
     if not reasons:
@@ -48,15 +66,11 @@ def info_change(found: Survey, endpoint: Endpoint) -> Change | None:
     return Change("update" if found.info else "create", "ConfigMap", *where, "; ".join(reasons))
 
 
-def _change(api: Api, options: PrepareOptions, given: Endpoint | None, made: list[Change]) -> None:
-    found = publication.survey(api)
-    endpoint = given or found.advertised or api.server.endpoint
-    ca = found.ca_for(endpoint)
-    api.run.result.update(endpoint=endpoint.url, ca_cert_hashes=list(pins_of(ca)))
+def _change(api: Api, options: PrepareOptions, found: Survey, endpoint: Endpoint, made: list[Change]) -> None:
     api.run.note(*found.doubts(endpoint))
     if change := info_change(found, endpoint):
         if not options.dry_run:
-            publication.publish(api, publication.content_for(endpoint, ca))
+            publication.publish(api, publication.content_for(endpoint, found.ca_for(endpoint)))
         made.append(change)
 
     grants.ensure_namespace(api, dry_run=options.dry_run, made=made, bound_only=options.bound_only)

@@ -1,27 +1,17 @@
-"""What every administrator's command shares: one deadline, one connection, and safe reads and writes."""
+"""What every administrator's command shares: safe reads and writes."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from kubejoin.findings import Json, TransientFailure, bad_input
+from kubejoin.findings import Json, TransientFailure
 from kubejoin.formats.fields import text_at
-from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.listing import for_each
-from kubejoin.options import DEFAULT_TIMEOUT, AdminOptions
 from kubejoin.run import Run
 
 T = TypeVar("T")
 
 _CONFLICT_SECONDS = 30.0
-
-
-def connected(options: AdminOptions, run: Run) -> AbstractContextManager[Api]:
-    timeout = DEFAULT_TIMEOUT if options.timeout is None else options.timeout
-    if not timeout > 0:
-        raise bad_input("--timeout is not above zero.", fix="Give a duration such as 30s or 5m.")
-    return connect_admin(options, run.within(timeout))
 
 
 def list_all(api: Api, path: str, **query: str) -> list[Json]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TypedDict
 
 from kubejoin.cluster import claims, grants, probes, publication
 from kubejoin.cluster.binding import LEASE, NAMESPACE, Binding
@@ -11,7 +12,7 @@ from kubejoin.cluster.cloud_init import cloud_config
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
-from kubejoin.cluster.session import connected, eventually, remove
+from kubejoin.cluster.session import eventually, remove
 from kubejoin.cluster.token_request import TokenRequest, read_request
 from kubejoin.cluster.token_secret import SECRETS, StoredToken, secret_path, server_time
 from kubejoin.findings import Cause, Failure, Json, Report, error, info, warning
@@ -19,30 +20,49 @@ from kubejoin.formats.fields import dig, text_at
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
 from kubejoin.kube import kubeconfig
+from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.server import Server
 from kubejoin.options import TokenOptions
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.pin import pins_of
 from kubejoin.pki.reserved import Reserved
-from kubejoin.run import Listener, Run
+from kubejoin.run import Listener, start_run
 
 _PREPARE = "Run: kubejoin cluster prepare"
 
 
+class TokenResult(TypedDict, total=False):
+    """The result of `token create`. `token`, `join_command` and `cloud_init` hold the secret."""
+
+    token: str
+    ca_cert_hashes: list[str]
+    endpoint: str
+    expires: str | None
+    join_command: str
+    cloud_init: str
+    node: str | None
+    discovery_file: str | None
+    dry_run: bool
+
+
 def create_token(options: TokenOptions, *, progress: Listener | None = None) -> Report:
     """Create a token; with `node`, one that admits that node alone. `result` holds its secret."""
-    run = Run(None, progress)
+    run = start_run(options, progress)
+    result: TokenResult = {}
 
     def everything() -> None:
         request = read_request(options)
-        with connected(options, run) as api:
-            _Creation(api, options, request).perform()
+        with connect_admin(options, run) as api:
+            creation = _Creation(api, options, request)
+            result.update(creation.create())
+            creation.check()
 
-    return run.report(everything)
+    return run.report(everything, result)
 
 
 def is_held(lease: Json, now: datetime) -> bool:
+    """Whether a Lease has a holder that renewed it in time."""
     try:
         age = now - datetime.fromisoformat(text_at(lease, "spec", "renewTime"))
     except ValueError:
@@ -56,13 +76,14 @@ class _Creation:
         self.api, self.run, self.options, self.request = api, api.run, options, request
         self.token = request.token
         self.remedies = Remedies.of(api)
-
-    def perform(self) -> None:
-        api, request, options = self.api, self.request, self.options
-        found = publication.survey(api)
+        self.found = found = publication.survey(api)
         endpoint = request.endpoint or found.join_endpoint()
         same = endpoint == api.server.endpoint and request.file
-        server = Server(endpoint, found.ca_for(endpoint), api.server.tls_server_name if same else None)
+        self.server = Server(endpoint, found.ca_for(endpoint), api.server.tls_server_name if same else None)
+
+    def create(self) -> TokenResult:
+        api, request, options, server = self.api, self.request, self.options, self.server
+        endpoint = server.endpoint
         expires = server_time(api) + timedelta(seconds=options.ttl) if options.ttl else None
         reserved = self._admit(request.binding) if request.binding else None
 
@@ -71,21 +92,27 @@ class _Creation:
         else:
             self._create(expires, server, reserved)
         line = request.join_command(endpoint, pins_of(server.ca))
-        self.run.result.update(
+        return TokenResult(
             token=self.token.reveal(),
             ca_cert_hashes=list(pins_of(server.ca)),
             endpoint=endpoint.url if endpoint.prefix else endpoint.authority,
-            expires=expires and stamp(expires),
+            expires=stamp(expires) if expires else None,
             join_command=line,
             cloud_init=cloud_config(line, self._discovery_file(server) if request.file else None),
-            node=request.binding and request.binding.node,
-            discovery_file=request.file and str(request.file),
+            node=request.binding.node if request.binding else None,
+            discovery_file=str(request.file) if request.file else None,
             dry_run=options.dry_run,
         )
-        self.run.note(*found.doubts(replace(endpoint, host=server.tls_server_name or endpoint.host)))
+
+    def check(self) -> None:
+        """Warn of whatever would keep the join command from working."""
+        server = self.server
+        self.run.note(
+            *self.found.doubts(replace(server.endpoint, host=server.tls_server_name or server.endpoint.host))
+        )
         # The token exists by now, so an administrator who may not look further must still be given it.
         try:
-            self._check_discovery(found)
+            self._check_discovery(self.found)
             self._check_rights()
         except Failure as failure:
             self.run.note(failure.finding.as_warning())

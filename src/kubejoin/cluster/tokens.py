@@ -5,49 +5,67 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import TypedDict
 
 from kubejoin.cluster.binding import COLLECTION
 from kubejoin.cluster.claims import read_bindings, store
 from kubejoin.cluster.publication import publish
-from kubejoin.cluster.session import connected, remove
+from kubejoin.cluster.session import remove
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, secret_path, server_time
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Failure, Json, Report, as_input, bad_input, error, printable
+from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.inputs import listed
 from kubejoin.options import AdminOptions, DeleteOptions
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.token import BootstrapToken
-from kubejoin.run import Listener, Run
+from kubejoin.run import Listener, start_run
 
 _WHICH = "Give the id of a token that `kubejoin token list` shows, or the whole token."
 
 
+class TokenListResult(TypedDict, total=False):
+    """The result of `token list`."""
+
+    tokens: list[Json]
+
+
+class DeleteResult(TypedDict, total=False):
+    """The result of `token delete` and of `binding delete`."""
+
+    deleted: list[str]
+    dry_run: bool
+
+
 def list_tokens(options: AdminOptions, *, progress: Listener | None = None) -> Report:
     """Every bootstrap token, without its secret, in `result["tokens"]`."""
-    run = Run(None, progress)
+    run = start_run(options, progress)
+    result: TokenListResult = {}
 
     def everything() -> None:
-        with connected(options, run) as api:
+        with connect_admin(options, run) as api:
             tokens, now = read_tokens(api), server_time(api)
             bound = {each.id for each in tokens if BOUND_GROUP in each.groups}
             bindings = read_bindings(api).readable.values() if bound else ()
         nodes = {binding.token_id: binding.node for binding in bindings if binding.token_id in bound}
-        run.result["tokens"] = [_described(each, nodes.get(each.id), now) for each in tokens]
+        result["tokens"] = [_described(each, nodes.get(each.id), now) for each in tokens]
 
-    return run.report(everything)
+    return run.report(everything, result)
 
 
 def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -> Report:
     """Delete the tokens in `names`, each given by its id or in full. A bound token's binding stays."""
-    run = Run(None, progress)
+    run = start_run(options, progress)
+    result: DeleteResult = {}
 
     def everything() -> None:
         if not (ids := dict.fromkeys(map(_read_id, listed(options.names)))):
             raise bad_input("No token is given.", fix=_WHICH)
         deleted: list[str] = []
-        run.result.update(deleted=deleted, dry_run=options.dry_run)
-        with connected(options, run) as api:
+        result["deleted"] = deleted
+        result["dry_run"] = options.dry_run
+        with connect_admin(options, run) as api:
             for token_id in ids:
                 path = secret_path(token_id)
                 if api.get_or_none(path) if options.dry_run else remove(api, path):
@@ -61,7 +79,7 @@ def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -
             if deleted and not options.dry_run:
                 drop_signatures(api)
 
-    return run.report(everything)
+    return run.report(everything, result)
 
 
 def drop_signatures(api: Api) -> None:

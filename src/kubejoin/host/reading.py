@@ -1,38 +1,65 @@
-"""Reads files within a size limit."""
+"""Reads files within a size limit, and pipes within the command's deadline."""
 
 import sys
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
+from kubejoin.background import Background
 from kubejoin.findings import Malformed
+from kubejoin.run import time_left
 
 LARGEST_FILE = 4 * 2**20
 TOO_LARGE = f"it is larger than {LARGEST_FILE // 2**20} MiB"
+_BLOCK = 2**16
 
 
 def read_file(path: Path) -> bytes:
     """The content of a file or a pipe. A file that cannot be read is `Malformed` too."""
+
+    def read() -> bytes:
+        try:
+            file = path.open("rb", buffering=0)
+        except ValueError:
+            raise Malformed("its name is not a valid path") from None
+        with file:
+            return _to_the_end(file)
+
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+        return read() if path.is_file() else _before_the_deadline(read)
     except OSError as problem:
         raise _unreadable(problem) from None
-    except ValueError:
-        raise Malformed("its name is not a valid path") from None
-    return _bounded(data)
 
 
 def read_standard_input() -> bytes:
+    """Everything on standard input."""
+    if not sys.stdin:
+        return b""
+    # Python cannot exit while an abandoned thread holds the lock of a buffered stream.
+    stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
     try:
-        return _bounded(sys.stdin.buffer.read(LARGEST_FILE + 1) if sys.stdin else b"")
+        return _before_the_deadline(lambda: _to_the_end(stream))
     except OSError as problem:
         raise _unreadable(problem) from None
+
+
+def _before_the_deadline(read: Callable[[], bytes]) -> bytes:
+    """A pipe or a terminal may never deliver, so it is read where the read can be abandoned."""
+    try:
+        return Background(read).result(min(time_left(), threading.TIMEOUT_MAX))
+    except TimeoutError:
+        raise Malformed("it had not ended when --timeout ran out") from None
 
 
 def _unreadable(problem: OSError) -> Malformed:
     return Malformed(f"it cannot be read ({problem.strerror})")
 
 
-def _bounded(data: bytes) -> bytes:
-    if len(data) > LARGEST_FILE:
-        raise Malformed(TOO_LARGE)
-    return data
+def _to_the_end(stream: BinaryIO) -> bytes:
+    data = bytearray()
+    while more := stream.read(_BLOCK):
+        data += more
+        if len(data) > LARGEST_FILE:
+            raise Malformed(TOO_LARGE)
+    return bytes(data)

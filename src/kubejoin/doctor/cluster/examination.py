@@ -3,24 +3,30 @@
 from collections.abc import Callable
 from functools import partial
 
-from kubejoin.cluster.session import connected
 from kubejoin.doctor.checklist import Checklist
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
 from kubejoin.doctor.cluster.subject import Cluster
-from kubejoin.findings import Cause, Failure, Report
+from kubejoin.findings import Cause, Failure, Report, bad_input
 from kubejoin.formats.fields import text_at
+from kubejoin.kube.admin import connect_admin
 from kubejoin.options import AdminOptions
-from kubejoin.run import Listener, Run
+from kubejoin.run import Listener, start_run
 
-_KUBELET_SECONDS = 3.0
+PROBE_TIMEOUT = 3.0
 
 
 def diagnose_cluster(
-    options: AdminOptions, *, direct: bool = True, progress: Listener | None = None
+    options: AdminOptions,
+    *,
+    direct: bool = True,
+    probe_timeout: float = PROBE_TIMEOUT,
+    progress: Listener | None = None,
 ) -> Report:
-    """Read-only. Without `direct`, it connects to nothing but the API server."""
-    run = Run(None, progress, retries=False)
-    patience = max(_KUBELET_SECONDS, (options.timeout or 0) / 10)
+    """Examine a cluster's joining, CSRs and kubelets, without changing anything.
+
+    Without `direct`, it connects to nothing but the API server. Each kubelet has `probe_timeout` seconds.
+    """
+    run = start_run(options, progress, retries=False)
     steps: dict[str, Callable[[Cluster], str]] = {
         "discovery": joining.check_discovery,
         "tokens": joining.check_tokens,
@@ -28,11 +34,13 @@ def diagnose_cluster(
         "signer": requests.check_signer,
         "requests": requests.check_requests,
         "policy": policy.check,
-        "nodes": partial(nodes.check, direct=direct, patience=patience),
+        "nodes": partial(nodes.check, direct=direct, patience=probe_timeout),
     }
 
     def everything() -> None:
-        with connected(options, run) as api:
+        if not probe_timeout > 0:
+            raise bad_input("--probe-timeout is not above zero.", fix="Give a duration such as 10s.")
+        with connect_admin(options, run) as api:
             run.say("connect", f"Examining {api.server.endpoint}")
             version = text_at(api.request_or_fail("GET", "/version"), "gitVersion")
             run.result.update(server=api.server.endpoint.url, version=version, csrs=[], nodes=[])

@@ -1,6 +1,6 @@
 """Names the cause of a failed join from another program's output."""
 
-from typing import BinaryIO
+from typing import BinaryIO, TypedDict
 
 from kubejoin.doctor.log.meaning import is_silent
 from kubejoin.doctor.log.reading import Source
@@ -15,9 +15,19 @@ __all__ = ["diagnose_log"]
 _PROGRESS_EVERY = 20_000_000
 
 
+class LogResult(TypedDict, total=False):
+    """The result of `doctor log`."""
+
+    verdict: str
+    decided: bool
+    distribution: str | None
+    bytes: int
+
+
 def diagnose_log(stream: BinaryIO, *, progress: Listener | None = None) -> Report:
     """Read a log of any size to its end. The exit code is 1 when it shows why a join failed."""
     run = Run(None, progress)
+    result: LogResult = {}
 
     def diagnose() -> None:
         source, tally, told = Source(stream), Tally(), 0
@@ -28,11 +38,9 @@ def diagnose_log(stream: BinaryIO, *, progress: Listener | None = None) -> Repor
                 run.say("log", f"read {told // 1_000_000} MB")
         findings = findings_of(tally)
         run.note(*findings)
-        run.result.update(
-            verdict=verdict_of(findings, source, tally),
-            decided=all(finding.severity == "error" for finding in findings) and bool(findings),
-            distribution=tally.distribution,
-            bytes=source.size,
-        )
+        result["verdict"] = verdict_of(findings, source, tally)
+        result["decided"] = all(finding.severity == "error" for finding in findings) and bool(findings)
+        result["distribution"] = tally.distribution
+        result["bytes"] = source.size
 
-    return run.report(diagnose)
+    return run.report(diagnose, result)
