@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from kubejoin.approver.model import ClusterSnapshot, Policy
 from kubejoin.approver.policy import judge
-from kubejoin.approver.request import read_request
+from kubejoin.approver.request import parse_csr
 from kubejoin.approver.settings import read_policy
 from kubejoin.cluster.binding import Binding
 from kubejoin.enroll.bootstrap import BOUND_GROUP
@@ -35,7 +35,7 @@ RESERVED = Reserved(
     hosts=SubjectAltNames.parse(["10.0.0.1"]),
     shared=SubjectAltNames.parse(["api.example.com", "10.0.0.100"]),
 )
-WORLD = ClusterSnapshot(RESERVED, reported_by=lambda name: ["w1"])
+SNAPSHOT = ClusterSnapshot(RESERVED, reported_by=lambda name: ["w1"])
 
 
 def pem(names, cns, orgs=("system:nodes",), key=KEY, extensions=()):
@@ -73,8 +73,8 @@ def client(*names, token="abcdef", **parts):
     return serving(*names, spec=spec | {"usages": ["digital signature", "client auth"]}, **parts)
 
 
-def stop(csr, policy=ANYTHING, **world):
-    verdict = judge(csr, policy, replace(WORLD, **world))
+def stop(csr, policy=ANYTHING, **snapshot):
+    verdict = judge(csr, policy, replace(SNAPSHOT, **snapshot))
     assert (verdict.outcome == "approve") == (verdict.stopped_by is None)
     return verdict.stopped_by and verdict.stopped_by.rule
 
@@ -193,7 +193,7 @@ def test_a_control_plane_gets_its_own_identity_only_through_a_binding():
 def test_a_clash_waits_even_with_deny_and_a_binding_beats_it():
     csr, clash = serving("10.0.0.7"), {"reported_by": lambda name: ["w1", "w2"]}
     assert stop(csr, **clash) == "consistency"
-    assert judge(csr, replace(ANYTHING, deny=True), replace(WORLD, **clash)).outcome == "wait"
+    assert judge(csr, replace(ANYTHING, deny=True), replace(SNAPSHOT, **clash)).outcome == "wait"
     assert stop(csr, binding=bound("w1", "10.0.0.7"), **clash) is None
     assert stop(csr, replace(ANYTHING, shared_networks=(ip_network("10.0.0.7/32"),)), **clash) is None
 
@@ -216,7 +216,7 @@ def test_an_unbound_node_needs_the_operators_word():
     named = read_policy(PolicyOptions(allow_names=[r"w\d\.example\.com|other"]), {})
     assert stop(serving("w1.example.com"), named) is None
     assert stop(serving("w1.example.com.evil.test"), named) == "ownership"
-    assert judge(serving("w2"), replace(NARROW, deny=True), WORLD).outcome == "deny"
+    assert judge(serving("w2"), replace(NARROW, deny=True), SNAPSHOT).outcome == "deny"
 
 
 @pytest.mark.parametrize(
@@ -231,9 +231,9 @@ def test_an_unbound_node_needs_the_operators_word():
 )
 def test_dns_must_agree(answer, outcome):
     csr, policy = serving("w1.example.com", "10.0.0.7"), replace(NARROW, verify_dns=True, deny=True)
-    assert judge(csr, policy, WORLD).look_up == ("w1.example.com",)
+    assert judge(csr, policy, SNAPSHOT).look_up == ("w1.example.com",)
     resolved = {"w1.example.com": answer and tuple(map(ip_address, answer))}
-    assert judge(csr, policy, replace(WORLD, resolved=resolved)).outcome == outcome
+    assert judge(csr, policy, replace(SNAPSHOT, resolved=resolved)).outcome == outcome
 
 
 def test_kubelet_csr_approvers_variables_keep_their_conditions():
@@ -250,7 +250,7 @@ def test_kubelet_csr_approvers_variables_keep_their_conditions():
 
 def test_a_bound_token_admits_one_name_and_one_key():
     fresh = bound("w1", token_id="abcdef")
-    spent = replace(fresh, key=read_request(client().request).key)
+    spent = replace(fresh, key=parse_csr(client().request).key)
     assert stop(client(), binding=fresh) is None
     assert stop(client()) == "token"
     assert stop(client(token="zzzzzz"), binding=fresh) == "token"
@@ -279,9 +279,9 @@ def test_no_damaged_request_is_approved(position, flip):
 
 
 def test_a_services_external_address_is_a_nodes_only_by_a_binding():
-    world = replace(WORLD, aliased_by=lambda name: ["web.prod"])
-    waits = judge(serving("w1", "10.0.0.7"), replace(ANYTHING, deny=True), world)
+    snapshot = replace(SNAPSHOT, aliased_by=lambda name: ["web.prod"])
+    waits = judge(serving("w1", "10.0.0.7"), replace(ANYTHING, deny=True), snapshot)
     assert (waits.outcome, waits.stopped_by.rule) == ("wait", "reserved")
-    assert judge(serving("w1"), ANYTHING, world).outcome == "approve"
-    world = replace(world, binding=bound("w1", "10.0.0.7"))
-    assert judge(serving("w1", "10.0.0.7"), ANYTHING, world).outcome == "approve"
+    assert judge(serving("w1"), ANYTHING, snapshot).outcome == "approve"
+    snapshot = replace(snapshot, binding=bound("w1", "10.0.0.7"))
+    assert judge(serving("w1", "10.0.0.7"), ANYTHING, snapshot).outcome == "approve"

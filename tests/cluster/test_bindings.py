@@ -7,7 +7,7 @@ from support.admin import CLUSTER_ROLE_BINDINGS, admin, created, paste, token_id
 
 import kubejoin
 from kubejoin.cluster.binding import COLLECTION, Binding, binding_path
-from kubejoin.cluster.rbac import Policy
+from kubejoin.cluster.rbac import RoleSet
 from kubejoin.cluster.rights import bound_openings, open_bootstrap
 from kubejoin.findings import Failure
 from kubejoin.kube.admin import connect_admin
@@ -173,4 +173,4 @@ def test_which_grants_open_bootstrap(rule, subject, opens, role):
         {"metadata": {"name": "aggregate"}, "aggregationRule": {"clusterRoleSelectors": [selector]}},
         {"metadata": {"name": "member", "labels": {"a": "b"}}, "rules": [usual | rule]},
     ]
-    assert bool(bound_openings(Policy(roles, [grant(role, *subject)]))) == opens
+    assert bool(bound_openings(RoleSet(roles, [grant(role, *subject)]))) == opens

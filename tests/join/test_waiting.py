@@ -27,19 +27,19 @@ def test_a_csr_older_than_the_servers_history_is_watched_and_not_polled(cluster,
     server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
     with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120, said.append)) as api:
         subject = Subject.node("patient")
-        application = CSREnrollment(
+        enrollment = CSREnrollment(
             api, PendingStore(tmp_path / "pending"), "client", subject, CLIENT_SIGNER, requester="a"
         )
-        body = cluster.api("GET", f"{cluster.csr_path}/{application.csr.name}")
+        body = cluster.api("GET", f"{cluster.csr_path}/{enrollment.csr.name}")
         body["metadata"]["resourceVersion"] = "1"
-        application.csr = Csr(body)
+        enrollment.csr = Csr(body)
         said.clear()
         with pytest.raises(Pending):
-            application.wait(why, 3)
+            enrollment.wait(why, 3)
         assert sum(progress.step == "connect" for progress in said) <= 4
 
-        cluster.approve(application.csr.name)
-        assert application.wait(why).leaf.common_name == subject.user
+        cluster.approve(enrollment.csr.name)
+        assert enrollment.wait(why).leaf.common_name == subject.user
 
 
 def test_looks_that_find_nothing_share_a_connection_and_an_approval_is_said_at_once(tmp_path):
@@ -59,8 +59,8 @@ def test_looks_that_find_nothing_share_a_connection_and_an_approval_is_said_at_o
             assert sum(progress.step == "connect" for progress in said) == 1
 
             store, subject = PendingStore(tmp_path / "pending"), Subject.node("patient")
-            application = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
-            approval = threading.Thread(target=cluster.approve, args=(application.csr.name,))
+            enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
+            approval = threading.Thread(target=cluster.approve, args=(enrollment.csr.name,))
             with pytest.raises(Failure, match="csr-signer-missing"):
-                application.wait(why, 5)
+                enrollment.wait(why, 5)
             assert any("is approved, and waits for its signer" in progress.message for progress in said)

@@ -116,16 +116,16 @@ def _counts(controller: Controller) -> ApproverResult:
     counts: Counter[str] = Counter()
     for (outcome, _), count in dict(controller.decisions).items():
         counts[outcome] += count
-    waiting = sum(entry.outcome == "wait" for entry in controller.backlog.waiting())
+    waiting = sum(entry.outcome == "wait" for entry in controller.queue.waiting())
     return {"approved": counts["approve"], "denied": counts["deny"], "waiting": waiting}
 
 
 def _report_leftovers(controller: Controller, run: Run) -> None:
-    waiting = [entry for entry in controller.backlog.waiting() if entry.outcome == "wait"]
+    waiting = [entry for entry in controller.queue.waiting() if entry.outcome == "wait"]
     run.note(*(_stopped(entry.csr, "warning", entry.said) for entry in waiting[:_MOST_FINDINGS]))
     if controller.trouble:
         raise Failure(controller.trouble.finding)
-    if not run.left() and not controller.backlog.is_idle():
+    if not run.left() and not controller.queue.is_idle():
         summary = "The time ran out before every CSR was looked at."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
 

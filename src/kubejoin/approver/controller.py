@@ -1,4 +1,4 @@
-"""The approver's threads: watches that feed a backlog, and workers that empty it."""
+"""The approver's threads: watches that feed a work queue, and workers that empty it."""
 
 import math
 import threading
@@ -28,10 +28,13 @@ _EVENT_SECONDS = 1800.0  # The server forgets an Event after an hour.
 
 
 class Controller:
-    """`observe` is told, for each decision, the seconds since its request was first seen."""
+    """The approver's control loop, which watches CSRs and decides on each.
+
+    `observe` is told, for each decision, the seconds since its request was first seen.
+    """
 
     def __init__(self, api: Api, policy: Policy, extra: Reserved, *, dry_run: bool) -> None:
-        self.backlog = WorkQueue()
+        self.queue = WorkQueue()
         self.decisions: Counter[tuple[str, str]] = Counter()
         self.observe: Callable[[float], None] = lambda seconds: None
         self.election: Election | None = None
@@ -43,15 +46,15 @@ class Controller:
         self._lock = threading.Lock()
         self._stale_rules: set[str] | None = set()
         self._threads: list[threading.Thread] = []
-        self.mirrors = list(self.view.mirrors)
+        self.informers = list(self.view.informers)
         self.trouble: Failure | None = None
 
     @property
     def synced(self) -> bool:
         return (
             self.view.synced
-            and len(self.mirrors) > len(self.view.mirrors)
-            and all(m.synced for m in self.mirrors)
+            and len(self.informers) > len(self.view.informers)
+            and all(informer.synced for informer in self.informers)
         )
 
     @property
@@ -66,26 +69,30 @@ class Controller:
         self._csrs.api.expect(self._csrs.list(limit=1))  # Settles the API version.
         self.view.load()
         for signer in (SERVING_SIGNER, CLIENT_SIGNER):
-            mirror = Informer(
+            informer = Informer(
                 self._csrs.api, self._csrs.path, self._take, fieldSelector=f"spec.signerName={signer}"
             )
-            mirror.load()
-            self.mirrors.append(mirror)
+            informer.load()
+            self.informers.append(informer)
 
     def run_once(self, stop: threading.Event) -> None:
         self._start(stop, [self._work] * _WORKERS)
-        while not self.backlog.is_idle() and self.alive and not stop.wait(0.01):
+        while not self.queue.is_idle() and self.alive and not stop.wait(0.01):
             pass
 
     def run_until(self, stop: threading.Event) -> None:
-        jobs = [*(mirror.follow for mirror in self.mirrors), self.view.keep_fresh, *[self._work] * _WORKERS]
+        jobs = [
+            *(informer.follow for informer in self.informers),
+            self.view.keep_fresh,
+            *[self._work] * _WORKERS,
+        ]
         self._start(stop, [*jobs, *([self.election.campaign] if self.election else [])])
         swept = time.monotonic()
         while not stop.wait(_TICK) and self.alive:
             with self._lock:
                 rules, self._stale_rules = self._stale_rules, set()
             if rules is None or rules or time.monotonic() - swept > 1:
-                self.backlog.wake(rules)
+                self.queue.wake(rules)
                 swept = time.monotonic()
         if self.election and stop.is_set():
             self._threads[-1].join(3)  # It hands the Lease on.
@@ -110,19 +117,19 @@ class Controller:
             and in_scope(csr, self._policy)
             and not dig(item, "metadata", "deletionTimestamp")
         ):
-            self.backlog.put(trim_for_cache(csr))
+            self.queue.put(trim_for_cache(csr))
         else:
-            self.backlog.drop(name)
+            self.queue.drop(name)
 
     def _work(self, stop: threading.Event) -> None:
         while not stop.is_set():
             if not (self.leading and self.view.synced):
                 stop.wait(_TICK)
-            elif entry := self.backlog.take(0.5):
+            elif entry := self.queue.take(0.5):
                 try:
                     entry.due = time.monotonic() + self._look(entry)
                 finally:
-                    self.backlog.done(entry)
+                    self.queue.done(entry)
 
     def _look(self, entry: Entry) -> float:
         """Returns the seconds until the next look."""
@@ -146,14 +153,14 @@ class Controller:
     def _decide(self, entry: Entry) -> None:
         if (csr := in_full(self._csrs, entry.csr)) is None:
             raise Stale
-        verdict, world = consider(csr, self._policy, self.view)
+        verdict, snapshot = consider(csr, self._policy, self.view)
         if verdict.outcome == "deny":  # A denial is for ever, so it does not rest on a cache.
-            verdict, world = consider(csr, self._policy, self.view, live=True)
+            verdict, snapshot = consider(csr, self._policy, self.view, live=True)
         entry.rules = frozenset(ruling.rule for ruling in verdict.rulings if ruling.objections)
         entry.outcome, is_news = verdict.outcome, verdict.message != entry.said
         if verdict.outcome != "wait" and not self._dry_run:
-            carry_out(self._csrs, csr, verdict, world)
-            self.backlog.drop(csr.name)
+            carry_out(self._csrs, csr, verdict, snapshot)
+            self.queue.drop(csr.name)
         elif not is_news and time.monotonic() - entry.said_at < _EVENT_SECONDS:
             return
         if is_news:

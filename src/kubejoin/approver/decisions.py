@@ -27,13 +27,14 @@ class Stale(Exception):
 
 
 def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tuple[Verdict, ClusterSnapshot]:
+    """Judge a CSR, with whatever look-ups the policy needs. Returns the verdict and what it rests on."""
     node = node_asked_for(csr)
-    world = view.world(node, live=live or csr.signer == csr_api.CLIENT_SIGNER)
-    verdict = judge(csr, policy, world)
+    snapshot = view.snapshot(node, live=live or csr.signer == csr_api.CLIENT_SIGNER)
+    verdict = judge(csr, policy, snapshot)
     if verdict.look_up:
-        world = replace(world, resolved=_resolve(verdict.look_up[:_MOST_LOOK_UPS]))
-        verdict = judge(csr, policy, world)
-    reserved, binding = world.reserved, world.binding
+        snapshot = replace(snapshot, resolved=_resolve(verdict.look_up[:_MOST_LOOK_UPS]))
+        verdict = judge(csr, policy, snapshot)
+    reserved, binding = snapshot.reserved, snapshot.binding
     if (
         verdict.outcome == "approve"
         and reserved
@@ -41,14 +42,14 @@ def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tup
         and reserved.own_to(binding.node, binding.listed)
     ):
         # A control plane's identity is not approved on an answer that is some seconds old.
-        world = replace(world, open_bootstrap=view.check_bootstrap())
-        verdict = judge(csr, policy, world)
-    return verdict, world
+        snapshot = replace(snapshot, open_bootstrap=view.check_bootstrap())
+        verdict = judge(csr, policy, snapshot)
+    return verdict, snapshot
 
 
-def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, world: ClusterSnapshot) -> None:
+def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, snapshot: ClusterSnapshot) -> None:
     """Approve or deny. Both writes name the version that was judged, which makes replicas safe."""
-    api, binding = csrs.api, world.binding
+    api, binding = csrs.api, snapshot.binding
     if verdict.outcome == "approve" and verdict.key and binding and not binding.key:
         # The token is spent first: of two keys that race, only one write succeeds.
         reply = api.attempt(

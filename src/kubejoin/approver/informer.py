@@ -18,7 +18,10 @@ Sink = Callable[[str, Json | None], None]
 
 
 class Informer:
-    """`synced` is false from any break until the next full list."""
+    """A list and a watch that keep a cache of one collection up to date.
+
+    `synced` is false from any break until the next full list.
+    """
 
     def __init__(self, api: Api, path: str, sink: Sink, **query: str) -> None:
         self.path = path

@@ -17,6 +17,8 @@ _PATH = f"{_COLLECTION}/{LEASE}"
 
 
 class Election:
+    """Leader election among approvers, through a Lease."""
+
     def __init__(self, api: Api, seconds: float) -> None:
         self._api = api
         self._seconds = seconds

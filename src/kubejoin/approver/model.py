@@ -64,7 +64,10 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`look_up` are names whose addresses could change it. `key` is what spends a bound token."""
+    """The policy's decision on one CSR.
+
+    `look_up` are names whose addresses could change it. `key` is what spends a bound token.
+    """
 
     outcome: Outcome
     rulings: tuple[Ruling, ...]

@@ -20,6 +20,7 @@ _PREFIX = "kubejoin_approver_"
 
 
 def probes(controller: Controller) -> dict[str, Page]:
+    """The pages that answer the liveness and readiness probes."""
     return {
         "/healthz": lambda: (200, b"ok\n") if controller.alive else (500, b"a thread has died\n"),
         "/readyz": lambda: (200, b"ok\n") if controller.synced else (503, b"the caches are not in sync\n"),
@@ -27,6 +28,7 @@ def probes(controller: Controller) -> dict[str, Page]:
 
 
 def metrics(controller: Controller) -> dict[str, Page]:
+    """The page that Prometheus scrapes."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_State(controller))
@@ -45,9 +47,9 @@ class _State(Collector):
         for labels, count in dict(controller.decisions).items():
             decisions.add_metric(labels, count)
         yield decisions
-        waiting = controller.backlog.waiting()
+        waiting = controller.queue.waiting()
         oldest = max((now - entry.arrived for entry in waiting), default=0)
-        restarts = sum(mirror.restarts for mirror in controller.mirrors)
+        restarts = sum(informer.restarts for informer in controller.informers)
         yield GaugeMetricFamily(
             _PREFIX + "pending", "Requests that are in scope and undecided.", len(waiting)
         )
@@ -62,6 +64,8 @@ class _State(Collector):
 
 @contextmanager
 def serving(address: tuple[str, int], pages: Mapping[str, Page]) -> Iterator[None]:
+    """Serve `pages` over HTTP for the length of the block."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 

@@ -6,60 +6,62 @@ from kubejoin.approver.model import ClusterSnapshot, Policy, Ruling
 from kubejoin.pki.names import Address, SubjectAltNames
 
 
-def reserved(node: str, names: SubjectAltNames, world: ClusterSnapshot) -> Ruling:
-    if world.reserved is None:
+def reserved(node: str, names: SubjectAltNames, snapshot: ClusterSnapshot) -> Ruling:
+    """The rule that keeps the control plane's and Services' identities from nodes."""
+    if snapshot.reserved is None:
         return Ruling(
             "reserved", ("the cluster's own names and addresses could not be loaded",), patient=True
         )
-    own = world.reserved.own_to(node, world.binding.listed) if world.binding else SubjectAltNames()
-    objections = world.reserved.objections(names, allowing=own)
+    own = snapshot.reserved.own_to(node, snapshot.binding.listed) if snapshot.binding else SubjectAltNames()
+    objections = snapshot.reserved.objections(names, allowing=own)
     objections += [
         f"{name} belongs to Service {service}"
         for name in names.texts()
-        for service in world.services_at(name)
+        for service in snapshot.services_at(name)
     ]
     if objections:
         return Ruling("reserved", tuple(objections))
     # Some balancers use the nodes' own addresses, and only a binding shows whose those are.
     unbound = names - (
-        world.binding.names if world.binding else SubjectAltNames.of([node] if "." not in node else [])
+        snapshot.binding.names if snapshot.binding else SubjectAltNames.of([node] if "." not in node else [])
     )
     if aliases := [
         f"{name} also leads to Service {_few(services)}, and no binding of {node} lists it"
         for name in unbound.texts()
-        if (services := world.aliased_by(name))
+        if (services := snapshot.aliased_by(name))
     ]:
         return Ruling("reserved", tuple(aliases), patient=True)
-    if world.open_bootstrap and world.reserved.objections(names):
-        why = f"no API server's identity is approved while a token can become any node: {_few(world.open_bootstrap)}"
+    if snapshot.open_bootstrap and snapshot.reserved.objections(names):
+        why = f"no API server's identity is approved while a token can become any node: {_few(snapshot.open_bootstrap)}"
         return Ruling("control-plane", (why,), patient=True)
     return Ruling("reserved")
 
 
-def claims(node: str, names: SubjectAltNames, policy: Policy, world: ClusterSnapshot) -> Ruling:
+def claims(node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterSnapshot) -> Ruling:
     """A false claim must not get the rightful owner denied, so a clash only waits. A binding beats it."""
     contested = [*names.dns, *(ip for ip in names.ips if not any(ip in n for n in policy.shared_networks))]
     objections = [
         f"Node {_few(others)} reports {name} too"
-        for name in map(str, () if world.binding else contested)
-        if (others := [other for other in world.reported_by(name) if other != node])
+        for name in map(str, () if snapshot.binding else contested)
+        if (others := [other for other in snapshot.reported_by(name) if other != node])
     ]
     return Ruling("consistency", tuple(objections), patient=True)
 
 
-def ownership(node: str, names: SubjectAltNames, policy: Policy, world: ClusterSnapshot) -> list[Ruling]:
+def ownership(node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterSnapshot) -> list[Ruling]:
+    """The rules that decide whether these names and addresses are this node's."""
     taken = [
         f"{name} is bound to node {_few(others)}"
         for name in names.texts()
-        if (others := [other for other in world.bound_to(name) if other != node])
+        if (others := [other for other in snapshot.bound_to(name) if other != node])
     ]
-    if world.binding:
+    if snapshot.binding:
         unlisted = [
-            f"the binding of {node} does not list {name}" for name in (names - world.binding.names).texts()
+            f"the binding of {node} does not list {name}" for name in (names - snapshot.binding.names).texts()
         ]
         return [Ruling("binding", (*unlisted, *taken))]
-    if world.unreadable:
-        why = f"the binding of {_few(world.unreadable)} cannot be read, and might list these names"
+    if snapshot.unreadable:
+        why = f"the binding of {_few(snapshot.unreadable)} cannot be read, and might list these names"
         return [Ruling("binding", (why,), patient=True)]
 
     objections = [
@@ -73,7 +75,7 @@ def ownership(node: str, names: SubjectAltNames, policy: Policy, world: ClusterS
             continue
         if not _dns_may_vouch(name, node, policy):
             objections.append(f"{name} matches no --allow-name, and node {node} has no binding")
-        elif (addresses := world.resolved.get(name)) is None:
+        elif (addresses := snapshot.resolved.get(name)) is None:
             unanswered.append(f"DNS has given no answer for {name}")
         elif not _agrees(addresses, names.ips):
             found = _few(map(str, addresses)) or "nothing"
@@ -85,14 +87,15 @@ def ownership(node: str, names: SubjectAltNames, policy: Policy, world: ClusterS
 
 
 def names_to_look_up(
-    node: str, names: SubjectAltNames, policy: Policy, world: ClusterSnapshot
+    node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterSnapshot
 ) -> tuple[str, ...]:
-    if world.binding or not all(any(ip in network for network in policy.networks) for ip in names.ips):
+    """The DNS names whose addresses could still change the verdict."""
+    if snapshot.binding or not all(any(ip in network for network in policy.networks) for ip in names.ips):
         return ()
     return tuple(
         name
         for name in names.dns
-        if name not in world.resolved
+        if name not in snapshot.resolved
         and not _is_free(name, node, policy)
         and _dns_may_vouch(name, node, policy)
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kubejoin.approver.model import ClusterSnapshot, Outcome, Policy, Ruling, Verdict
 from kubejoin.approver.ownership import claims, names_to_look_up, ownership, reserved
-from kubejoin.approver.request import Requested, read_request
+from kubejoin.approver.request import Requested, parse_csr
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig, texts_at
@@ -13,6 +13,7 @@ from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, as_address, node_na
 
 
 def in_scope(csr: Csr, policy: Policy) -> bool:
+    """Whether this approver is the one to decide on a CSR."""
     if csr.signer == SERVING_SIGNER:
         return bool(node_name_of(csr.requester)) or not policy.ignore_non_nodes
     return csr.signer == CLIENT_SIGNER and BOUND_GROUP in csr.groups
@@ -23,17 +24,18 @@ def node_asked_for(csr: Csr) -> str | None:
     if csr.signer == SERVING_SIGNER:
         return node_name_of(csr.requester)
     try:
-        return node_name_of(next(iter(read_request(csr.request).common_names), ""))
+        return node_name_of(next(iter(parse_csr(csr.request).common_names), ""))
     except Malformed:
         return None
 
 
-def judge(csr: Csr, policy: Policy, world: ClusterSnapshot) -> Verdict:
+def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
+    """Apply every rule to a CSR. It reads nothing but its arguments."""
     if not in_scope(csr, policy):
         why = "it is neither a kubelet's serving request nor a bound token's client request"
         return Verdict("not-ours", (Ruling("scope", (why,)),))
     try:
-        requested = read_request(csr.request)
+        requested = parse_csr(csr.request)
     except Malformed as problem:
         return _verdict(
             [Ruling("scope"), _ruling("shape", [f"the request cannot be read: {problem}"])], policy
@@ -45,15 +47,19 @@ def judge(csr: Csr, policy: Policy, world: ClusterSnapshot) -> Verdict:
     ]
     node = node_name_of(next(iter(requested.common_names), "")) or ""
     if csr.signer == CLIENT_SIGNER:
-        rulings += [reserved(node, SubjectAltNames(), world), _token(csr, node, requested, world)]
+        rulings += [reserved(node, SubjectAltNames(), snapshot), _token(csr, node, requested, snapshot)]
         return _verdict(rulings, policy, key=requested.key)
 
     names, spelling = _normalise(requested)
-    rulings += [_ruling("names", spelling), reserved(node, names, world), claims(node, names, policy, world)]
+    rulings += [
+        _ruling("names", spelling),
+        reserved(node, names, snapshot),
+        claims(node, names, policy, snapshot),
+    ]
     # DNS is asked only about a request that nothing else stops, so a bad one cannot tie up a worker.
     hopeful = not any(ruling.objections for ruling in rulings)
-    look_up = names_to_look_up(node, names, policy, world) if hopeful else ()
-    return _verdict([*rulings, *ownership(node, names, policy, world)], policy, look_up=look_up)
+    look_up = names_to_look_up(node, names, policy, snapshot) if hopeful else ()
+    return _verdict([*rulings, *ownership(node, names, policy, snapshot)], policy, look_up=look_up)
 
 
 def _ruling(rule: str, objections: Iterable[str]) -> Ruling:
@@ -125,15 +131,15 @@ def _is_dns_name(name: str) -> bool:
         return False
 
 
-def _token(csr: Csr, node: str, requested: Requested, world: ClusterSnapshot) -> Ruling:
-    binding = world.binding
+def _token(csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot) -> Ruling:
+    binding = snapshot.binding
     if binding is None:
         return Ruling("token", (f"there is no binding for node {node} that can be read",), patient=True)
     if not binding.token_id or csr.requester != f"system:bootstrap:{binding.token_id}":
         return _ruling("token", [f"{csr.requester} is not the token that is bound to node {node}"])
     if binding.key and binding.key != requested.key:
         return _ruling("token", [f"token {binding.token_id} has been spent, by another key"])
-    if not binding.key and world.node_exists and not binding.replace:
+    if not binding.key and snapshot.node_exists and not binding.replace:
         return Ruling(
             "token", (f"Node {node} exists, and the token was not made with --replace",), patient=True
         )

@@ -22,7 +22,10 @@ _MICROSOFT_EXTENSION_REQUEST = "1.3.6.1.4.1.311.2.1.14"
 
 @dataclass(frozen=True)
 class Requested:
-    """`dns` is as written. `key` is the SHA-256 of the public key; `weakness` is "" for a good one."""
+    """What a PKCS#10 request asks for.
+
+    `dns` is as written. `key` is the SHA-256 of the public key; `weakness` is "" for a good one.
+    """
 
     common_names: tuple[str, ...]
     organizations: tuple[str, ...]
@@ -34,7 +37,8 @@ class Requested:
     weakness: str
 
 
-def read_request(pem: bytes) -> Requested:
+def parse_csr(pem: bytes) -> Requested:
+    """Parse the PKCS#10 request of a CSR."""
     if len(pem) > LARGEST_REQUEST:
         raise Malformed(f"it is larger than {LARGEST_REQUEST // 1024} KiB")
     blocks = pem_blocks(pem.decode("latin-1"))

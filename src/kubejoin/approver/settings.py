@@ -41,6 +41,7 @@ def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Polic
 
 
 def read_reserved(options: PolicyOptions) -> Reserved:
+    """The names and networks that the operator's flags keep from nodes."""
     with as_input("--reserve", fix="Give DNS names or IP addresses; for a range, use --service-cidr."):
         names = SubjectAltNames.parse(listed(options.reserve))
     with as_input("--cluster-domain", fix="Give a domain such as cluster.local."):
@@ -49,6 +50,7 @@ def read_reserved(options: PolicyOptions) -> Reserved:
 
 
 def wants_election(options: ApproverOptions, environment: Mapping[str, str]) -> bool:
+    """Whether this approver takes part in leader election."""
     if options.once or options.dry_run:
         return False
     if options.leader_election is not None:

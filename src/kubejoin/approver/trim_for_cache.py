@@ -9,7 +9,7 @@ _LARGEST_KEPT = 4096
 
 
 def trim_for_cache(csr: Csr) -> Csr:
-    """Of a large request, only what the backlog needs."""
+    """Cut a large CSR down to what the work queue needs."""
     metadata = {key: value for key, value in csr.body["metadata"].items() if key != "managedFields"}
     body = {"metadata": metadata, "spec": csr.body["spec"], "status": csr.body.get("status") or {}}
     if len(json.dumps(body)) <= _LARGEST_KEPT:

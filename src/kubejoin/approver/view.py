@@ -49,7 +49,10 @@ class Index:
 
 
 class View:
-    """`extra` is what the operator reserves. `changed` is told which rules deserve another look; () is all."""
+    """The approver's cached view of the cluster, from which it takes a snapshot for each CSR.
+
+    `extra` is what the operator reserves. `changed` is told which rules deserve another look; () is all.
+    """
 
     def __init__(self, api: Api, extra: Reserved, changed: Callable[[tuple[str, ...]], None]) -> None:
         self._api = api
@@ -61,7 +64,7 @@ class View:
         self._reserved: Reserved | None = None
         self._api_servers = extra.api_servers
         self._open_bootstrap: list[str] = []
-        self.mirrors = [
+        self.informers = [
             Informer(api, bindings.COLLECTION, self._take_binding, labelSelector=bindings.SELECTOR),
             Informer(api, "/api/v1/nodes", self._take_node),
             Informer(api, "/api/v1/services", self._take_service),
@@ -69,12 +72,12 @@ class View:
 
     @property
     def synced(self) -> bool:
-        return self._reserved is not None and all(mirror.synced for mirror in self.mirrors)
+        return self._reserved is not None and all(informer.synced for informer in self.informers)
 
     def load(self) -> None:
         self._refresh()
-        for mirror in self.mirrors:
-            mirror.load()
+        for informer in self.informers:
+            informer.load()
 
     def keep_fresh(self, stop: threading.Event) -> None:
         while not stop.wait(_REFRESH_SECONDS if self._reserved else 1):
@@ -84,9 +87,9 @@ class View:
                 self._reserved = None
                 self._api.run.say("reserved", f"Approving nothing: {failure.finding.summary}", level="error")
 
-    def world(self, node: str | None, *, live: bool = False) -> ClusterSnapshot:
+    def snapshot(self, node: str | None, *, live: bool = False) -> ClusterSnapshot:
         """With `live`, the node's binding and Node come from the server: for what cannot be undone."""
-        world = ClusterSnapshot(
+        snapshot = ClusterSnapshot(
             reserved=self._reserved,
             binding=self._bindings.get(node or ""),
             bound_to=self._bound.owners,
@@ -97,13 +100,13 @@ class View:
             open_bootstrap=self._open_bootstrap,
         )
         if not (live and node and _is_path_segment(node)):
-            return world
+            return snapshot
         stored = self._api.get_or_none(bindings.binding_path(node))
         exists = self._api.get_or_none(node_path(node)) is not None
         try:
-            return replace(world, binding=Binding.of(stored) if stored else None, node_exists=exists)
+            return replace(snapshot, binding=Binding.of(stored) if stored else None, node_exists=exists)
         except Malformed:
-            return replace(world, binding=None, unreadable={node})
+            return replace(snapshot, binding=None, unreadable={node})
 
     def check_bootstrap(self) -> list[str]:
         self._open_bootstrap = open_bootstrap(self._api)

@@ -14,7 +14,10 @@ _AT_ONCE = 2  # For one requester, so that a flood never holds every worker.
 
 @dataclass
 class Entry:
-    """`outcome`, `rules` and `said` are from the last look; `due` is when to look again whatever happens."""
+    """One CSR in the work queue.
+
+    `outcome`, `rules` and `said` are from the last look; `due` is when to look again whatever happens.
+    """
 
     csr: Csr
     arrived: float
@@ -26,6 +29,8 @@ class Entry:
 
 
 class WorkQueue:
+    """The CSRs that await a decision, handed to the workers one requester at a time."""
+
     def __init__(self) -> None:
         self._lock = threading.Condition()
         self._entries: dict[str, Entry] = {}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubejoin.cluster import binding, rbac
-from kubejoin.cluster.rbac import Policy, Right, Subject, subjects_of
-from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_policy
+from kubejoin.cluster.rbac import RBACSubject, Right, RoleSet, subjects_of
+from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_roles
 from kubejoin.cluster.session import name_of, remove, write
 from kubejoin.cluster.token_secret import PLAIN_GROUP
 from kubejoin.enroll.bootstrap import BOUND_GROUP
@@ -22,16 +22,19 @@ _NAMESPACE = path_of("/api/v1/namespaces/{}", binding.NAMESPACE)
 _BOUND_ONLY = "kubejoin/bound-only"
 _CSR_ROLES = f"system:{csr.GROUP}:{csr.RESOURCE}"
 _BOOTSTRAPPER = "system:node-bootstrapper"
-_PLAIN, _BOUND, _NODES = (Subject("Group", name) for name in (PLAIN_GROUP, BOUND_GROUP, NODES_GROUP))
+_PLAIN, _BOUND, _NODES = (RBACSubject("Group", name) for name in (PLAIN_GROUP, BOUND_GROUP, NODES_GROUP))
 
 
 @dataclass(frozen=True)
 class Grant:
-    """With `built_in`, a binding to that ClusterRole. Otherwise a Role of `right` alone, and its binding."""
+    """A right that joining needs, and who is given it.
+
+    With `built_in`, a binding to that ClusterRole. Otherwise a Role of `right` alone, and its binding.
+    """
 
     name: str
     purpose: str
-    subject: Subject
+    subject: RBACSubject
     right: Right
     built_in: str = ""
     namespace: str = ""
@@ -39,6 +42,8 @@ class Grant:
 
 @dataclass(frozen=True)
 class Change:
+    """One object that `cluster prepare` creates, updates or deletes, and why."""
+
     action: Literal["create", "update", "delete"]
     kind: str
     namespace: str
@@ -76,7 +81,7 @@ def for_joining(kubelet_config: str) -> list[Grant]:
         Grant(
             "kubejoin:cluster-info",
             "anyone may read cluster-info",
-            Subject("User", "system:anonymous"),
+            RBACSubject("User", "system:anonymous"),
             Right("get", "", "configmaps", cluster_info.NAME),
             namespace=cluster_info.NAMESPACE,
         ),
@@ -102,8 +107,11 @@ def for_joining(kubelet_config: str) -> list[Grant]:
     ]
 
 
-def plan(grants: Sequence[Grant], withdrawn: Sequence[Grant], policies: Mapping[str, Policy]) -> list[Step]:
-    """`policies` are by namespace, with the cluster's under the empty name."""
+def plan(grants: Sequence[Grant], withdrawn: Sequence[Grant], policies: Mapping[str, RoleSet]) -> list[Step]:
+    """The changes that bring RBAC to the wanted grants.
+
+    `policies` are by namespace, with the cluster's under the empty name.
+    """
     steps: list[Step] = []
     for grant in grants:
         if not _made_by_kubeadm(grant, policy := policies[grant.namespace]):
@@ -122,7 +130,7 @@ def ensure_grants(
 
     def attempt() -> None:
         namespaces = dict.fromkeys(grant.namespace for grant in (*grants, *withdrawn))
-        for change, body in plan(grants, withdrawn, {each: read_policy(api, each) for each in namespaces}):
+        for change, body in plan(grants, withdrawn, {each: read_roles(api, each) for each in namespaces}):
             if not dry_run:
                 _apply(api, change, body)
             made.append(change)
@@ -136,7 +144,10 @@ def is_bound_only(api: Api) -> bool:
 
 
 def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only: bool | None = None) -> None:
-    """It also remembers `bound_only`, so that preparing for another reason does not open the cluster."""
+    """Create kubejoin's namespace if it is missing.
+
+    It also remembers `bound_only`, so that preparing for another reason does not open the cluster.
+    """
     mark = {"annotations": {_BOUND_ONLY: "true" if bound_only else None}}
 
     def attempt() -> None:
@@ -168,21 +179,21 @@ def _apply(api: Api, change: Change, body: Json) -> None:
         remove(api, path_of(collection + "/{}", change.name))
 
 
-def _made_by_kubeadm(grant: Grant, policy: Policy) -> bool:
+def _made_by_kubeadm(grant: Grant, policy: RoleSet) -> bool:
     return any(
         name_of(each).startswith("kubeadm:") and grant.subject in subjects_of(each)
         for each in policy.granting(grant.right)
     )
 
 
-def _role_steps(grant: Grant, policy: Policy) -> list[Step]:
+def _role_steps(grant: Grant, policy: RoleSet) -> list[Step]:
     found, rules = _named(policy.roles, grant.name), [grant.right.rule()]
     if grant.built_in or objects_at(found, "rules") == rules:
         return []
     return [_step(grant, "update" if found else "create", "Role", {"rules": rules})]
 
 
-def _binding_steps(grant: Grant, policy: Policy) -> list[Step]:
+def _binding_steps(grant: Grant, policy: RoleSet) -> list[Step]:
     kind, found = f"{policy.role_kind}Binding", _named(policy.bindings, grant.name)
     role = {"apiGroup": rbac.GROUP, "kind": policy.role_kind, "name": grant.built_in or grant.name}
     body = {"roleRef": role, "subjects": [{"kind": grant.subject.kind, "name": grant.subject.name}]}

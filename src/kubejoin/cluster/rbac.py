@@ -11,7 +11,10 @@ GROUP = "rbac.authorization.k8s.io"
 
 @dataclass(frozen=True)
 class Right:
-    """`resource` may end in /SUBRESOURCE. Without a `name`, the right is to every object."""
+    """A verb on a resource, as RBAC grants it.
+
+    `resource` may end in /SUBRESOURCE. Without a `name`, the right is to every object.
+    """
 
     verb: str
     group: str
@@ -35,7 +38,9 @@ class Right:
 
 
 @dataclass(frozen=True)
-class Subject:
+class RBACSubject:
+    """A user, group or service account that a role binding names."""
+
     kind: str
     name: str
 
@@ -44,7 +49,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Policy:
+class RoleSet:
     """The ClusterRoles and their bindings, or one namespace's Roles and theirs."""
 
     roles: Sequence[Json]
@@ -64,11 +69,15 @@ class Policy:
         ]
 
 
-def subjects_of(binding: Json) -> list[Subject]:
-    return [Subject(text_at(each, "kind"), text_at(each, "name")) for each in objects_at(binding, "subjects")]
+def subjects_of(binding: Json) -> list[RBACSubject]:
+    """The subjects of a RoleBinding or a ClusterRoleBinding."""
+    return [
+        RBACSubject(text_at(each, "kind"), text_at(each, "name")) for each in objects_at(binding, "subjects")
+    ]
 
 
 def collection(kind: str, namespace: str = "") -> str:
+    """The API path of one kind of RBAC object."""
     return f"/apis/{GROUP}/v1{f'/namespaces/{namespace}' if namespace else ''}/{kind.lower()}s"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kubejoin.cluster.rbac import Policy, Right, Subject, collection, subjects_of
+from kubejoin.cluster.rbac import RBACSubject, Right, RoleSet, collection, subjects_of
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, USER_PREFIX
 from kubejoin.enroll.bootstrap import BOUND_GROUP
@@ -30,7 +30,9 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AccessReview:
+    """The authorizer's answer to a SubjectAccessReview."""
+
     allowed: bool
     reason: str
 
@@ -44,15 +46,17 @@ def open_bootstrap(api: Api) -> list[str]:
 
 
 def openings(api: Api) -> list[Opening]:
-    found = bound_openings(read_policy(api))
+    """Every way in which a bootstrap token could be approved as any node."""
+    found = bound_openings(read_roles(api))
     if allows_everything(api):
         return [Opening(ALWAYS_ALLOW), *found]
-    if not found and (verdict := token_may(api, BE_ANY_NODE, _ANY_ID, [PLAIN_GROUP, BOUND_GROUP])):
-        return [Opening(f"an authorizer lets tokens create {BE_ANY_NODE.resource} ({verdict.reason})")]
+    if not found and (decision := token_may(api, BE_ANY_NODE, _ANY_ID, [PLAIN_GROUP, BOUND_GROUP])):
+        return [Opening(f"an authorizer lets tokens create {BE_ANY_NODE.resource} ({decision.reason})")]
     return found
 
 
-def bound_openings(policy: Policy) -> list[Opening]:
+def bound_openings(policy: RoleSet) -> list[Opening]:
+    """The openings that ClusterRoleBindings make."""
     return [
         Opening(
             f"ClusterRoleBinding {name_of(binding)} gives {text_at(binding, 'roleRef', 'name')} "
@@ -64,22 +68,24 @@ def bound_openings(policy: Policy) -> list[Opening]:
     ]
 
 
-def read_policy(api: Api, namespace: str = "") -> Policy:
+def read_roles(api: Api, namespace: str = "") -> RoleSet:
+    """Read the cluster's roles and bindings, or those of one namespace."""
     kind = "Role" if namespace else "ClusterRole"
     roles, bindings = (list_all(api, collection(each, namespace)) for each in (kind, f"{kind}Binding"))
-    return Policy(roles, bindings, kind)
+    return RoleSet(roles, bindings, kind)
 
 
-def token_may(api: Api, right: Right, token_id: str, groups: Sequence[str]) -> Verdict:
+def token_may(api: Api, right: Right, token_id: str, groups: Sequence[str]) -> AccessReview:
     """The question that the built-in approver asks, for a token that need not exist."""
     return review(api, right, USER_PREFIX + token_id, [BOOTSTRAPPERS, *groups, _AUTHENTICATED])
 
 
 def allows_everything(api: Api) -> bool:
+    """Whether the API server's authorizer allows every request."""
     return review(api, Right("*", "*", "*"), "kubejoin:nobody", []).allowed
 
 
-def _covers_tokens(subject: Subject) -> bool:
+def _covers_tokens(subject: RBACSubject) -> bool:
     if subject.kind == "User":
         return subject.name.startswith(USER_PREFIX)
     in_groups = subject.name in (_AUTHENTICATED, BOOTSTRAPPERS) or subject.name.startswith(
@@ -88,7 +94,8 @@ def _covers_tokens(subject: Subject) -> bool:
     return subject.kind == "Group" and in_groups
 
 
-def review(api: Api, right: Right, user: str, groups: Sequence[str]) -> Verdict:
+def review(api: Api, right: Right, user: str, groups: Sequence[str]) -> AccessReview:
+    """Ask the authorizer whether a user has a right."""
     resource, _, subresource = right.resource.partition("/")
     wanted = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
     spec = {"user": user, "groups": list(groups), "resourceAttributes": wanted}
@@ -100,4 +107,4 @@ def review(api: Api, right: Right, user: str, groups: Sequence[str]) -> Verdict:
         summary = f"The API server cannot say whether {user} may {right.verb} {right.resource}."
         fix = "Mend the authorizer that the message names, then run the same command again."
         raise Failure(error(Cause.API_REQUEST_REFUSED, summary, trouble, fix=fix))
-    return Verdict(allowed, text_at(answer, "status", "reason") or "no reason given")
+    return AccessReview(allowed, text_at(answer, "status", "reason") or "no reason given")

@@ -15,6 +15,7 @@ _CONFLICT_SECONDS = 30.0
 
 
 def list_all(api: Api, path: str, **query: str) -> list[Json]:
+    """Every object of a collection, read page by page."""
     items: list[Json] = []
     for_each(api, path, items.append, **query)
     return items
@@ -44,4 +45,5 @@ def eventually(run: Run, seconds: float, look: Callable[[], T]) -> T:
 
 
 def name_of(body: Json) -> str:
+    """The name in an object's metadata."""
     return text_at(body, "metadata", "name")

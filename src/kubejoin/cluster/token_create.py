@@ -13,7 +13,7 @@ from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
 from kubejoin.cluster.session import eventually, remove
-from kubejoin.cluster.token_request import TokenRequest, read_request
+from kubejoin.cluster.token_request import TokenRequest, read_token_request
 from kubejoin.cluster.token_secret import SECRETS, StoredToken, secret_path, server_time
 from kubejoin.findings import Cause, Failure, Json, Report, error, info, warning
 from kubejoin.formats.fields import dig, text_at
@@ -52,7 +52,7 @@ def create_token(options: TokenOptions, *, progress: Listener | None = None) -> 
     result: TokenResult = {}
 
     def everything() -> None:
-        request = read_request(options)
+        request = read_token_request(options)
         with connect_admin(options, run) as api:
             creation = _Creation(api, options, request)
             result.update(creation.create())
@@ -124,8 +124,8 @@ class _Creation:
         """Refuses a bound token before anything has been changed."""
         api = self.api
         found = openings(api)
-        if verdict := token_may(api, BE_ANY_NODE, self.token.id, self.request.groups):
-            named = [each for each in found if each.binding and f'"{each.binding}"' in verdict.reason]
+        if decision := token_may(api, BE_ANY_NODE, self.token.id, self.request.groups):
+            named = [each for each in found if each.binding and f'"{each.binding}"' in decision.reason]
             culprits = named or [each for each in found if not each.binding] or found
             raise Failure(
                 error(

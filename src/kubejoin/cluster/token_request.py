@@ -22,6 +22,8 @@ _LONGEST_TTL = 2**63 / 1e9
 
 @dataclass(frozen=True)
 class TokenRequest:
+    """The checked flags of `token create`."""
+
     token: BootstrapToken
     usages: tuple[str, ...]
     groups: tuple[str, ...]
@@ -45,7 +47,8 @@ class TokenRequest:
         return command(*words)
 
 
-def read_request(options: TokenOptions) -> TokenRequest:
+def read_token_request(options: TokenOptions) -> TokenRequest:
+    """Check the flags of `token create`, and generate the token if none is given."""
     with as_input("The token", fix="Leave it out, or use one from `kubejoin token generate`."):
         token = BootstrapToken.generate() if options.token is None else BootstrapToken.parse(options.token)
     if not (options.ttl == 0 or 1 <= options.ttl <= _LONGEST_TTL):

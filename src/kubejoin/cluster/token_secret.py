@@ -26,7 +26,10 @@ _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 @dataclass(frozen=True)
 class StoredToken:
-    """`token` is None when the Secret is damaged, and so of no use to anyone."""
+    """A bootstrap token as its Secret stores it.
+
+    `token` is None when the Secret is damaged, and so of no use to anyone.
+    """
 
     id: str
     token: BootstrapToken | None
@@ -71,10 +74,12 @@ class StoredToken:
 
 
 def secret_path(token_id: str) -> str:
+    """The API path of a token's Secret."""
     return path_of(SECRETS + "/{}", _PREFIX + token_id)
 
 
 def read_tokens(api: Api) -> list[StoredToken]:
+    """Read every bootstrap token's Secret."""
     secrets = list_all(api, SECRETS, fieldSelector=f"type={_TYPE}")
     return [StoredToken.of(secret) for secret in secrets if name_of(secret).startswith(_PREFIX)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from kubejoin.approver.request import read_request
+from kubejoin.approver.request import parse_csr
 from kubejoin.cluster.token_secret import server_time
 from kubejoin.doctor.csrs import explain, newest_first, read_csrs, subject_of
 from kubejoin.enroll import serving
@@ -139,7 +139,7 @@ class Approval:
 
 def _asks_for(csr: Csr, names: SubjectAltNames) -> bool:
     with suppress(Malformed):
-        requested = read_request(csr.request)
+        requested = parse_csr(csr.request)
         return set(SubjectAltNames(requested.dns, requested.ips).texts()) == set(names.texts())
     return False
 

@@ -46,14 +46,17 @@ class Finding:
 
 
 def error(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
+    """A finding that fails the command."""
     return Finding(cause, "error", summary, evidence, fix)
 
 
 def warning(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
+    """A finding that needs attention and does not fail the command."""
     return Finding(cause, "warning", summary, evidence, fix)
 
 
 def info(cause: Cause, summary: str, *evidence: str, fix: str) -> Finding:
+    """A finding that is only for the reader's information."""
     return Finding(cause, "info", summary, evidence, fix)
 
 
@@ -119,10 +122,12 @@ class Malformed(ValueError):
 
 
 def bad_input(summary: str, *evidence: str, fix: str) -> BadInput:
+    """The failure for input that is malformed."""
     return BadInput(error(Cause.JOIN_INPUT_MALFORMED, summary, *evidence, fix=fix))
 
 
 def unsupported(what: str, *, fix: str) -> BadInput:
+    """The failure for an option that kubejoin does not support."""
     return BadInput(error(Cause.OPTION_UNSUPPORTED, f"{what} is not supported.", fix=fix))
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 
 def mode_of(path: Path, status: os.stat_result) -> int:
+    """A file's permission bits."""
     return stat.S_IMODE(status.st_mode)
 
 
 def write_new(path: Path, content: bytes, mode: int, owner: tuple[int, int] | None) -> None:
+    """Create and sync a file, which is private until it is complete."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with os.fdopen(descriptor, "wb") as stream:
         stream.write(content)
@@ -23,19 +25,23 @@ def write_new(path: Path, content: bytes, mode: int, owner: tuple[int, int] | No
 
 
 def make_folder(path: Path, mode: int) -> None:
+    """Create a folder with exactly this mode."""
     path.mkdir(mode)
     path.chmod(mode)  # Whatever the umask.
 
 
 def replace(draft: Path, path: Path) -> None:
+    """Rename `draft` over `path` atomically."""
     draft.replace(path)
 
 
 def unlink(path: Path) -> None:
+    """Remove a file or a link."""
     path.unlink()
 
 
 def sync(folder: Path) -> None:
+    """Make a folder's entries durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -65,4 +71,5 @@ def try_lock(folder: Path) -> int | None:
 
 
 def links_work() -> bool:
+    """Whether this process can make symbolic links."""
     return True

@@ -33,16 +33,18 @@ Renewal = Callable[[Credential | None], Credential]
 
 
 def path_of(template: str, *names: str, **query: str | int) -> str:
-    """`template` with each `{}` filled by a name that cannot leave its place in the path."""
+    """An API path: `template`, with each `{}` filled by a name that cannot leave its place."""
     path = template.format(*(quote(name, safe="") for name in names))
     return f"{path}?{urlencode(query)}" if query else path
 
 
 def config_map_path(namespace: str, name: str) -> str:
+    """The API path of a ConfigMap."""
     return path_of("/api/v1/namespaces/{}/configmaps/{}", namespace, name)
 
 
 def node_path(name: str) -> str:
+    """The API path of a Node."""
     return path_of("/api/v1/nodes/{}", name)
 
 

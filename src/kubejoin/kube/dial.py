@@ -41,6 +41,7 @@ class Peer:
 
 
 def dial(route: Route, context: ssl.SSLContext, run: Run) -> tuple[Wire, Peer]:
+    """Open a TLS connection along `route`. A failure names the step that failed."""
     wire, local = _through(route.proxy, route.endpoint, run) if route.proxy else connect(route.endpoint, run)
     wire.extend(time.monotonic() + run.allow(_HANDSHAKE_SECONDS))
     secured: Wire | None = None
@@ -59,6 +60,7 @@ def dial(route: Route, context: ssl.SSLContext, run: Run) -> tuple[Wire, Peer]:
 
 
 def resolve(endpoint: Endpoint, run: Run) -> list[Address]:
+    """The addresses of an endpoint's host."""
     if address := as_address(endpoint.host):
         return [address]
     # getaddrinfo takes no timeout, so it runs where it can be abandoned.

@@ -5,7 +5,7 @@ from functools import partial
 
 from kubejoin.doctor.checklist import Checklist
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
-from kubejoin.doctor.cluster.subject import Cluster
+from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.findings import Cause, Failure, Report, bad_input
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.admin import connect_admin

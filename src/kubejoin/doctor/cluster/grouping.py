@@ -20,8 +20,8 @@ def grouped(by_node: Mapping[str, Sequence[Finding]]) -> list[Finding]:
         for finding in findings:
             groups.setdefault(replace(finding, evidence=()), {})[name] = finding
     merged = []
-    for members in sorted(groups.values(), key=len, reverse=True):
-        name, first = next(iter(members.items()))
-        which = f"{len(members)} nodes: {some(list(members))}" if len(members) > 1 else f"node {name}"
+    for nodes in sorted(groups.values(), key=len, reverse=True):
+        name, first = next(iter(nodes.items()))
+        which = f"{len(nodes)} nodes: {some(list(nodes))}" if len(nodes) > 1 else f"node {name}"
         merged.append(replace(first, evidence=(which, *(f"{name}: {line}" for line in first.evidence))))
     return merged

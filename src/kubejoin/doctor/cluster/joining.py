@@ -8,8 +8,8 @@ from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, review, token_may
 from kubejoin.cluster.session import eventually
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, StoredToken
 from kubejoin.doctor.certificates import strictness
+from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
-from kubejoin.doctor.cluster.subject import Cluster
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, command, error, info, operands, warning
 from kubejoin.kube.cluster_info import ClusterInfo
@@ -20,6 +20,7 @@ _SIGNING_SECONDS = 1.0  # A token may be a moment old.
 
 
 def check_discovery(cluster: Cluster) -> str:
+    """Check that cluster-info is public, current and names a usable address."""
     found, run = cluster.survey, cluster.run
     if found.info is None:
         summary = "There is no cluster-info, so a join command with a pin cannot fetch the CA."
@@ -48,6 +49,7 @@ def check_discovery(cluster: Cluster) -> str:
 
 
 def check_tokens(cluster: Cluster) -> str:
+    """Check that live tokens authenticate and are signed."""
     api, run, live = cluster.api, cluster.run, cluster.live_tokens
     alive = {each.id for each in live}
     if dead := [each.id for each in cluster.tokens if each.id not in alive]:
@@ -89,6 +91,7 @@ def _should_authenticate(stored: StoredToken) -> bool:
 
 
 def check_rights(cluster: Cluster) -> str:
+    """Check that tokens may ask for certificates, and that nodes may renew theirs."""
     api, run = cluster.api, cluster.run
     if not cluster.joined_by_token:
         return "nothing shows that nodes join this cluster with bootstrap tokens"

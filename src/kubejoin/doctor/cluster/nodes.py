@@ -9,10 +9,10 @@ from functools import partial
 from kubejoin.background import Background
 from kubejoin.doctor.certificates import date_faults, served_at
 from kubejoin.doctor.cluster import verdict
+from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import grouped, some
-from kubejoin.doctor.cluster.subject import Cluster
 from kubejoin.doctor.cluster.sweep import sweep
-from kubejoin.doctor.cluster.verdict import NO_ANSWER, Answers, Member
+from kubejoin.doctor.cluster.verdict import NO_ANSWER, Answers, ExaminedNode
 from kubejoin.doctor.csrs import newest_first
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error, info, printable, warning
 from kubejoin.kube.api import Api, node_path
@@ -26,34 +26,35 @@ _PROGRESS_SECONDS = 1.0
 
 
 def check(cluster: Cluster, *, direct: bool, patience: float) -> str:
+    """Ask every kubelet, and judge its port, its serving certificate and its version."""
     api, run = cluster.api, cluster.run
-    members: list[Member] = []
-    for_each(api, "/api/v1/nodes", lambda body: members.append(Member.of(body)))
-    if not members:
+    nodes: list[ExaminedNode] = []
+    for_each(api, "/api/v1/nodes", lambda body: nodes.append(ExaminedNode.of(body)))
+    if not nodes:
         return "there is none"
     relay = api.can_i("get", "", "nodes", subresource="proxy") is not False
     if not relay:
         summary = "This credential may not use nodes/proxy, so no kubelet was tried through the API server."
         run.note(warning(Cause.PERMISSION_DENIED, summary, fix="Use a credential that may get nodes/proxy."))
     ca, verifies, now = cluster.ca, cluster.settings.verifies_kubelets, cluster.now
-    shared = verdict.sharing(members)
+    shared = verdict.sharing(nodes)
     by_node: dict[str, list[Finding]] = {}
     # A Node that is not Ready is the likeliest to be silent, so the wait for it runs beside all the rest.
-    order = sorted(members, key=lambda member: member.node.ready)
+    order = sorted(nodes, key=lambda examined: examined.node.ready)
     asked = {
-        member.node.name: verdict.without_strangers(member, answers, ca, verifies=verifies)
-        for member, answers in zip(order, _ask(api, order, relay, direct, patience), strict=True)
+        examined.node.name: verdict.without_strangers(examined, answers, ca, verifies=verifies)
+        for examined, answers in zip(order, _ask(api, order, relay, direct, patience), strict=True)
     }
     # A node that the API server cannot reach either has a finding of its own.
     unseen = sorted(name for name, each in asked.items() if each.chain is None and not each.relayed)
     issued = _last_issued(cluster, set(unseen)) if unseen else {}
-    for member in members:
-        name = member.node.name
+    for examined in nodes:
+        name = examined.node.name
         answers = asked[name]
         by_node[name] = [
             *([shared[name]] if name in shared else []),
-            *verdict.serving(member, answers, ca, now, verifies=verifies),
-            *verdict.skew(member, cluster.release),
+            *verdict.serving(examined, answers, ca, now, verifies=verifies),
+            *verdict.skew(examined, cluster.release),
         ]
         leaf = answers.chain[0] if answers.chain else None
         if name in issued:
@@ -63,12 +64,12 @@ def check(cluster: Cluster, *, direct: bool, patience: float) -> str:
                 replace(each, evidence=(*each.evidence, source))
                 for each in date_faults(leaf, now, verified=False)
             ]
-        row = _row(member, answers, by_node[name], direct)
+        row = _row(examined, answers, by_node[name], direct)
         row["expires"] = leaf and stamp(leaf.not_after)
         row["seconds_left"] = leaf and int((leaf.not_after - now).total_seconds())
         run.result["nodes"].append(row)
     run.note(*grouped(by_node), _time_left_unseen(unseen, issued))
-    return f"{len(members)} examined"
+    return f"{len(nodes)} examined"
 
 
 def _last_issued(cluster: Cluster, names: Collection[str]) -> dict[str, tuple[Csr, Certificate]]:
@@ -106,28 +107,30 @@ def _time_left_unseen(unseen: Sequence[str], issued: Collection[str]) -> Finding
     )
 
 
-def _ask(api: Api, members: Sequence[Member], relay: bool, direct: bool, patience: float) -> list[Answers]:
+def _ask(
+    api: Api, nodes: Sequence[ExaminedNode], relay: bool, direct: bool, patience: float
+) -> list[Answers]:
     run, said = api.run, time.monotonic()
 
     def tell(count: int) -> None:
         nonlocal said
         if time.monotonic() - said > _PROGRESS_SECONDS:
             said = time.monotonic()
-            run.say("nodes", f"{count} of {len(members)}")
+            run.say("nodes", f"{count} of {len(nodes)}")
 
-    run.say("nodes", f"Asking the kubelets, {len(members)} in all")
-    dial, nothing = partial(_dialled, run, patience), [None] * len(members)
-    dialled = Background(lambda: sweep(members, dial, patience)) if direct else None
-    relayed = sweep(members, partial(_relayed, api, patience), patience, tell) if relay else nothing
+    run.say("nodes", f"Asking the kubelets, {len(nodes)} in all")
+    dial, nothing = partial(_dialled, run, patience), [None] * len(nodes)
+    dialled = Background(lambda: sweep(nodes, dial, patience)) if direct else None
+    relayed = sweep(nodes, partial(_relayed, api, patience), patience, tell) if relay else nothing
     return list(map(Answers, relayed, dialled.result() if dialled else nothing))
 
 
-def _relayed(api: Api, patience: float, member: Member) -> str | None:
+def _relayed(api: Api, patience: float, examined: ExaminedNode) -> str | None:
     if api.run.left() < patience:
         summary = "The time ran out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
     try:
-        reply = api.relay(node_path(member.node.name) + "/proxy/healthz", patience)
+        reply = api.relay(node_path(examined.node.name) + "/proxy/healthz", patience)
     except Failure as failure:
         # The API server gives a kubelet 30 s, so silence on an open connection to it is the kubelet's.
         if failure.finding.cause == Cause.API_SERVER_DOWN and isinstance(failure.__cause__, TimeoutError):
@@ -141,17 +144,17 @@ def _relayed(api: Api, patience: float, member: Member) -> str | None:
     return "" if reply.ok else f"{reply.status} {reply.message}"
 
 
-def _dialled(run: Run, patience: float, member: Member) -> Bundle | None:
-    return served_at(member.endpoint, run.within(patience)) if member.endpoint else None
+def _dialled(run: Run, patience: float, examined: ExaminedNode) -> Bundle | None:
+    return served_at(examined.endpoint, run.within(patience)) if examined.endpoint else None
 
 
-def _row(member: Member, answers: Answers, findings: Sequence[Finding], direct: bool) -> Json:
+def _row(examined: ExaminedNode, answers: Answers, findings: Sequence[Finding], direct: bool) -> Json:
     reached = "unreachable" if answers.chain is None else "ok" if answers.chain else "no certificate"
     return {
-        "name": printable(member.node.name),
-        "address": member.endpoint and str(member.endpoint),
-        "ready": member.node.ready,
+        "name": printable(examined.node.name),
+        "address": examined.endpoint and str(examined.endpoint),
+        "ready": examined.node.ready,
         "through_api": "skipped" if answers.relayed is None else "failed" if answers.relayed else "ok",
-        "direct": reached if direct and member.endpoint else "skipped",
+        "direct": reached if direct and examined.endpoint else "skipped",
         "findings": [{"cause": each.cause, "severity": each.severity} for each in findings],
     }

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from kubejoin.cluster.grants import AUTO_APPROVAL
 from kubejoin.cluster.rights import allows_everything, openings
+from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
-from kubejoin.doctor.cluster.subject import Cluster
 from kubejoin.findings import Cause, Finding, info, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
@@ -18,6 +18,7 @@ _BUILT_IN_REASON = "AutoApproved"
 
 
 def check(cluster: Cluster) -> str:
+    """Check the approver and the bindings that it goes by."""
     api, run, remedies = cluster.api, cluster.run, cluster.remedies
     if everything := allows_everything(api):
         run.note(remedies.authorization_off())
@@ -62,6 +63,7 @@ def restricts_nodes(api: Api) -> bool | None:
 
 
 def second_approver(csrs: Sequence[Csr]) -> Finding | None:
+    """A finding if something besides kubejoin's approver approves kubelets' CSRs."""
     foreign = [
         f"{csr.name} ({reason or 'no reason given'})"
         for csr in csrs

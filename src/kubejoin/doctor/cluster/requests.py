@@ -7,8 +7,8 @@ from functools import cache
 
 from kubejoin.cluster.rights import BE_ANY_NODE, ROTATE, review
 from kubejoin.cluster.token_create import is_held
+from kubejoin.doctor.cluster.facts import LEASE, Cluster
 from kubejoin.doctor.cluster.grouping import some
-from kubejoin.doctor.cluster.subject import LEASE, Cluster
 from kubejoin.doctor.csrs import STUCK_SECONDS, explain, newest_first, subject_of, waited
 from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Finding, error, printable
@@ -36,6 +36,7 @@ def outstanding(csrs: Sequence[Csr]) -> list[Csr]:
 
 
 def check_signer(cluster: Cluster) -> str:
+    """Check that approved CSRs are being signed."""
     now, run = cluster.now, cluster.run
     if (end := max(each.not_after for each in cluster.ca)) < now:
         summary = f"The cluster's CA expired at {stamp(end)}, so it can sign nothing."
@@ -62,6 +63,7 @@ def check_signer(cluster: Cluster) -> str:
 
 
 def check_requests(cluster: Cluster) -> str:
+    """Explain each CSR that is stuck or was denied."""
     api, run, now = cluster.api, cluster.run, cluster.now
 
     @cache

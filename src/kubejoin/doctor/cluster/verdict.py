@@ -67,7 +67,7 @@ _MEANINGS = (
 
 
 @dataclass(frozen=True)
-class Member:
+class ExaminedNode:
     """What the examination keeps of a Node. `silent` is for one whose kubelet has stopped reporting."""
 
     node: Node
@@ -76,7 +76,7 @@ class Member:
     silent: bool
 
     @classmethod
-    def of(cls, body: Json) -> "Member":
+    def of(cls, body: Json) -> "ExaminedNode":
         listed = objects_at(body, "status", "addresses")
         internal = (
             as_address(text_at(each, "address")) for each in listed if each.get("type") == "InternalIP"
@@ -101,7 +101,9 @@ class Member:
 
 @dataclass(frozen=True)
 class Answers:
-    """`relayed` is empty when the API server got through, and None when it was not asked.
+    """What one kubelet answered, through the API server and directly.
+
+    `relayed` is empty when the API server got through, and None when it was not asked.
 
     `chain` is as `served_at` gives it.
     """
@@ -111,7 +113,10 @@ class Answers:
 
 
 def from_words(words: str) -> Finding:
-    """`words` are the status and the message with which the API server's node proxy answered."""
+    """The finding for a kubelet that the API server could not get through to.
+
+    `words` are the status and the message with which the API server's node proxy answered.
+    """
     evidence = f"through the API server: {words}"
     for pattern, cause, summary in _MEANINGS:
         if re.search(pattern, words):
@@ -130,20 +135,25 @@ def from_words(words: str) -> Finding:
     return error(Cause.API_REQUEST_REFUSED, "The kubelet's health check fails.", evidence, fix=fix)
 
 
-def without_strangers(member: Member, answers: Answers, ca: Bundle, *, verifies: bool) -> Answers:
+def without_strangers(examined: ExaminedNode, answers: Answers, ca: Bundle, *, verifies: bool) -> Answers:
     """From a laptop, a node's address may be another host's: one whose certificate the API server would refuse."""
     chain, accepted = answers.chain, verifies and answers.relayed == ""
-    if accepted and chain and member.node.name not in chain[0].names.dns and not chains_to(chain, ca):
+    if accepted and chain and examined.node.name not in chain[0].names.dns and not chains_to(chain, ca):
         return Answers(answers.relayed, None)
     return answers
 
 
-def serving(member: Member, answers: Answers, ca: Bundle, now: datetime, *, verifies: bool) -> list[Finding]:
-    """`verifies` is what the cluster's settings say. What the API server really does counts for more."""
+def serving(
+    examined: ExaminedNode, answers: Answers, ca: Bundle, now: datetime, *, verifies: bool
+) -> list[Finding]:
+    """The faults of one kubelet's port and serving certificate.
+
+    `verifies` is what the cluster's settings say. What the API server really does counts for more.
+    """
     words, chain = answers.relayed, answers.chain
     told = from_words(words) if words else None
     if told and told.cause == Cause.KUBELET_PORT_BLOCKED:
-        if member.silent and chain is None:
+        if examined.silent and chain is None:
             summary = "The kubelet neither reports nor answers: the machine or its kubelet is down."
             fix = "Start it, and there run `kubejoin doctor node`; if it is gone, delete its Node."
             return [error(Cause.NODE_NOT_REGISTERED, summary, *told.evidence, fix=fix)]
@@ -154,7 +164,7 @@ def serving(member: Member, answers: Answers, ca: Bundle, now: datetime, *, veri
 
     refused = "x509:" in (words or "")
     verified = refused or (verifies and words is None)
-    wanted = SubjectAltNames.of([member.endpoint.host] if member.endpoint else [])
+    wanted = SubjectAltNames.of([examined.endpoint.host] if examined.endpoint else [])
     seen = list(serving_faults(chain, ca, wanted, now, verified=verified))
     if chain and not verified and not chains_to(chain, ca):
         seen = [replace(finding, severity="info") for finding in seen]
@@ -163,12 +173,12 @@ def serving(member: Member, answers: Answers, ca: Bundle, now: datetime, *, veri
     return seen if not told or (explained and (refused or told.cause == seen[0].cause)) else [told, *seen]
 
 
-def sharing(members: Sequence[Member]) -> dict[str, Finding]:
+def sharing(nodes: Sequence[ExaminedNode]) -> dict[str, Finding]:
     """By node. An external address may be shared behind NAT, and an internal one may not."""
     holders: dict[Address, list[str]] = {}
-    for member in members:
-        for address in member.internal:
-            holders.setdefault(address, []).append(member.node.name)
+    for examined in nodes:
+        for address in examined.internal:
+            holders.setdefault(address, []).append(examined.node.name)
     found: dict[str, Finding] = {}
     for address, names in holders.items():
         if len(names) > 1:
@@ -183,7 +193,8 @@ def sharing(members: Sequence[Member]) -> dict[str, Finding]:
     return found
 
 
-def skew(member: Member, server: Release | None) -> Iterator[Finding]:
-    if member.release and server and (rule := skew_rule(member.release, server)):
-        summary = f"The kubelet is {member.release} and the API server is {server}."
+def skew(examined: ExaminedNode, server: Release | None) -> Iterator[Finding]:
+    """The finding for a kubelet whose version is too far from the API server's."""
+    if examined.release and server and (rule := skew_rule(examined.release, server)):
+        summary = f"The kubelet is {examined.release} and the API server is {server}."
         yield error(Cause.VERSION_SKEW, summary, rule, fix=f"Install kubelet {server} on the node.")

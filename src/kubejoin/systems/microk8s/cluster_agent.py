@@ -29,7 +29,7 @@ API_NAME = "kubernetes"
 _JOIN_SECONDS = 240.0  # The agent's own limit. A cluster's first join restarts its datastore.
 
 
-class Agent:
+class ClusterAgent:
     """One control plane's agent, verified. `contact.chain` starts with its certificate."""
 
     def __init__(self, target: AgentTarget, route: Route, trust: Trust, run: Run) -> None:
@@ -109,16 +109,18 @@ class Agent:
         return reply
 
 
-def find_agent(target: AgentTarget, trust: Trust, run: Run) -> Agent:
+def find_agent(target: AgentTarget, trust: Trust, run: Run) -> ClusterAgent:
     """A name may lead to several control planes, and only the one that made the token knows it."""
     route = UnverifiedServer(target.endpoint).route()
 
-    def one_round() -> Agent:
+    def one_round() -> ClusterAgent:
         hosts = [route.endpoint.host] if route.proxy else list(map(str, resolve(route.endpoint, run)))
         found = []
         for host in hosts:
             try:
-                return Agent(target, replace(route, endpoint=replace(route.endpoint, host=host)), trust, run)
+                return ClusterAgent(
+                    target, replace(route, endpoint=replace(route.endpoint, host=host)), trust, run
+                )
             except Failure as fault:
                 found.append(fault)
         # A name's unused address, often its IPv6 one, must not hide what the others said.

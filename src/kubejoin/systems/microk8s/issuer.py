@@ -23,7 +23,7 @@ from kubejoin.pki.pin import pinned
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.run import Run
 from kubejoin.systems.microk8s import faults
-from kubejoin.systems.microk8s.cluster_agent import Agent, find_agent
+from kubejoin.systems.microk8s.cluster_agent import ClusterAgent, find_agent
 from kubejoin.systems.microk8s.target import AgentTarget
 
 _SIGNERS = {"proxy": "kubernetes.io/kube-apiserver-client", "kubelet": CLIENT_SIGNER}
@@ -83,7 +83,7 @@ class _Purchase:
 class MicroK8sSession:
     api = None
 
-    def __init__(self, issuer: MicroK8sIssuer, agent: Agent, run: Run) -> None:
+    def __init__(self, issuer: MicroK8sIssuer, agent: ClusterAgent, run: Run) -> None:
         self.contact = agent.contact
         self._issuer, self._target, self._agent, self._run = issuer, issuer.target, agent, run
 
@@ -170,7 +170,7 @@ class MicroK8sSession:
         if held is None:
             raise purchase.abandon(faults.signing_tokens_spent(user, refusal))
         with Api(server, Credential(pair=held), self._run) as api:
-            application = CSREnrollment(
+            enrollment = CSREnrollment(
                 api,
                 purchase.pending,
                 label_for(f"{purchase.label}-csr", user),
@@ -179,8 +179,8 @@ class MicroK8sSession:
                 requester=held.leaf.common_name,
                 refusal=lambda reply: Failure(faults.signing_tokens_spent(user, refusal, str(reply))),
             )
-            self._run.say("client", f"Asked for a certificate for {user} in CSR {application.csr.name}")
-            return application.wait(lambda csr: _why_pending(csr, user))
+            self._run.say("client", f"Asked for a certificate for {user} in CSR {enrollment.csr.name}")
+            return enrollment.wait(lambda csr: _why_pending(csr, user))
 
 
 def _subjects(identity: Identity) -> dict[str, Subject]:

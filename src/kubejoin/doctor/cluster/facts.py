@@ -22,6 +22,8 @@ LEASE = "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}"
 
 
 class Cluster:
+    """The cluster under examination. Each fact is read when a check first asks for it."""
+
     def __init__(self, api: Api, version: str) -> None:
         self.api, self.run = api, api.run
         self.release = Release.find(version)
