@@ -7,7 +7,7 @@ import pytest
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import Opening
-from kubejoin.doctor.cluster.verdict import Answers, Member, from_words, without_strangers
+from kubejoin.doctor.cluster.verdict import Answers, ExaminedNode, from_words, without_strangers
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Server
 from kubejoin.lab import CA, CAKind
@@ -16,7 +16,10 @@ from kubejoin.pki.certificate import load_bundle
 
 @pytest.mark.parametrize("address", ["2001:db8::1%eth0", "2001:db8::1%" + "x" * 70, "::ffff:127.0.0.1"])
 def test_an_address_with_a_zone_or_of_this_machine_is_not_dialled(address):
-    assert Member.of({"status": {"addresses": [{"type": "InternalIP", "address": address}]}}).endpoint is None
+    assert (
+        ExaminedNode.of({"status": {"addresses": [{"type": "InternalIP", "address": address}]}}).endpoint
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,5 +55,5 @@ def test_a_bindings_name_is_not_a_flag_in_a_fix():
 def test_another_host_at_a_nodes_address_is_not_taken_for_it(name, believed):
     ca = load_bundle(CA.create(CAKind.ECDSA).cert_pem)
     served = load_bundle(CA.create(CAKind.ECDSA).issue(name, dns=[name]).cert_pem)
-    member = Member.of({"metadata": {"name": "w1"}})
-    assert bool(without_strangers(member, Answers("", served), ca, verifies=True).chain) == believed
+    examined = ExaminedNode.of({"metadata": {"name": "w1"}})
+    assert bool(without_strangers(examined, Answers("", served), ca, verifies=True).chain) == believed

@@ -12,7 +12,7 @@ from kubejoin.doctor.cluster import verdict
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import grouped, some
 from kubejoin.doctor.cluster.sweep import sweep
-from kubejoin.doctor.cluster.verdict import NO_ANSWER, Answers, ExaminedNode
+from kubejoin.doctor.cluster.verdict import Answers, ExaminedNode
 from kubejoin.doctor.csrs import newest_first
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error, info, printable, warning
 from kubejoin.kube.api import Api, node_path
@@ -125,7 +125,7 @@ def _ask(
     return list(map(Answers, relayed, dialled.result() if dialled else nothing))
 
 
-def _relayed(api: Api, patience: float, examined: ExaminedNode) -> str | None:
+def _relayed(api: Api, patience: float, examined: ExaminedNode) -> str | Finding | None:
     if api.run.left() < patience:
         summary = "The time ran out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
@@ -134,9 +134,9 @@ def _relayed(api: Api, patience: float, examined: ExaminedNode) -> str | None:
     except Failure as failure:
         # The API server gives a kubelet 30 s, so silence on an open connection to it is the kubelet's.
         if failure.finding.cause == Cause.API_SERVER_DOWN and isinstance(failure.__cause__, TimeoutError):
-            return f"{NO_ANSWER} in {patience:.0f} s"
+            return verdict.no_answer(patience)
         if failure.finding.cause == Cause.REPLY_TOO_LARGE:
-            return failure.finding.summary
+            return verdict.unhealthy(failure.finding.summary)
         api.run.note(failure.finding.as_warning())
         return None
     if reply.status == 404 and reply.json():  # The Node was deleted meanwhile.

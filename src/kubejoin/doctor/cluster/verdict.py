@@ -17,13 +17,12 @@ from kubejoin.kube.nodes import Node
 from kubejoin.pki.certificate import Bundle, chains_to
 from kubejoin.pki.names import Address, SubjectAltNames, as_address
 
-NO_ANSWER = "no answer"
-
 _USER = re.compile(r"Forbidden \(user=([^,]{1,253}),")
 # The kubelet writes the refusal, so it could name a user whose credential the node holds.
 _NEVER_THE_API_SERVER = ("system:anonymous", "system:node:", "system:bootstrap:", "system:serviceaccount:")
 _NOT_VALID = "The API server refuses the kubelet's certificate, which is not for the Node's address."
 _SELF_SIGNED = "The API server refuses the kubelet's certificate, which its CA did not sign."
+_UNREACHED = "The API server cannot reach the kubelet's port."
 # Go's words, in the order in which they decide: a failed lookup also says "dial" and "timeout".
 _MEANINGS = (
     (
@@ -59,9 +58,9 @@ _MEANINGS = (
         "The kubelet refuses the API server.",
     ),
     (
-        rf"\bdial |timeout|connection reset|EOF|{NO_ANSWER}|No agent available",
+        r"\bdial |timeout|connection reset|EOF|No agent available",
         Cause.KUBELET_PORT_BLOCKED,
-        "The API server cannot reach the kubelet's port.",
+        _UNREACHED,
     ),
 )
 
@@ -103,12 +102,11 @@ class ExaminedNode:
 class Answers:
     """What one kubelet answered, through the API server and directly.
 
-    `relayed` is empty when the API server got through, and None when it was not asked.
-
-    `chain` is as `served_at` gives it.
+    `relayed` is the API server's complaint. It is empty when the API server got through, a finding when no
+    usable reply came, and None when it was not asked. `chain` is as `served_at` gives it.
     """
 
-    relayed: str | None
+    relayed: str | Finding | None
     chain: Bundle | None
 
 
@@ -131,8 +129,21 @@ def from_words(words: str) -> Finding:
                     *grant, "--clusterrole=system:kubelet-api-admin", f"--user={user[1]}"
                 )
             return error(cause, summary, evidence, fix=fix)
-    fix = "On the node, run: kubejoin doctor node"
-    return error(Cause.API_REQUEST_REFUSED, "The kubelet's health check fails.", evidence, fix=fix)
+    return unhealthy(words)
+
+
+def unhealthy(why: str) -> Finding:
+    """The finding for a kubelet that answered its health check with something other than success."""
+    summary, fix = "The kubelet's health check fails.", "On the node, run: kubejoin doctor node"
+    return error(Cause.API_REQUEST_REFUSED, summary, f"through the API server: {why}", fix=fix)
+
+
+def no_answer(seconds: float) -> Finding:
+    """The finding for a kubelet from which the API server relayed nothing in time."""
+    evidence = f"through the API server: no answer in {seconds:.0f} s"
+    return error(
+        Cause.KUBELET_PORT_BLOCKED, _UNREACHED, evidence, fix=causes()[Cause.KUBELET_PORT_BLOCKED].fix
+    )
 
 
 def without_strangers(examined: ExaminedNode, answers: Answers, ca: Bundle, *, verifies: bool) -> Answers:
@@ -151,7 +162,7 @@ def serving(
     `verifies` is what the cluster's settings say. What the API server really does counts for more.
     """
     words, chain = answers.relayed, answers.chain
-    told = from_words(words) if words else None
+    told = words if isinstance(words, Finding) else from_words(words) if words else None
     if told and told.cause == Cause.KUBELET_PORT_BLOCKED:
         if examined.silent and chain is None:
             summary = "The kubelet neither reports nor answers: the machine or its kubelet is down."
@@ -162,7 +173,7 @@ def serving(
     if chain is None or (not chain and words == ""):
         return [told] if told else []
 
-    refused = "x509:" in (words or "")
+    refused = isinstance(words, str) and "x509:" in words
     verified = refused or (verifies and words is None)
     wanted = SubjectAltNames.of([examined.endpoint.host] if examined.endpoint else [])
     seen = list(serving_faults(chain, ca, wanted, now, verified=verified))
