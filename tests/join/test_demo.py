@@ -15,6 +15,11 @@ def test_the_demo_joins_a_node_with_a_bound_token_and_then_diagnoses_a_broken_jo
     assert re.findall(r"^FAIL +(\w+)", diagnosis, re.MULTILINE) == ["token"]
     assert re.findall(r"^error \[(.+?)\]", diagnosis, re.MULTILINE) == ["token-expired-or-unknown"]
     assert proof in story.rpartition("$ kubectl")[2]
+    if os.geteuid() == 0:
+        logs = ["$ kubectl logs hello", POD_GREETING]
+        shown = [line for line in story.splitlines() if line.startswith("$ ") or line == POD_GREETING]
+        upgrade = ["$ kubeadm upgrade node", "$ systemctl restart kubelet"]
+        assert shown[-9:] == [*logs, "$ systemctl reboot", *logs, *upgrade, *logs]
     assert "$ kubejoin token create --node demo-node" in story
     assert re.findall(r"^kubejoin-(\w+)-.*Approved,Issued", story, re.MULTILINE) == ["client", "serving"]
     assert "certificate approve" not in story and "approver-absent" not in story

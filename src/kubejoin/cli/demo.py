@@ -16,7 +16,8 @@ def command(console: Console, keep: bool) -> None:
     """Start a real control plane here and join a node to it.
 
     It needs the lab extra, and downloads Kubernetes the first time. As root, the node is a real kubelet
-    in its own namespaces; otherwise it is a folder. Nothing is left behind but the download.
+    under systemd in its own namespaces, which is then rebooted and upgraded; otherwise it is a folder.
+    Nothing is left behind but the download.
     """
     try:
         from kubejoin.cli.demo_script import play

@@ -11,7 +11,7 @@ from typing import Any
 
 from kubejoin.cli.console import Console
 from kubejoin.findings import Cause, Failure, Report, command, error
-from kubejoin.lab import ControlPlane, LabError, Worker, new_token
+from kubejoin.lab import POD_GREETING, ControlPlane, LabError, Worker, new_token, wait_for
 from kubejoin.run import Run
 
 _NODE = "demo-node"
@@ -41,7 +41,10 @@ class _Demo:
         as_root = os.geteuid() == 0
         console.heading("Starting a real control plane (the first run downloads it)")
         self.cluster = stack.enter_context(ControlPlane(network=as_root))
-        self.worker: Worker | None = stack.enter_context(self.cluster.worker(_NODE)) if as_root else None
+        self.worker: Worker | None = None
+        if as_root:
+            console.heading("Booting a node with systemd and containerd (the first run installs its system)")
+            self.worker = stack.enter_context(self.cluster.worker(_NODE))
         self.folder = self.cluster.dir / "node"
         run.result.update(node_name=_NODE, kubernetes=self.cluster.version, real_kubelet=as_root)
 
@@ -57,6 +60,8 @@ class _Demo:
         self.console.heading("What the approver decided")
         self._kubectl("get", "csr")
         self._show_node()
+        if self.worker:
+            self._outlast_maintenance(self.worker)
         self.console.heading(
             "A join that goes wrong: the same line, with a token that the cluster never made"
         )
@@ -127,6 +132,23 @@ class _Demo:
         self.cluster.wait_ready(_NODE)
         self.cluster.run_pod(_POD, _NODE)
         self._kubectl("get", "nodes")
+        self._show_logs()
+
+    def _outlast_maintenance(self, worker: Worker) -> None:
+        self.console.heading("The node reboots, and the logs still work")
+        self.console.echo("$ systemctl reboot")
+        worker.reboot()
+        self._show_logs()
+        self.console.heading("kubeadm upgrades the node, and the logs still work")
+        for words in (["kubeadm", "upgrade", "node"], ["systemctl", "restart", "kubelet"]):
+            self.console.echo(f"$ {command(*words)}")
+            worker.run(*words, check=True)
+        self._show_logs()
+
+    def _show_logs(self) -> None:
+        """A kubelet that has just started needs a moment. If it never answers, kubectl says why."""
+        with suppress(LabError):
+            wait_for(lambda: POD_GREETING in self.cluster.kubectl("logs", _POD, check=False).stdout, "logs")
         self._kubectl("logs", _POD)
 
     def _kubectl(self, *words: str, kubeconfig: Path | None = None) -> None:
