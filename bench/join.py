@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bench.measure import conditions, peak_mib
 from bench.results import Figure, Result, Row, Target
-from kubejoin.lab import ControlPlane, LabError
+from kubejoin.lab import ControlPlane, LabError, wait_for
 
 TOOLS = {"kubeadm": ["kubeadm"], "kubejoin": [sys.executable, "-m", "kubejoin"]}
 MEASURES = [("Client certificate on disk", "s", 0.5), ("Node Ready", "s", 0.75), ("Peak RSS", "MiB", 1.0)]
@@ -30,6 +30,8 @@ def is_ready(cluster: ControlPlane, name: str) -> bool:
 def measure(cluster: ControlPlane, tool: str, name: str, token: str) -> Sample:
     line = ["join", cluster.node_endpoint, "--token", token, "--discovery-token-ca-cert-hash", cluster.pin]
     with cluster.worker(name, resolvable=True) as worker, tempfile.TemporaryFile("w+") as log:
+        # The kubelet that starts at boot would otherwise take CPU from the join.
+        wait_for(lambda: "Failed with result" in worker.kubelet_log(), "the unjoined kubelet to exit")
         certificate = ready = memory = asked = 0.0
         started = time.monotonic()
         process = worker.popen(*TOOLS[tool], *line, stdout=log, stderr=subprocess.STDOUT)
