@@ -38,7 +38,7 @@ def join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
 
 
 def status(options: StatusOptions, *, progress: Listener | None = None) -> Report:
-    """It fails when a certificate has expired or the cluster refuses it. It asks once."""
+    """Report on the node. It fails unless the node's credentials, its agent and its Node all work."""
     return _call("status", options, progress=progress)
 
 

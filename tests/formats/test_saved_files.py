@@ -7,8 +7,8 @@ import yaml
 from support.cli import into, kubejoin
 from support.servers import kubeconfig_text
 
-from kubejoin.commands.inputs import read_ca, read_tokens
 from kubejoin.enroll.discovery_file import locate
+from kubejoin.enroll.inputs import read_ca, read_tokens
 from kubejoin.findings import Failure, Malformed
 from kubejoin.formats import documents
 from kubejoin.kube.kubeconfig import Kubeconfig, credential_of, server_of

@@ -6,7 +6,7 @@ import pytest
 
 from kubejoin.findings import Finding
 from kubejoin.formats.version import Release
-from kubejoin.host.checks import clock_finding, judge, swap_finding
+from kubejoin.host.checks import clock_finding, judge
 from kubejoin.host.facts import Cgroups, HostFacts
 from kubejoin.host.unit_state import UnitState
 
@@ -23,7 +23,6 @@ HEALTHY = HostFacts(
 )
 GIVEN = {
     "server_release": Release(1, 35),
-    "clock_offset": 1,
     "node_ips": ["192.0.2.7"],
     "swap_allowed": False,
 }
@@ -36,7 +35,7 @@ def findings(ignore: tuple[str, ...] = (), **changes: Any) -> list[Finding]:
 
 def test_healthy_hosts() -> None:
     assert findings() == []
-    assert findings(cgroups=V1, server_release=None, clock_offset=None, node_ips=[]) == []
+    assert findings(cgroups=V1, server_release=None, node_ips=[]) == []
     assert findings(port_in_use=True, kubelet_unit=UnitState(True, True, False, None, 0)) == []
     assert findings(kubelet_unit=None) == []
 
@@ -54,7 +53,6 @@ def test_healthy_hosts() -> None:
         ("SystemVerification", "host-not-ready", {"cgroups": Cgroups(2, frozenset({"cpu"}))}),
         ("SystemVerification", "host-not-ready", {"cgroups": V1, "kubelet_release": Release(1, 35)}),
         ("Port-10250", "leftover-state", {"port_in_use": True}),
-        ("Clock", "clock-skew", {"clock_offset": -301}),
         ("Service-kubelet", "host-not-ready", {"kubelet_unit": UnitState(False, False, False, None, 0)}),
         ("NodeIP", "node-ip-wrong", {"node_ips": ["192.0.2.8"]}),
         ("FileContent--proc-sys-net-ipv4-ip_forward", "host-not-ready", {"forwarding": {4: False}}),
@@ -74,7 +72,7 @@ def test_each_check_is_named_and_can_be_ignored(check: str, cause: str, changes:
 
 
 def test_all_faults_are_reported_with_errors_first() -> None:
-    found = findings(clock_offset=90, port_in_use=True, node_ips=["127.0.0.1"])
+    found = findings(swap_devices=("/swap",), swap_allowed=None, port_in_use=True, node_ips=["127.0.0.1"])
     assert [each.cause for each in found] == ["leftover-state", "node-ip-wrong", "clock-skew"]
     assert found[1].fix.endswith("--node-ip 192.0.2.7")
 
@@ -89,12 +87,12 @@ def test_skew(kubelet: int, server: int, fine: bool) -> None:
 
 def test_clock() -> None:
     assert clock_finding(60) is None
+    assert [clock_finding(-301, ignore).severity for ignore in ((), ["clock"])] == ["error", "warning"]
     slow, fast = clock_finding(-300), clock_finding(7200)
     assert slow and slow.severity == "warning" and "5m behind" in slow.summary
     assert fast and fast.severity == "error" and "2h ahead of" in fast.summary
 
 
 def test_swap() -> None:
-    swapping = replace(HEALTHY, swap_devices=("/swap",))
-    found = [swap_finding(swapping, allowed, ()) for allowed in (True, None, False)]
-    assert [each and each.severity for each in found] == [None, "warning", "error"]
+    found = [findings(swap_devices=("/swap",), swap_allowed=allowed) for allowed in (True, None, False)]
+    assert [[each.severity for each in some] for some in found] == [[], ["warning"], ["error"]]

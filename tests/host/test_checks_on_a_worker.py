@@ -19,7 +19,7 @@ from kubejoin.run import Run
 run = Run(60)
 facts = gather(None, run)
 found = judge(
-    facts, server_release=facts.kubelet_release, clock_offset=0, node_ips=sys.argv[1:], swap_allowed=True,
+    facts, server_release=facts.kubelet_release, node_ips=sys.argv[1:], swap_allowed=True,
     ignore=(),
 )
 facts.services.restart("kubelet")

@@ -74,6 +74,7 @@ def test_a_certificate_that_flags_name_is_not_reported_mended(node, where):
 def test_a_later_join_by_another_tool_is_not_kubejoins_to_undo(node):
     name = new_name("successor")
     put_in_store(node.root / CLIENT, minted(node.cluster.ca, name, 0.1))
+    give_flags(node, f"--hostname-override={name}")
     before = node.files()
     result = node.run("status").succeeded().result
     assert (result["node_name"], result["joined_by"]) == (name, "another tool")

@@ -160,7 +160,7 @@ def test_key_and_certificate_match_after_every_step_of_a_renewal(tmp_path):
         for step in profile.store(Credentials(None, None, pair)):
             apply(step)
             assert number == 0 or serves(tmp_path / "etc/krustlet/config", ca.cert_pem, "w")
-        assert profile.installed().serving == pair
+        assert profile.read().serving == pair
         assert profile.store(Credentials(None, None, pair)) == []
 
 

@@ -15,6 +15,17 @@ def time_left(certificate: Mapping[str, Any]) -> str:
     return f"{format_duration(seconds)} left" if seconds >= 0 else f"expired {format_duration(seconds)} ago"
 
 
+def unchecked_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    words = {
+        "cluster": "the cluster's answer",
+        "process": "the process",
+        "heartbeat": "its heartbeat",
+        "port": "its port",
+    }
+    if unchecked := result.get("unchecked"):
+        yield line("not checked", ", ".join(words[each] for each in unchecked))
+
+
 def certificate_lines(result: Mapping[str, Any], *, issuers: bool = False) -> Iterator[str]:
     for kind in ("client", "serving"):
         if certificate := result.get(f"{kind}_certificate"):

@@ -8,7 +8,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines
+from kubejoin.cli.certificates import certificate_lines, unchecked_lines
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 from kubejoin.findings import Cause, Report, warning
@@ -139,6 +139,10 @@ def joined(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"Dry run: {name} can join {server}. It would write:"
         yield from (f"  {path}" for path in result["files"])
         return
+    if result["dry_run"] and result["actions"]:
+        yield f"Dry run: {name} is already a node of {server}. It would replace:"
+        yield from (f"  - the {action['what']}" for action in result["actions"])
+        return
     if not result["changed"]:
         yield f"{name} is already a node of {server}. Nothing was changed."
     elif result["registered"] and result["started"]:
@@ -147,5 +151,6 @@ def joined(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"{name} has its credentials for {server}."
     yield from certificate_lines(result)
     yield f"  {'kubeconfig:':<21}{result['kubeconfig']}"
+    yield from unchecked_lines(result)
     if "start_command" in result:
         yield f"  {'start it with:':<21}{result['start_command']}"

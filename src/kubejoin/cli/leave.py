@@ -38,5 +38,12 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     yield "Dry run. These would be:" if result["dry_run"] else f"{result['node_name']} has left its cluster."
     for verb in ("removed", "restored"):
         yield from (f"  {verb:<9}{path}" for path in result[verb])
-    yield "To take the Node out of the cluster, run on the control plane:"
-    yield from (f"  {result[key]}" for key in ("drain_command", "delete_command"))
+    if result["dry_run"]:
+        yield "First, while the kubelet still runs, drain the node from the control plane:"
+        yield f"  {result['drain_command']}"
+        yield "Then run `kubejoin leave` here. Last, on the control plane:"
+    else:
+        yield "To remove its Node and have any pods that are left scheduled elsewhere, run on the control plane:"
+    yield f"  {result['delete_command']}"
+    if not result["dry_run"]:
+        yield "Containers that were not drained go on running here until this machine reboots."

@@ -9,7 +9,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines
+from kubejoin.cli.certificates import certificate_lines, unchecked_lines
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 
@@ -50,3 +50,4 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     renewed = " and ".join(result["renewed"])
     yield f"Renewed the {renewed} certificate of {member.name_in(result)}." if renewed else "Nothing is due."
     yield from certificate_lines(result)
+    yield from unchecked_lines(result)

@@ -7,7 +7,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines
+from kubejoin.cli.certificates import certificate_lines, unchecked_lines
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 
@@ -22,7 +22,7 @@ from kubejoin.cli.flags import flag
 @flag("--server", metavar="URL", help="The cluster's new address; the same as TARGET.")
 @flags.trust
 @flag("--node-name", metavar="NAME", help="The node's name, if no certificate is left to say.")
-@flag("--node-ip", "node_ips", metavar="IP", multiple=True, help="An address besides those of the Node.")
+@flag("--node-ip", "node_ips", metavar="IP", multiple=True, help="Move the node to this address.")
 @flag("--san", "sans", metavar="NAME|IP", multiple=True, help="A further name for the serving certificate.")
 @flag(
     "--serving-cert",
@@ -55,3 +55,4 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"  - the {action['what']}" for action in result["actions"])
     if not result["dry_run"]:
         yield from certificate_lines(result)
+    yield from unchecked_lines(result)

@@ -7,7 +7,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines, line, time_left
+from kubejoin.cli.certificates import certificate_lines, line, time_left, unchecked_lines
 from kubejoin.cli.console import Console
 
 
@@ -21,9 +21,9 @@ from kubejoin.cli.console import Console
 @member.where
 @flags.with_console
 def command(console: Console, **given: Any) -> None:
-    """Show this node's certificates, and whether the cluster accepts it.
+    """Show this node's certificates, and whether it works.
 
-    It exits 1 when a certificate has expired or is refused.
+    It exits 1 when a certificate has expired or is refused, or when the kubelet or its Node is not working.
     """
     report = kubejoin.status(kubejoin.StatusOptions(**given), progress=console.progress)
     console.conclude(report, member.or_else(member.status, summary) if "joined_by" in report.result else None)
@@ -38,3 +38,4 @@ def summary(result: Mapping[str, Any]) -> Iterator[str]:
     yield line("accepted", {True: "yes", False: "no", None: "unknown"}[result["accepted"]])
     if result["registered"] is not None:
         yield line("Node", {True: "Ready", False: "not Ready", None: "not registered"}[result["ready"]])
+    yield from unchecked_lines(result)

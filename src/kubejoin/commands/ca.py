@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TypedDict
 
-from kubejoin.commands import inputs
+from kubejoin.enroll import inputs
 from kubejoin.enroll.discovery import Trust, discover
 from kubejoin.findings import Report, bad_input
 from kubejoin.host import files

@@ -1,24 +1,29 @@
 """Checks all the input of a join, before anything is contacted."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Literal, get_args
+from typing import get_args
 
-from kubejoin.commands import inputs
+from kubejoin.commands.local import read_root
+from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
 from kubejoin.findings import Cause, Finding, Malformed, as_input, bad_input, info, unsupported
 from kubejoin.host.reading import read_file
-from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed, read_addresses, read_name, read_names
 from kubejoin.kubelet.flags import parse_cri_socket, parse_extra_arg, parse_taint
 from kubejoin.kubelet.patch_files import load_patches
 from kubejoin.kubelet.settings import KubeletSettings
+from kubejoin.lifecycle.desires import for_join
+from kubejoin.lifecycle.ledger import Ledger
+from kubejoin.lifecycle.model import Desired, JoinGoal
+from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Profile
-from kubejoin.options import DEFAULT_TIMEOUT, JoinOptions, ServingMode
-from kubejoin.pki.names import Address, SubjectAltNames, parse_dns_name
+from kubejoin.options import JoinOptions, ServingMode
+from kubejoin.pki.names import Address, parse_dns_name
+from kubejoin.run import DEFAULT_TIMEOUT
+from kubejoin.systems import registry
 from kubejoin.systems.kubeadm.profile import CA_PATH
-from kubejoin.systems.microk8s.faults import NEW_TOKEN_COMMAND
-from kubejoin.systems.microk8s.target import is_agent_target
 
 _KEPT = ("data_dir", "owner")  # In the record, for later commands.
 _PROFILE_FLAGS = {
@@ -35,43 +40,56 @@ _PROFILE_FLAGS = {
 
 @dataclass(frozen=True)
 class JoinRequest:
-    """`name` is the default one unless `name_given`. `ips` is empty when the route should decide."""
+    """A join's input, read and checked. `notes` are remarks on it."""
 
     options: JoinOptions
     issuer: Issuer
-    profile: Profile
-    name: str
-    name_given: bool
-    ips: tuple[Address, ...]
-    sans: SubjectAltNames
-    server: Endpoint | Literal["advertised"] | None
-    ignore: tuple[str, ...]
+    node: LocalNode
+    desired: Desired
     timeout: float
     notes: tuple[Finding, ...]
 
 
-def read_request(options: JoinOptions) -> JoinRequest:
+def read_join_request(options: JoinOptions) -> JoinRequest:
     options, profile_options, notes = _with_configuration(options)
-    if options.serving_cert not in get_args(ServingMode):
-        raise bad_input("--serving-cert is not auto, always or never.", fix="Choose one of the three.")
-    inputs.check_timeout(options.timeout)
+    serving = read_serving_mode(options.serving_cert)
     profile = _profile(options, profile_options)
-    issuer = inputs.read_issuer(listed(options.targets), options, profile=profile)
-    name, name_given = _name(options, profile)
-    server = inputs.read_server(options.server)
-    return JoinRequest(
-        options=options,
-        issuer=issuer,
-        profile=profile,
-        name=name,
-        name_given=name_given,
-        ips=_ips(options, profile),
-        sans=read_names(options.sans, "--san"),
-        server=server,
+    issuer = registry.read_issuer(listed(options.targets), options, profile)
+    given = profile.given_flags()
+    name = _name(options, given)
+    goal = JoinGoal(
+        name=name or read_name(profile.default_name(), "This machine's host name"),
         ignore=_ignored(options),
-        timeout=options.timeout or DEFAULT_TIMEOUT,
-        notes=notes,
+        has_settings=profile.settings != KubeletSettings(),
+        server=inputs.read_server(options.server),
     )
+    desired = for_join(
+        goal,
+        serving=serving,
+        name=name,
+        ips=_ips(options, given),
+        sans=read_names(options.sans, "--san"),
+        approve=options.approve,
+        force=options.force,
+        start=not options.no_start,
+    )
+    node = LocalNode(profile, Ledger(profile.root), profile.root.flags())
+    return JoinRequest(options, issuer, node, desired, options.timeout or DEFAULT_TIMEOUT, notes)
+
+
+def read_serving_mode(mode: ServingMode) -> ServingMode:
+    if mode not in get_args(ServingMode):
+        raise bad_input("--serving-cert is not auto, always or never.", fix="Choose one of the three.")
+    return mode
+
+
+def read_node_ips(values: Sequence[str]) -> tuple[Address, ...]:
+    given = read_addresses(values, "--node-ip")
+    if any(address.is_unspecified or address.is_multicast for address in given):
+        raise bad_input(
+            "--node-ip is not the address of one machine.", fix="Give one of this host's addresses."
+        )
+    return given
 
 
 def _with_configuration(options: JoinOptions) -> tuple[JoinOptions, dict[str, str], tuple[Finding, ...]]:
@@ -122,31 +140,15 @@ def _with_configuration(options: JoinOptions) -> tuple[JoinOptions, dict[str, st
     return merged, {CA_PATH: str(ca_path)} if file.ca_cert_path else {}, notes
 
 
-def _profile_name(options: JoinOptions) -> str:
-    """The target's form chooses the default."""
-    for_microk8s = any(map(is_agent_target, listed(options.targets)))
-    name = options.profile or ("microk8s" if for_microk8s else "kubelet")
-    if name == "microk8s" and not for_microk8s:
-        raise bad_input(
-            "The microk8s profile needs HOST:PORT/TOKEN/FINGERPRINT.", fix=f"To get it, {NEW_TOKEN_COMMAND}."
-        )
-    if name == "microk8s" and not options.worker:
-        raise unsupported(
-            "Joining MicroK8s as a control plane",
-            fix="Add --worker, or use `microk8s join` for a control plane.",
-        )
-    return name
-
-
 def _profile(options: JoinOptions, profile_options: dict[str, str]) -> Profile:
-    kind = inputs.read_profile(_profile_name(options))
+    kind = registry.profile_to_join(options)
     for field, flag in _PROFILE_FLAGS.items():
         if getattr(options, field) and field not in kind.takes:
             raise unsupported(
                 f"{flag} with the {kind.name} profile", fix="Leave it out, and set it in the agent itself."
             )
     profile_options = profile_options | {key: str(value) for key in _KEPT if (value := getattr(options, key))}
-    return kind(inputs.read_root(options.root), profile_options, _kubelet_settings(options))
+    return kind(read_root(options.root), profile_options, _kubelet_settings(options))
 
 
 def _kubelet_settings(options: JoinOptions) -> KubeletSettings:
@@ -168,33 +170,27 @@ def _kubelet_settings(options: JoinOptions) -> KubeletSettings:
     )
 
 
-def _name(options: JoinOptions, profile: Profile) -> tuple[str, bool]:
+def _name(options: JoinOptions, flags: Mapping[str, str]) -> str | None:
     given = None if options.node_name is None else read_name(options.node_name, "--node-name")
-    if override := profile.agent_flag("hostname-override"):
+    if override := flags.get("hostname-override"):
         name = read_name(override, "The kubelet's --hostname-override")
         if given and given != name:
             raise bad_input(
                 f"The node's name is given as {given}, and the kubelet's --hostname-override says {name}.",
                 fix="Remove one of them; the kubelet's may be in KUBELET_EXTRA_ARGS or in kubeletExtraArgs.",
             )
-        return name, True
-    if given:
-        return given, True
-    return read_name(profile.default_name(), "This machine's host name"), False
+        return name
+    return given
 
 
-def _ips(options: JoinOptions, profile: Profile) -> tuple[Address, ...]:
-    given = read_addresses(options.node_ips, "--node-ip")
-    agents = read_addresses([profile.agent_flag("node-ip") or ""], "The kubelet's --node-ip")
+def _ips(options: JoinOptions, flags: Mapping[str, str]) -> tuple[Address, ...]:
+    given = read_node_ips(options.node_ips)
+    agents = read_addresses([flags.get("node-ip", "")], "The kubelet's --node-ip")
     agents = tuple(address for address in agents if not address.is_unspecified)
     if given and not set(agents) <= set(given):
         raise bad_input(
             f"--node-ip is {given[0]}, and the kubelet's own --node-ip says {agents[0]}.",
             fix="Remove one of them; the kubelet's may be in KUBELET_EXTRA_ARGS or in kubeletExtraArgs.",
-        )
-    if any(address.is_unspecified or address.is_multicast for address in given):
-        raise bad_input(
-            "--node-ip is not the address of one machine.", fix="Give one of this host's addresses."
         )
     return given or agents
 

@@ -1,100 +1,61 @@
-"""Says what a node is, and whether its cluster still accepts it."""
+"""kubejoin status: the plan's findings, for a command that wants no change."""
 
-from collections.abc import Callable
-from datetime import UTC, datetime
-from pathlib import Path
+from contextlib import ExitStack
 
-from kubejoin.commands.local import LocalNode, open_node
-from kubejoin.findings import Cause, Failure, Report, warning
-from kubejoin.host import files
-from kubejoin.host.backups import write_named
-from kubejoin.host.checks import clock_finding
-from kubejoin.kube.api import Api, node_path
-from kubejoin.kube.nodes import Node
-from kubejoin.lifecycle import health, standing
-from kubejoin.lifecycle.describe import describe_certificate, describe_pair
-from kubejoin.lifecycle.metrics import textfile
-from kubejoin.options import StatusOptions
+from kubejoin.commands.local import open_node
+from kubejoin.commands.results import NodeResult, unchecked
+from kubejoin.findings import Cause, Report
+from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.metrics import with_metrics
+from kubejoin.lifecycle.model import Access, Desired
+from kubejoin.lifecycle.results import CertificateResult, describe, describe_certificate
+from kubejoin.options import NodeOptions, StatusOptions
 from kubejoin.pki.pin import pins_of
-from kubejoin.run import Listener, Run
+from kubejoin.run import STATUS_TIMEOUT, Listener, Run, start_run
 
-_TIMEOUT = 15.0
+
+class StatusResult(NodeResult, total=False):
+    profile: str
+    joined_by: str
+    kubeconfig: str
+    ca_certificates: list[CertificateResult]
+    accepted: bool | None
+    registered: bool | None
+    ready: bool | None
 
 
 def status(options: StatusOptions, *, progress: Listener | None = None) -> Report:
-    """It fails when a certificate has expired or the cluster refuses the node. It asks once."""
-    return reported(_look, options, progress)
+    run, result = start_run(options, progress, default=STATUS_TIMEOUT), StatusResult()
+    report = run.report(lambda: examine(options, run, result), result)
+    return with_metrics(report, options.metrics_file, run)
 
 
-def _look(options: StatusOptions, run: Run) -> None:
-    with open_node(options, run, lock=False) as node:
-        node.require(changing=False)
-        examine(node, run)
+def examine(options: NodeOptions, run: Run, result: StatusResult) -> Lifecycle:
+    """Put the node's facts in `result` and its faults in the run's findings."""
+    with ExitStack() as resources:
+        lifecycle = Lifecycle(
+            resources.enter_context(open_node(options, run, lock=False)), Desired(), run, resources
+        )
+        plan = lifecycle.examine()
+    if not any(finding.cause is Cause.NODE_NOT_JOINED for finding in plan.refusals):
+        result.update(_facts(lifecycle, run))
+    lifecycle.report()
+    return lifecycle
 
 
-def reported(
-    look: Callable[[StatusOptions, Run], None], options: StatusOptions, progress: Listener | None
-) -> Report:
-    """What `look` finds, as a report and in the metrics file."""
-    run = Run(options.timeout or _TIMEOUT, progress)
-    report = run.report(lambda: look(options, run))
-    if options.metrics_file is None or report.exit_code == 2:
-        return report
-    run.note(*report.findings)
-    path, text = Path(options.metrics_file), textfile(report).encode()
-    return run.report(
-        lambda: write_named(path, text, files.PUBLIC, is_spent=lambda old: b"\nkubejoin_ok " in old)
-    )
-
-
-def examine(node: LocalNode, run: Run) -> Node | None:
-    """Put the node's facts in the result and its faults in the findings. Returns its Node."""
-    installed, now = node.installed, datetime.now(UTC)
-    run.result.update(
-        node_name=node.name,
-        profile=node.profile.name,
-        joined_by="kubejoin" if node.record and node.record.origin == "join" else "another tool",
-        kubeconfig=str(node.profile.kubeconfig),
-        server=installed.server.endpoint.url if installed.server else None,
-        ca_cert_hashes=list(pins_of(installed.ca)),
-        ca_certificates=[describe_certificate(member) for member in installed.ca or ()],
-        client_certificate=describe_pair(installed.client),
-        serving_certificate=describe_pair(installed.serving),
-        accepted=None,
-        registered=None,
-        ready=None,
-    )
-    if node.record and node.record.phase in ("installing", "leaving"):
-        run.note(standing.unfinished(node.record, node.profile.root))
-    run.note(*health.file_faults(node), *health.ca_faults(node), *health.client_faults(node, now))
-    try:
-        registered = _ask_the_cluster(node, run, now)
-    except Failure as failure:
-        run.note(health.with_repair_advice(failure.finding, node))
-        registered = None
-    run.note(*health.serving_faults(node, registered, installed.ca, now), *node.profile.cautions())
-    return registered
-
-
-def _ask_the_cluster(node: LocalNode, run: Run, now: datetime) -> Node | None:
-    installed = node.installed
-    if installed.server is None or not installed.credential:
-        return None
-    with Api(installed.server, installed.credential, run) as api:
-        reply = api.attempt("GET", node_path(node.name))
-    if skew := clock_finding(api.clock_offset):
-        run.findings.insert(0, skew)  # It may be why a certificate seems to have expired.
-    run.result["accepted"] = reply.status != 401 and not health.is_anonymous(reply)
-    if reply.status == 401:
-        raise Failure(health.refused(node, reply, now))
-    if reply.status == 404:
-        run.result["registered"] = False
-        if node.profile.root.is_host:
-            fix = f"The agent registers when it starts: restart {node.profile.unit}."
-            run.note(warning(Cause.NODE_NOT_REGISTERED, f"The cluster has no Node {node.name}.", fix=fix))
-        return None
-    if health.is_anonymous(reply):
-        raise Failure(health.arrives_anonymous(installed.server.endpoint, reply))
-    registered = Node.of(api.expect(reply))
-    run.result.update(registered=True, ready=registered.ready)
-    return registered
+def _facts(lifecycle: Lifecycle, run: Run) -> StatusResult:
+    observed, now = lifecycle.observed, run.clock.now()
+    installed, record, cluster = observed.installed, observed.record, observed.cluster
+    return {
+        "node_name": lifecycle.plan.identity.name,
+        "profile": observed.profile,
+        "joined_by": "kubejoin" if record and record.origin == "join" else "another tool",
+        "kubeconfig": str(installed.kubeconfig),
+        **describe(installed.server, installed.client, installed.serving, now),
+        "ca_cert_hashes": list(pins_of(installed.ca)),
+        "ca_certificates": [describe_certificate(member, now) for member in installed.ca or ()],
+        "accepted": None if cluster.access is Access.UNTRIED else cluster.access is Access.ACCEPTED,
+        "registered": cluster.registered,
+        "ready": cluster.node.ready if cluster.node else None,
+        "unchecked": unchecked(lifecycle),
+    }

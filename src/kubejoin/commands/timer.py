@@ -8,9 +8,7 @@ from kubejoin.host.files import PUBLIC, File, Link, State
 from kubejoin.host.machine import is_windows
 from kubejoin.host.root import Root
 from kubejoin.host.services import find_services
-from kubejoin.lifecycle.ledger import outstanding
-from kubejoin.lifecycle.mending import Mender
-from kubejoin.lifecycle.profile import Profile
+from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.run import Run
 
 UNIT = "kubejoin-renew.timer"
@@ -61,16 +59,16 @@ def units(root: Root, *, approve: bool) -> list[State]:
     ]
 
 
-def install(profile: Profile, mender: Mender, run: Run, *, approve: bool) -> None:
+def install(lifecycle: Lifecycle, run: Run, *, approve: bool) -> None:
+    root = lifecycle.node.profile.root
     if is_windows():
         raise unsupported(
             "--install-timer on Windows",
             fix="Use the Task Scheduler: schtasks /Create /TN kubejoin-renew /SC HOURLY /RU SYSTEM "
             f"/TR \"'{sys.executable}' {' '.join(_RENEW)}\"",
         )
-    if steps := outstanding(units(profile.root, approve=approve)):
-        mender.add(steps)
-    if not profile.root.is_host:
+    lifecycle.add_files(units(root, approve=approve))
+    if not root.is_host:
         return
     if services := find_services(run):
         services.restart(UNIT)

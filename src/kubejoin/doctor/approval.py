@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 
 from kubejoin.approver.request import parse_csr
 from kubejoin.cluster.token_secret import server_time
@@ -14,7 +13,7 @@ from kubejoin.enroll.base import Identity
 from kubejoin.enroll.bootstrap import BOUND_GROUP, NODE_CLIENT_ROLE, user_of
 from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error, info
-from kubejoin.formats.fields import text_at, texts_at
+from kubejoin.formats.fields import dig, text_at, texts_at
 from kubejoin.host.pending import PendingStore
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
@@ -44,6 +43,19 @@ def listed(api: Api, signer: str) -> list[Csr]:
         return []
 
 
+def is_bound(api: Api) -> bool:
+    """Whether the credential is a bound token."""
+    if groups := texts_at(_who(api), "groups"):
+        return BOUND_GROUP in groups
+    # Before 1.28 no server says who one is, but only bound tokens are given this right.
+    automatic = api.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
+    return not automatic and bool(api.can_i("get", "", "events", namespace="default"))
+
+
+def _who(api: Api) -> object:
+    return dig(api.call("POST", _REVIEWS, {}).json(), "status", "userInfo")
+
+
 class Approval:
     """Notes what would stop each request. `api` is the joining secret's; `pending` is None if unreadable."""
 
@@ -51,15 +63,8 @@ class Approval:
         self._api, self._run, self._identity, self._pending = api, api.run, identity, pending
         self._node = node_user(identity.name)
         self._automatic = api.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
-        self._who = api.call("POST", _REVIEWS, {}).json()
-        self._user = text_at(self._who, "status", "userInfo", "username") or user_of(api.credential)
-
-    @cached_property
-    def is_bound(self) -> bool:
-        if groups := texts_at(self._who, "status", "userInfo", "groups"):
-            return BOUND_GROUP in groups
-        # Before 1.28 no server says who one is, but only bound tokens are given this right.
-        return not self._automatic and bool(self._api.can_i("get", "", "events", namespace="default"))
+        self._user = text_at(_who(api), "username") or user_of(api.credential)
+        self.is_bound = is_bound(api)
 
     @property
     def _now(self) -> datetime:
@@ -116,9 +121,11 @@ class Approval:
             + command(*create, *addresses, *(["--replace"] if same_name else [])),
         )
 
-    def serving(self, others: Sequence[Api], *, approve: bool, insist: bool) -> Outlook:
+    def serving(
+        self, names: SubjectAltNames, others: Sequence[Api], *, approve: bool, insist: bool
+    ) -> Outlook:
         """`others` are the join's other credentials. Unless it would `insist`, a fault is only a warning."""
-        readers, names = [self._api, *others], self._identity.names
+        readers = [self._api, *others]
         csrs = listed(self._api, csr_api.SERVING_SIGNER)
         own = next((c for c in csrs if c.requester == self._node and _asks_for(c, names)), None)
         if own and own.certificate:

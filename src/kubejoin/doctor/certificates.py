@@ -1,19 +1,15 @@
-"""Judges a CA, and what a kubelet's port serves."""
+"""Words the findings on a CA, and on what the ports of many kubelets serve."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from cryptography import x509
 
-from kubejoin.findings import Cause, Failure, Finding, error, info, warning
+from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.formats.duration import format_duration
-from kubejoin.kube.dial import Route, dial
-from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.tls import unverified_context
-from kubejoin.lifecycle.health import OVERDUE, age
-from kubejoin.pki.certificate import Bundle, Certificate, chains_to, stamp
+from kubejoin.lifecycle.certificates import ServingFlaw, Validity, serving_flaw, validity
+from kubejoin.pki.certificate import Bundle, Certificate, stamp
 from kubejoin.pki.names import SubjectAltNames
-from kubejoin.run import Run
 
 REPAIR = "On the node, run: kubejoin repair"
 
@@ -31,27 +27,14 @@ def strictness(ca: Bundle | None) -> Finding | None:
     )
 
 
-def served_at(endpoint: Endpoint, run: Run) -> Bundle | None:
-    """The chain that a kubelet presents: () when it has no certificate, None when it cannot be reached.
-
-    Only a handshake is made, directly, as the API server makes it.
-    """
-    try:
-        wire, peer = dial(Route(endpoint, endpoint.host), unverified_context(), run)
-    except Failure as failure:
-        return () if "INTERNAL_ERROR" in str(failure.__cause__) else None
-    wire.close()
-    return peer.chain
-
-
 def date_faults(leaf: Certificate, now: datetime, *, verified: bool) -> Iterator[Finding]:
     left = format_duration((leaf.not_after - now).total_seconds())
-    if leaf.not_after < now:
+    if (state := validity(leaf, now)) is Validity.EXPIRED:
         ended = f"it ended {left} ago, at {stamp(leaf.not_after)}"
         yield (error if verified else warning)(
             Cause.SERVING_CERT_EXPIRED, "The kubelet's serving certificate has expired.", ended, fix=REPAIR
         )
-    elif age(leaf, now) > OVERDUE:
+    elif state is Validity.ENDING:
         yield warning(
             Cause.SERVING_CERT_EXPIRED,
             "The kubelet's serving certificate ends soon.",
@@ -77,7 +60,8 @@ def serving_faults(
         return
     leaf, graded = chain[0], error if verified else warning
     yield from date_faults(leaf, now, verified=verified)
-    if chain[-1].issued_by(chain[-1]) and not chains_to(chain, ca):
+    flaw = serving_flaw(chain, ca, wanted)
+    if flaw is ServingFlaw.SELF_SIGNED:
         yield graded(
             Cause.SERVING_CERT_SELF_SIGNED,
             "The kubelet serves a certificate that it made itself, which whatever verifies kubelets refuses.",
@@ -85,7 +69,11 @@ def serving_faults(
             "" if leaf.names.ips else "it has no IP address",
             fix=REPAIR,
         )
-    elif missing := wanted - leaf.names:
+    elif flaw is ServingFlaw.REPLACED_CA:
+        summary = "The kubelet's serving certificate comes from a CA that the cluster no longer has."
+        yield graded(Cause.NODE_CA_WRONG, summary, f"its issuer is {leaf.issuer}", fix=REPAIR)
+    elif flaw is ServingFlaw.MISSING_NAMES:
+        missing = wanted - leaf.names
         summary = "The kubelet's serving certificate is not valid for the Node's address."
         yield graded(
             Cause.NODE_IP_WRONG, summary, f"it lacks {missing}, and is valid for {leaf.names}", fix=REPAIR

@@ -2,22 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal, TypedDict
 
 from kubejoin.findings import Failure, Finding, printable
 from kubejoin.run import Run
 
 
+class CheckResult(TypedDict):
+    name: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+
+
 class Checklist:
-    """Keeps `result["checks"]` up to date. A step is `ok`, `warning`, `failed` or `skipped`."""
+    """A doctor's steps. `rows` is what goes into its result, and stays up to date."""
 
     def __init__(self, run: Run, steps: Sequence[str]) -> None:
         self._run = run
-        self._checks = {step: {"name": step, "status": "skipped", "detail": ""} for step in steps}
-        run.result["checks"] = list(self._checks.values())
+        self._checks = {step: CheckResult(name=step, status="skipped", detail="") for step in steps}
+        self.rows = list(self._checks.values())
 
     def passed(self, step: str, detail: str = "") -> None:
         if self._checks[step]["status"] == "skipped":
-            self._checks[step].update(status="ok", detail=printable(detail))
+            self._checks[step].update({"status": "ok", "detail": printable(detail)})
 
     def skipped(self, step: str, why: str) -> None:
         if self._checks[step]["status"] == "skipped":
@@ -28,9 +35,8 @@ class Checklist:
         for finding in filter(None, findings):
             self._run.note(finding)
             if finding.severity != "info" and check["status"] != "failed":
-                check.update(
-                    status="failed" if finding.severity == "error" else "warning", detail=finding.summary
-                )
+                check["status"] = "failed" if finding.severity == "error" else "warning"
+                check["detail"] = finding.summary
 
     def failed(self, step: str) -> bool:
         return self._checks[step]["status"] == "failed"

@@ -5,36 +5,29 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Literal
+from typing import Literal, TypedDict
 
 from kubejoin.background import Background
 from kubejoin.cluster.token_secret import server_time
-from kubejoin.commands.local import refuse_control_plane
-from kubejoin.commands.request import read_request
+from kubejoin.commands.request import read_join_request
 from kubejoin.dispatch import misplaced_options
 from kubejoin.doctor import connection_probes
-from kubejoin.doctor.approval import Approval, Outlook, listed
+from kubejoin.doctor.approval import Approval, Outlook, is_bound, listed
 from kubejoin.doctor.certificates import strictness
-from kubejoin.doctor.checklist import Checklist
+from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.doctor.csrs import explain
-from kubejoin.enroll import serving
-from kubejoin.enroll.base import ClusterFacts, Identity, Issuer, Session
+from kubejoin.enroll.base import Issuer, Session
 from kubejoin.enroll.bootstrap import BootstrapIssuer, user_of
 from kubejoin.findings import BadInput, Cause, Failure, Finding, Report
 from kubejoin.formats.duration import format_duration
 from kubejoin.host.checks import clock_finding
-from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.nodes import Node
-from kubejoin.kube.server import Credential, Server
-from kubejoin.kube.settings import ClusterSettings, read_settings
-from kubejoin.lifecycle import standing
-from kubejoin.lifecycle.address import default_ips, written_server
-from kubejoin.lifecycle.claim import Claim
-from kubejoin.lifecycle.ledger import Ledger
-from kubejoin.lifecycle.profile import Enrolment, Installed
-from kubejoin.lifecycle.record import Record
-from kubejoin.lifecycle.serving import fits, insists, is_expected
+from kubejoin.kube.server import Server
+from kubejoin.lifecycle.apply import other_apis
+from kubejoin.lifecycle.endpoint import written_server
+from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.model import Step
 from kubejoin.options import JoinOptions
 from kubejoin.run import Listener, Run
 from kubejoin.systems.karmada import enrolment, register
@@ -66,8 +59,21 @@ _STEP_OF = {
     Cause.TOKEN_WRONG: "token",
     Cause.TOKEN_EXPIRED_OR_UNKNOWN: "token",
 }
+_STEP_OF_A_PLAN = _STEP_OF | {
+    Cause.VERSION_SKEW: "version",
+    Cause.NODE_NAME_MISMATCH: "name",
+    Cause.NODE_NAME_TAKEN: "name",
+}
 _STEP_SECONDS = 3.2  # With the probes that follow, dropped packets are explained within 5 s.
 _TIMEOUT = 20.0
+
+
+class JoinDiagnosis(TypedDict, total=False):
+    checks: list[CheckResult]
+    server: str
+    kubernetes: str | None
+    node_name: str
+    node_ips: list[str]
 
 
 def diagnose_join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
@@ -80,27 +86,28 @@ def diagnose_join(options: JoinOptions, *, progress: Listener | None = None) -> 
     run = Run(options.timeout or _TIMEOUT, progress, retries=False, step_seconds=step)
 
     is_member = options.profile == "karmada"
+    checks = Checklist(run, STEPS)
+    result = JoinDiagnosis(checks=checks.rows)
 
     def everything() -> None:
-        checks = Checklist(run, STEPS)
         with ExitStack() as resources:
             try:
                 if misplaced := misplaced_options(options):
                     raise BadInput(*misplaced)
-                examination = (_Member if is_member else _Node)(options, checks, run, resources)
+                examination = (_Member if is_member else _Node)(options, checks, run, resources, result)
             except BadInput as bad:
                 checks.found("input", *bad.findings)
                 raise
             examination.perform()
 
-    return run.report(everything)
+    return run.report(everything, result)
 
 
 class _Examination:
     """The way in, which is the same for a node and a member. A subclass reads its input when it is made."""
 
-    def __init__(self, checks: Checklist, run: Run, resources: ExitStack) -> None:
-        self.checks, self.run, self.resources = checks, run, resources
+    def __init__(self, checks: Checklist, run: Run, resources: ExitStack, result: JoinDiagnosis) -> None:
+        self.checks, self.run, self.resources, self.result = checks, run, resources, result
 
     def _connect(self, issuer: Issuer) -> Session | None:
         """Every target is examined, not only the first that verifies: the others are for when it fails."""
@@ -132,8 +139,8 @@ class _Examination:
         contact, checks = session.contact, self.checks
         server = session.server_for(None)
         proxy = (server or Server(contact.endpoint, None)).route().proxy
-        self.run.result.update(
-            server=contact.endpoint.url, kubernetes=contact.release and str(contact.release)
+        self.result.update(
+            {"server": contact.endpoint.url, "kubernetes": str(contact.release) if contact.release else None}
         )
         checks.passed("dns", "left to the proxy" if proxy else contact.endpoint.host)
         checks.passed("proxy", f"through {proxy}, from {proxy.origin}" if proxy else "direct")
@@ -170,20 +177,29 @@ class _Examination:
                 written_server(choice, server or Server(contact.endpoint, None), contact, self.run)
         self.checks.found("discovery", elsewhere.result() if elsewhere else None)
 
-    def _check_secret(self, session: Session) -> bool:
+    def _check_secret(self, session: Session, *, is_needed: bool = True) -> bool:
+        """Whether the steps that follow can be tried. A secret that the join would not use cannot fail it."""
         checks = self.checks
         if session.api is None:
             for step in ("token", "rights", "approval", "name"):
                 checks.skipped(step, "it cannot be tried without spending the token")
             return False
         with checks.step("token", "the cluster accepts it"):
-            session.check_secret()
+            try:
+                session.check_secret()
+            except Failure as failure:
+                if is_needed:
+                    raise
+                checks.found("token", failure.finding.as_warning())
+                return False
         return not checks.failed("token")
 
 
 class _Member(_Examination):
-    def __init__(self, options: JoinOptions, checks: Checklist, run: Run, resources: ExitStack) -> None:
-        super().__init__(checks, run, resources)
+    def __init__(
+        self, options: JoinOptions, checks: Checklist, run: Run, resources: ExitStack, result: JoinDiagnosis
+    ) -> None:
+        super().__init__(checks, run, resources, result)
         registration = register.as_registration(options)
         self.request = member_request.read_request(registration)
         aside = run.within(run.left())
@@ -228,132 +244,87 @@ def _stuck_at_karmada(token: Api, generation: Generation) -> Finding | None:
 
 
 class _Node(_Examination):
-    def __init__(self, options: JoinOptions, checks: Checklist, run: Run, resources: ExitStack) -> None:
-        super().__init__(checks, run, resources)
-        self.request = read_request(options)
-        self.profile, self.ledger = self.request.profile, Ledger(self.request.profile.root)
+    """The join's own plan, with probes for what a plan cannot know: the way in, rights and approval."""
+
+    def __init__(
+        self, options: JoinOptions, checks: Checklist, run: Run, resources: ExitStack, result: JoinDiagnosis
+    ) -> None:
+        super().__init__(checks, run, resources, result)
+        self.request = read_join_request(options)
         run.note(*self.request.notes)
-        checks.passed("input", f"profile {self.profile.name}")
+        checks.passed("input", f"profile {self.request.node.profile.name}")
 
     def perform(self) -> None:
-        request, checks = self.request, self.checks
-        self.profile.survey(self.run)
+        request, goal = self.request, self.request.desired.join
+        assert goal
+        request.node.profile.prefetch(self.run)
         session = self._connect(request.issuer)
-        contact = session.contact if session else ClusterFacts(Endpoint("", 0), (), False, None, None, None)
-        identity = Identity(request.name, request.ips or default_ips(contact), request.sans)
-        settings = ClusterSettings()
+        lifecycle = Lifecycle(request.node, request.desired, self.run, self.resources, session)
+        if session and session.api:
+            lifecycle.observer.cluster.token_is_bound = partial(is_bound, session.api)
+        plan = lifecycle.examine()
         if session:
-            self._describe(session, request.ignore)
-            installed = self.profile.installed()
-            record = standing.current_record(self.ledger.load(), installed)
-            place = standing.assess(
-                installed,
-                record,
-                contact,
-                profile=self.profile.name,
-                name=request.name,
-                name_given=request.name_given,
-                force=request.options.force,
-                now=datetime.now(UTC),
+            self._describe(session, goal.ignore)
+            self._check_requests(session, lifecycle)
+            kept = (
+                lifecycle.observed.installed.settings.keeps_kubeconfig and lifecycle.observed.installed.server
             )
-            identity = replace(identity, name=place.name)
-            if self._check_secret(session) and session.api:
-                with checks.step("rights", "it may ask for a certificate"):
-                    session.check_rights()
-                if not checks.failed("rights"):
-                    with checks.step("approval"):
-                        settings = self._check_approval(session, identity, installed, place, record)
-            self._check_name(session, identity, place)
-            stays = _has_joined(place, record) or self.profile.kept_server()
-            self._check_addresses(session, None if stays else request.server)
-        self._check_host(contact, Enrolment(identity, settings, signed_serving=False))
-        self.run.result.update(node_name=identity.name, node_ips=[str(ip) for ip in identity.ips])
+            self._check_addresses(session, goal.server if plan.enrols and not kept else None)
+        self._take_findings(lifecycle)
+        self.result.update(
+            {"node_name": plan.identity.name, "node_ips": [str(ip) for ip in plan.identity.ips]}
+        )
 
-    def _check_approval(
-        self,
-        session: Session,
-        identity: Identity,
-        installed: Installed,
-        place: standing.Standing,
-        record: Record | None,
-    ) -> ClusterSettings:
-        """Returns the cluster's settings, which say whether there is a serving CSR to approve as well."""
-        assert session.api
-        options, profile, pending = self.request.options, self.profile, self.ledger.pending
-        server, mode = session.api.server, options.serving_cert
-        try:
-            grant, readable = session.resume(identity, pending), True
-        except PermissionError:  # Only root sees what an unfinished join has saved.
-            grant, readable = None, False
-        client = grant.client if grant else place.client
-        approval = Approval(session.api, identity, pending if readable else None)
-        outlooks = [Outlook("the client certificate is issued") if client else approval.client()]
+    def _check_requests(self, session: Session, lifecycle: Lifecycle) -> None:
+        """Whether the CSRs that the plan would file would become certificates."""
+        checks, plan, observed = self.checks, lifecycle.plan, lifecycle.observed
+        spends_secret = plan.enrols and observed.cluster.issued is None
+        if not self._check_secret(session, is_needed=spends_secret or bool(plan.refusals)) or not session.api:
+            return
+        with checks.step("rights", "it may ask for a certificate" if spends_secret else "not needed"):
+            if spends_secret:
+                session.check_rights()
+        if checks.failed("rights"):
+            return
+        with checks.step("approval"):
+            pending = self.request.node.ledger.pending
+            approval = Approval(session.api, plan.identity, pending if pending.is_readable() else None)
+            outlooks = [approval.client() if spends_secret else Outlook("the client certificate is issued")]
+            if request := plan.action(Step.REQUEST):
+                others = other_apis(observed, lifecycle.desired, session, lifecycle.connections, self.run)
+                others += lifecycle.observer.cluster.node_apis
+                approve = lifecycle.desired.approve
+                outlooks.append(
+                    approval.serving(request.names, others, approve=approve, insist=not request.optional)
+                )
+            if doubt := next((each for each in outlooks if not each.known), None):
+                checks.skipped("approval", doubt.words)
+            else:
+                checks.passed("approval", "; ".join(each.words for each in outlooks))
 
-        others = [self._as(server, Credential(pair=client))] if client else []
-        settings = ClusterSettings()
-        with suppress(Failure):
-            settings = read_settings([session.api, *others], session.contact.release)
-        held = installed.signed_serving if place.client else None
-        if _has_joined(place, record):
-            expected, has_one = readable and pending.holds(serving.LABEL), held is not None
-        else:
-            continued = standing.continued_record(record, profile, identity.name, server)
-            expected = is_expected(profile, settings, continued, bound=approval.is_bound)
-            has_one = fits(held, identity, datetime.now(UTC))
-        insist = insists(mode, profile)
-        if not has_one and (insist or (mode == "auto" and expected)):
-            if options.approve and (kept := profile.kept_server()) and not installed.node_name:
-                others.append(self._as(kept, installed.credential))
-            outlooks.append(approval.serving(others, approve=options.approve, insist=insist))
-
-        if doubt := next((each for each in outlooks if not each.known), None):
-            self.checks.skipped("approval", doubt.words)
-        else:
-            self.checks.passed("approval", "; ".join(each.words for each in outlooks))
-        return settings
-
-    def _as(self, server: Server, credential: Credential) -> Api:
-        return self.resources.enter_context(Api(server, credential, self.run))
-
-    def _check_name(self, session: Session, identity: Identity, place: standing.Standing) -> None:
-        request, profile, checks = self.request, self.profile, self.checks
-        for finding in place.objections:
-            checks.found("name" if finding.cause == Cause.NODE_NAME_MISMATCH else "host", finding)
-        if place.client:
-            checks.passed(
-                "name", f"this machine has already joined as {place.name}; try `kubejoin doctor node`"
-            )
-        elif session.api and not checks.failed("token"):
-            with checks.step("name", f"{identity.name} is free, or is this machine's"):
-                reply = session.api.call("GET", node_path(identity.name))
-                if reply.ok:
-                    claim = Claim(identity, profile.root, self.run, request.options.force)
-                    self.run.note(*claim.objections(Node.of(reply.json())))
-                elif reply.status != 404:
-                    checks.skipped("name", "the token may not read Nodes")
-
-    def _check_host(self, contact: ClusterFacts, planned: Enrolment) -> None:
-        checks, on_host = self.checks, self.profile.root.is_host
-        if not on_host:
+    def _take_findings(self, lifecycle: Lifecycle) -> None:
+        checks, plan, observed = self.checks, lifecycle.plan, lifecycle.observed
+        for finding in plan.findings:
+            # What a join says of its own outcome is no fault of the machine or the cluster.
+            if finding.severity != "info" and finding not in self.run.findings:
+                checks.found(_STEP_OF_A_PLAN.get(finding.cause, "host"), finding)
+        name, facts = plan.identity.name, observed.cluster.facts
+        if facts and plan.enrolment is None:
+            checks.passed("name", f"this machine has already joined as {name}")
+        elif observed.cluster.registered is not None:
+            checks.passed("name", f"{name} is free, or is this machine's")
+        elif lifecycle.session and lifecycle.session.api and not checks.failed("token"):
+            checks.skipped("name", "the token may not read Nodes")
+        if not observed.host.live:
             for step in ("version", "host"):
                 checks.skipped(step, "--root skips host checks")
-        try:
-            refuse_control_plane(self.profile)
-            findings = self.profile.preflight(contact, planned, self.request.ignore)
-        except Failure as failure:
-            findings = list(failure.findings)
-        for finding in findings:
-            checks.found(
-                {Cause.VERSION_SKEW: "version", Cause.CLOCK_SKEW: "clock"}.get(finding.cause, "host"), finding
-            )
-        if on_host:
+        elif plan.enrolment is None:
+            checks.skipped("version", "the node keeps its kubelet")
+            checks.passed("host", "the node works" if plan.agent_works else "ready for its new credentials")
+        else:
             checks.passed("host", "ready for the agent")
-            if contact.release:
-                checks.passed("version", f"suits Kubernetes {contact.release}")
-
-
-def _has_joined(place: standing.Standing, record: Record | None) -> bool:
-    return place.client is not None and (record is None or record.is_complete)
+            if facts and facts.release:
+                checks.passed("version", f"suits Kubernetes {facts.release}")
 
 
 def _passed_before(step: str) -> tuple[str, ...]:

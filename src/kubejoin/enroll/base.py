@@ -1,6 +1,6 @@
 """What a join needs of an issuer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from kubejoin.formats.version import Release
@@ -51,28 +51,16 @@ class ClusterFacts:
 
 
 @dataclass(frozen=True)
-class AgentExtras:
-    """What a MicroK8s cluster agent gives besides the node's certificate. What it left out is empty."""
-
-    proxy: KeyPair | None
-    callback_token: str = field(repr=False)
-    kubelet_args: str
-    authorization_mode: str
-    cluster_cidr: str
-
-
-@dataclass(frozen=True)
 class IssuedCredentials:
     """A node's credentials. `bound` means that the operator made the token for this very name.
 
-    `serving` is for all the identity's names. A grant that spent its secret is not `replaceable`.
+    `serving` is for all the identity's names. Credentials that spent their secret are not `replaceable`.
     """
 
     server: Server
     client: KeyPair
     bound: bool = False
     serving: KeyPair | None = None
-    extras: AgentExtras | None = None
     replaceable: bool = True
 
 

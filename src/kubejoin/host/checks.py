@@ -21,15 +21,13 @@ def judge(
     facts: HostFacts,
     *,
     server_release: Release | None,
-    clock_offset: float | None,
     node_ips: Sequence[str],
     swap_allowed: bool | None,
     ignore: Collection[str],
 ) -> list[Finding]:
     """Everything that is wrong with the host, errors first.
 
-    `clock_offset` is local time minus the server's, in seconds. None, here and for `swap_allowed` and
-    `server_release`, means not known.
+    None for `swap_allowed` or `server_release` means not known.
     """
     families = sorted({ip_address(ip).version for ip in node_ips} or {4})
     checks = [
@@ -40,7 +38,6 @@ def judge(
         ("SystemVerification", _controllers(facts)),
         ("SystemVerification", _cgroup_version(facts)),
         (f"Port-{KUBELET_PORT}", _port(facts)),
-        ("Clock", _clock(clock_offset)),
         ("Service-kubelet", _unit(facts)),
         *(("NodeIP", _node_ip(facts, ip)) for ip in node_ips),
         *((f"FileContent-{FORWARDING[v].replace('/', '-')}", _forwarding(facts, v)) for v in families),
@@ -50,11 +47,8 @@ def judge(
 
 
 def clock_finding(offset: float | None, ignore: Collection[str] = ()) -> Finding | None:
+    """`offset` is local time minus the server's, in seconds."""
     return _named("Clock", _clock(offset), ignore)
-
-
-def swap_finding(facts: HostFacts, allowed: bool | None, ignore: Collection[str]) -> Finding | None:
-    return _named("Swap", _swap(facts, allowed), ignore)
 
 
 def _named(check: str, finding: Finding | None, ignore: Collection[str]) -> Finding | None:

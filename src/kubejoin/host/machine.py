@@ -71,7 +71,7 @@ def _first(root: Path, names: Iterable[str]) -> str:
     return next((text for text in texts if text and text != "uninitialized"), "")
 
 
-def local_addresses() -> list[Address]:
+def local_addresses(*, default_route_only: bool = False) -> list[Address]:
     """The addresses that a node could register, the likeliest first. Sends nothing."""
     import ifaddr
 
@@ -81,7 +81,8 @@ def local_addresses() -> list[Address]:
         for ip in adapter.ips
     ]
     routes = read_text(Path("/proc/net/route")), read_text(Path("/proc/net/ipv6_route"))
-    return rank_addresses(found, default_interfaces(*routes))
+    defaults = default_interfaces(*routes)
+    return rank_addresses([each for each in found if each[0] in defaults or not default_route_only], defaults)
 
 
 def default_interfaces(routes: str, ipv6_routes: str) -> list[str]:

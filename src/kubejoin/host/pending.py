@@ -41,6 +41,14 @@ class PendingStore:
         self.write(f"{label}.key", key.pem().encode())
         return key
 
+    def is_readable(self) -> bool:
+        """False for a user who may not see what an unfinished run has saved."""
+        try:
+            self._folder.stat()
+        except OSError as problem:
+            return not isinstance(problem, PermissionError)
+        return True
+
     def holds(self, prefix: str) -> bool:
         return bool(self._matching(prefix))
 

@@ -15,6 +15,14 @@ TOO_LARGE = f"it is larger than {LARGEST_FILE // 2**20} MiB"
 _BLOCK = 2**16
 
 
+class Unreadable(Malformed):
+    """A file that the system would not let be read. `denied` says that this user lacks the right."""
+
+    def __init__(self, problem: OSError) -> None:
+        super().__init__(f"it cannot be read ({problem.strerror})")
+        self.denied = isinstance(problem, PermissionError)
+
+
 def read_file(path: Path) -> bytes:
     """The content of a file or a pipe. A file that cannot be read is `Malformed` too."""
 
@@ -29,7 +37,7 @@ def read_file(path: Path) -> bytes:
     try:
         return read() if path.is_file() else _before_the_deadline(read)
     except OSError as problem:
-        raise _unreadable(problem) from None
+        raise Unreadable(problem) from None
 
 
 def read_standard_input() -> bytes:
@@ -41,7 +49,7 @@ def read_standard_input() -> bytes:
     try:
         return _before_the_deadline(lambda: _to_the_end(stream))
     except OSError as problem:
-        raise _unreadable(problem) from None
+        raise Unreadable(problem) from None
 
 
 def _before_the_deadline(read: Callable[[], bytes]) -> bytes:
@@ -50,10 +58,6 @@ def _before_the_deadline(read: Callable[[], bytes]) -> bytes:
         return Background(read).result(min(time_left(), threading.TIMEOUT_MAX))
     except TimeoutError:
         raise Malformed("it had not ended when --timeout ran out") from None
-
-
-def _unreadable(problem: OSError) -> Malformed:
-    return Malformed(f"it cannot be read ({problem.strerror})")
 
 
 def _to_the_end(stream: BinaryIO) -> bytes:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from typing import Protocol
 
 from kubejoin.findings import Cause, Failure, command, error, warning
@@ -9,7 +10,9 @@ from kubejoin.host.programs import Outcome, execute
 from kubejoin.host.unit_state import UnitState
 from kubejoin.run import Run
 
-_PROPERTIES = "--property=LoadState,ActiveState,SubState,MainPID,ExecMainStatus,NRestarts"
+_PROPERTIES = (
+    "--property=LoadState,ActiveState,SubState,ExecMainStatus,NRestarts,ExecMainStartTimestampMonotonic"
+)
 # A question gets this long even after the deadline: its answer explains why the deadline passed.
 _LEAST_FOR_A_QUESTION = 2.0
 _MOST_FOR_A_QUESTION = 30.0
@@ -76,12 +79,14 @@ def parse_state(shown: str) -> UnitState | None:
     active = values.get("ActiveState")
     status = _number(values.get("ExecMainStatus", ""))
     failed = active == "failed" or "auto-restart" in values.get("SubState", "")
+    started = _number(values.get("ExecMainStartTimestampMonotonic", "")) / 1e6
     return UnitState(
         exists=values["LoadState"] != "not-found",
         running=active in ("active", "reloading") and values.get("SubState") != "exited",
         failed=failed,
         exit_status=status if failed or status else None,
         restarts=_number(values.get("NRestarts", "")),
+        uptime=max(0.0, time.monotonic() - started) if started else None,
     )
 
 
@@ -97,8 +102,11 @@ class Systemd:
             raise _failure(outcome, "show", unit)
         return state
 
-    def restart(self, unit: str) -> None:
+    def reload(self) -> None:
         self._must("daemon-reload")
+
+    def restart(self, unit: str) -> None:
+        self.reload()
         enabled = self._try("enable", unit)
         self._must("restart", unit)
         if not enabled.ok:  # Where /etc is read-only, say. The unit runs all the same.

@@ -12,3 +12,5 @@ class UnitState:
     failed: bool
     exit_status: int | None
     restarts: int
+    uptime: float | None = None
+    """The seconds since its current process started, where the manager tells."""

@@ -1,26 +1,58 @@
 """What a Node object says."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import Enum, auto
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.formats.version import Release
+from kubejoin.kube.api import path_of
 from kubejoin.pki.names import SubjectAltNames
 
 _CLOUD_TAINT = "node.cloudprovider.kubernetes.io/uninitialized"
+# Reasons in a Ready condition's message (pkg/kubelet/nodestatus/setters.go and pkg/kubelet/runtime.go).
+_NO_NETWORK = re.compile(r"runtime network not ready|NetworkPluginNotReady")
+_STARTING = re.compile(
+    r"status check may not have completed|pleg has yet to be successful|CSINode is not yet initialized"
+    r"|missing node capacity for resources"
+)
+
+
+class Readiness(Enum):
+    """What a Node's Ready condition comes to."""
+
+    READY = auto()
+    NO_NETWORK = auto()
+    """It lacks only a network plug-in, as every new node does until that plug-in's pod has started."""
+    NOT_READY = auto()
 
 
 @dataclass(frozen=True)
 class Node:
-    """All of it is written by the node itself, so it shows consistency and never ownership."""
+    """A Node's status. All of it is written by the node itself, so it shows consistency and never ownership."""
 
     name: str
     addresses: SubjectAltNames
     ready: bool
     machine_id: str
     system_uuid: str
-    heartbeat: str
+    heartbeat: datetime | None
     awaits_cloud: bool
     port: int = 0
+    ready_message: str = ""
+    release: Release | None = None
+    annotations: frozenset[str] = frozenset()
+
+    @property
+    def readiness(self) -> Readiness:
+        if self.ready:
+            return Readiness.READY
+        reasons = [reason for reason in self.ready_message.split(", ") if not _STARTING.search(reason)]
+        only_network = reasons and all(map(_NO_NETWORK.search, reasons))
+        return Readiness.NO_NETWORK if only_network else Readiness.NOT_READY
 
     @classmethod
     def of(cls, body: Json) -> "Node":
@@ -28,6 +60,7 @@ class Node:
         ready = next((condition for condition in conditions if condition.get("type") == "Ready"), {})
         addresses = [text_at(entry, "address") for entry in objects_at(body, "status", "addresses")]
         port = dig(body, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
+        annotations = dig(body, "metadata", "annotations")
         return cls(
             port=port if isinstance(port, int) and 0 < port < 65536 else 0,
             name=text_at(body, "metadata", "name"),
@@ -37,8 +70,26 @@ class Node:
             ready=ready.get("status") == "True",
             machine_id=text_at(body, "status", "nodeInfo", "machineID"),
             system_uuid=text_at(body, "status", "nodeInfo", "systemUUID"),
-            heartbeat=text_at(ready, "lastHeartbeatTime"),
+            heartbeat=_moment(text_at(ready, "lastHeartbeatTime")),
+            ready_message=text_at(ready, "message"),
+            release=Release.find(text_at(body, "status", "nodeInfo", "kubeletVersion")),
+            annotations=frozenset(annotations if isinstance(annotations, dict) else ()),
             awaits_cloud=any(
                 taint.get("key") == _CLOUD_TAINT for taint in objects_at(body, "spec", "taints")
             ),
         )
+
+
+def lease_path(name: str) -> str:
+    return path_of("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", name)
+
+
+def renewed_at(lease: Json) -> datetime | None:
+    """When the node last renewed its Lease, by the node's own clock."""
+    return _moment(text_at(lease, "spec", "renewTime"))
+
+
+def _moment(text: str) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).astimezone(UTC)
+    return None

@@ -30,6 +30,11 @@ class ClusterSettings:
         )
 
     @property
+    def verification(self) -> bool | None:
+        """`verifies_kubelets`, or None where the cluster does not publish its API server's flags."""
+        return None if self.kubeadm is None else self.verifies_kubelets
+
+    @property
     def kubelet_asks(self) -> bool:
         return dig(self.kubelet, "serverTLSBootstrap") is True
 

@@ -112,6 +112,12 @@ _SIGNS = (
         f"Correct the flag named above in {_FLAG_FILES},",
     ),
     _Sign(
+        r"invalid Node Allocatable configuration",
+        Cause.KUBELET_CONFIG_WRONG,
+        "it is told to reserve more than this machine has",
+        f"Lower kube-reserved, system-reserved or eviction-hard in its configuration, {_FLAG_FILES},",
+    ),
+    _Sign(
         r"failed to (?:load|validate) kubelet config|invalid configuration|unrecognized feature gate"
         r"|cannot set feature gate|failed to (?:set|merge) feature gates",
         Cause.KUBELET_CONFIG_WRONG,
@@ -154,19 +160,19 @@ _SIGNS = (
 )
 
 
-def why_kubelet_died(log: Sequence[str], exit_status: int | None) -> Finding:
+def why_kubelet_died(log: Sequence[str], exit_status: int | None, *, then: str = AGAIN) -> Finding:
     """The cause of the last exit in `log`, which lists the oldest line first."""
     lines = _deciding_lines([line[:_LONGEST_LINE] for line in _unfolded(log) if line.strip()])
     status = [f"The kubelet exited with status {exit_status}."] if exit_status else []
     for line in reversed(lines):
-        if known := known_exit(line, *status):
+        if known := known_exit(line, *status, then=then):
             return known
     return error(
         Cause.HOST_NOT_READY,
         "The kubelet stopped right after it was started.",
         *(lines or ["Its log is empty, or cannot be read."]),
         *status,
-        fix=f"Read its whole log with {log_command('kubelet')}, correct the fault, {AGAIN}",
+        fix=f"Read its whole log with {log_command('kubelet')}, correct the fault, {then}",
     )
 
 

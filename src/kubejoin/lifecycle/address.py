@@ -1,59 +1,64 @@
-"""The node's own address, and the server's address as the agent will use it."""
+"""Decides the node's addresses, and whether its kubelet is told them. Pure."""
 
-from dataclasses import replace
-from typing import Literal
-
-from kubejoin.enroll.base import ClusterFacts
-from kubejoin.findings import Cause, Failure, error, warning
-from kubejoin.host import machine
-from kubejoin.kube.api import Api
-from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.server import Credential, Server
-from kubejoin.pki.names import Address
-from kubejoin.run import Run
-
-_PROBE_SECONDS = 4.0
+from kubejoin.findings import Cause, Finding, warning
+from kubejoin.lifecycle.model import Observed
+from kubejoin.pki.names import Address, SubjectAltNames
 
 
-def default_ips(contact: ClusterFacts) -> tuple[Address, ...]:
+def route_ips(route: Address | None, own: tuple[Address, ...]) -> tuple[Address, ...]:
     """The address of the route to the cluster, unless that is one that a kubelet refuses to register.
 
     The route is loopback where a local balancer or proxy leads to the API servers.
     """
-    route = contact.local_address
-    if route and not (route.is_loopback or route.is_link_local):
-        return (route,)
-    return tuple(machine.local_addresses()[:1])
+    return (route,) if route and not (route.is_loopback or route.is_link_local) else own[:1]
 
 
-def written_server(
-    choice: Endpoint | Literal["advertised"] | None, verified: Server, contact: ClusterFacts, run: Run
-) -> Server:
-    """The server for the agent's kubeconfig. Only the operator's choice moves it from the verified one."""
-    endpoint = contact.advertised if choice == "advertised" else choice or verified.endpoint
-    if endpoint is None:
-        raise Failure(
-            error(
-                Cause.CLUSTER_INFO_MISSING,
-                "--server advertised needs a public cluster-info that names a server, and there is none.",
-                fix="Give the address itself, as --server https://HOST:PORT.",
-            )
-        )
-    if endpoint == verified.endpoint:
-        if contact.advertised and contact.advertised != endpoint:
-            run.say("trust", f"cluster-info advertises {contact.advertised}; keeping {endpoint}")
-        return verified
-    server = replace(verified, endpoint=endpoint, tls_server_name=None)
-    try:
-        with Api(server, Credential(), run.within(_PROBE_SECONDS)) as api:
-            api.attempt("GET", "/version")
-    except Failure as failure:
-        finding = warning(
-            Cause.ADVERTISED_ADDRESS_UNREACHABLE,
-            f"The agent will use {endpoint}, which does not work from here now.",
-            failure.finding.summary,
-            *failure.finding.evidence,
-            fix=f"Leave out --server to keep {verified.endpoint}. Or: {failure.finding.fix}",
-        )
-        run.warn(finding)
-    return server
+def pin_for_a_new_node(observed: Observed, given: tuple[Address, ...]) -> tuple[tuple[Address, ...], str]:
+    """The addresses for --node-ip, and the reason where nobody asked for them.
+
+    A pinned address outlives a change of the machine's own, so there is none unless it is needed.
+    """
+    host, settings = observed.host, observed.installed.settings
+    route = route_ips(observed.cluster.route, host.addresses)
+    if given or settings.external_cloud or not settings.can_pin or route in ((), (host.kubelets_choice,)):
+        return given, ""
+    return route, (
+        f"Pinning --node-ip to {route[0]}, the route to the cluster: left to itself, the kubelet would register "
+        f"{host.kubelets_choice or 'no address'}. If it changes, run `kubejoin repair --node-ip NEW`"
+    )
+
+
+def pin_for_a_joined_node(observed: Observed, given: tuple[Address, ...]) -> tuple[Address, ...]:
+    """The new value of --node-ip, or nothing if it stays.
+
+    An address that no interface has, such as a floating one, can go only into the serving certificate.
+    """
+    host, settings, node = observed.host, observed.installed.settings, observed.cluster.node
+    usable = tuple(ip for ip in given if ip in host.addresses or not host.live)
+    current = settings.pinned_ips or (node.addresses.ips if node else ())
+    if not settings.can_pin or set(usable) <= set(current):
+        return ()
+    families = {ip.version for ip in usable}
+    kept = [ip for ip in settings.pinned_ips if ip.version not in families]
+    kept = [ip for ip in kept if ip in host.addresses or not host.live]
+    # The first address decides the node's primary family.
+    return (*kept, *usable) if kept[:1] == list(settings.pinned_ips[:1]) else (*usable, *kept)
+
+
+def not_applied(observed: Observed, given: tuple[Address, ...], *, would_pin: bool) -> Finding | None:
+    """A warning about given addresses that the Node does not get. `would_pin` says that `repair` would."""
+    node, serving, advice = observed.cluster.node, observed.installed.signed_serving, observed.advice
+    held = node.addresses if node else serving.leaf.names if serving else SubjectAltNames()
+    missing = SubjectAltNames.of(given) - held
+    if not missing or not held.ips:
+        return None
+    if would_pin:
+        fix = "To move it, run: " + advice.kubejoin("repair", "--node-ip", ",".join(map(str, given)))
+    else:
+        fix = f"To move it, give {advice.unit} a --node-ip that is on one of this machine's interfaces."
+    return warning(
+        Cause.NODE_IP_WRONG,
+        f"The Node does not have the address {missing}, and this command leaves its addresses as they are.",
+        f"it has {held}",
+        fix=fix,
+    )

@@ -1,7 +1,7 @@
 """kubejoin's own folder on a node. Every change to an agent's files goes through it, so none is lost."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,21 +15,43 @@ from kubejoin.host.root import Root
 from kubejoin.lifecycle.record import Original, Record
 from kubejoin.run import Run
 
+_RELOCK_SECONDS = 30.0
+
 
 class Ledger:
+    """The record, the backups, the pending keys and the lock of one node."""
+
     def __init__(self, root: Root) -> None:
         self.root = root
         self._record = root.path("/var/lib/kubejoin/record.json")
         self._folder = self._record.parent
         self._backups = self._folder / "private" / "backups"
         self._made: list[Path] = []
+        self._lock = ExitStack()
         self.pending = PendingStore(self._folder / "private" / "pending")
 
-    def lock(self, run: Run) -> AbstractContextManager[None]:
+    @contextmanager
+    def lock(self, run: Run) -> Iterator[None]:
         self._made = [
             folder for folder in files.missing_folders(self._folder) if self.root.top in folder.parents
         ]
-        return locked(self._folder, run)
+        with self._lock:
+            self._lock.enter_context(locked(self._folder, run))
+            yield
+
+    @contextmanager
+    def unlocked(self, run: Run) -> Iterator[None]:
+        """Let other runs work meanwhile. After a failure inside, the lock is not taken again."""
+        self._lock.close()
+        yield
+        patient = run.at_least(_RELOCK_SECONDS)
+        while True:
+            try:
+                self._lock.enter_context(locked(self._folder, patient))
+                return
+            except Failure:
+                if not patient.left():
+                    raise
 
     def load(self) -> Record | None:
         if not self._record.exists():
@@ -51,8 +73,11 @@ class Ledger:
         if not files.satisfies(files.observe(self._record), wanted):
             files.apply(wanted)
 
-    def install(self, record: Record, wanted: Sequence[files.State]) -> Record:
-        """Back up, write the record, and only then make each change, in order."""
+    def install(self, record: Record, wanted: Sequence[files.State], private: Sequence[Path] = ()) -> Record:
+        """Back up, write the record, and only then make each change, in order.
+
+        A folder in `private` that has to be made gets mode 0700.
+        """
         changes = outstanding(wanted)
         originals = {original.path: original for original in record.originals}
         folders = [*record.folders, *map(self.root.logical, self._made)]
@@ -62,6 +87,11 @@ class Ledger:
             folders += map(self.root.logical, files.missing_folders(path.parent))
         record = replace(record, originals=tuple(originals.values()), folders=tuple(dict.fromkeys(folders)))
         self.save(record)
+        for folder in private:
+            if any(
+                folder in change.path.parents and not isinstance(change, files.Absent) for change in changes
+            ):
+                files.make_folders(folder, 0o700)
         files.apply_all(changes)
         return record
 

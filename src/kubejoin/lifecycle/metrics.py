@@ -2,9 +2,26 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from kubejoin.findings import Report
+from kubejoin.host import files
+from kubejoin.host.backups import write_named
+from kubejoin.options import StrPath
+from kubejoin.run import Run
+
+
+def with_metrics(report: Report, file: StrPath | None, run: Run) -> Report:
+    """Write the report's metrics to `file`, if there is one. A failure to do so is added to the report."""
+    if file is None or report.exit_code == 2:
+        return report
+    run.note(*report.findings)
+    text = textfile(report).encode()
+    return run.report(
+        lambda: write_named(Path(file), text, files.PUBLIC, is_spent=lambda old: b"\nkubejoin_ok " in old),
+        report.result,
+    )
 
 
 def textfile(report: Report) -> str:

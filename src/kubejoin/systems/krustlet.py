@@ -2,20 +2,23 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from kubejoin.enroll.base import ClusterFacts, Identity
+from kubejoin.enroll.base import Identity
 from kubejoin.findings import Cause, Finding, Malformed, as_input, command, error
 from kubejoin.host import machine
-from kubejoin.host.accounts import find_owner, is_another_users, refuse_planted_links
+from kubejoin.host.accounts import find_owner, refuse_planted_links
 from kubejoin.host.files import PRIVATE, PUBLIC, File, Link, State
 from kubejoin.host.root import Root
 from kubejoin.host.services import Services, manager_of
 from kubejoin.kube import kubeconfig
 from kubejoin.kubelet.settings import KubeletSettings
-from kubejoin.lifecycle.profile import Credentials, Enrolment, Installed, Profile
+from kubejoin.lifecycle.installed import AgentSettings, FileReader, Installed
+from kubejoin.lifecycle.profile import Credentials, Enrolment, Profile
+from kubejoin.lifecycle.service import AgentService
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
@@ -24,10 +27,10 @@ _KUBELETS = ("/etc/kubernetes/kubelet.conf", "/var/snap/microk8s/current/credent
 
 
 class KrustletProfile(Profile):
+    """Krustlet's kubeconfig, serving certificate and key, which belong to the user who runs it."""
+
     name = "krustlet"
     unit = "krustlet"
-    port = 3000
-    needs_serving = True
     takes = frozenset(("data_dir", "owner"))
 
     def __init__(self, root: Root, options: Mapping[str, str], settings: KubeletSettings) -> None:
@@ -50,12 +53,6 @@ class KrustletProfile(Profile):
         refuse_planted_links(path)
         return path
 
-    def named_in(self, kubeconfig: Path, named: str) -> Path:
-        # Krustlet's user could name any file of root's as the token, and any server to send it to.
-        if is_another_users(kubeconfig):
-            raise Malformed("it belongs to another user, so root opens no file that it names")
-        return super().named_in(kubeconfig, named)
-
     @property
     def kubeconfig(self) -> Path:
         return self._file("kubeconfig")
@@ -63,16 +60,15 @@ class KrustletProfile(Profile):
     def paths(self) -> list[Path]:
         return [self._file("krustlet.key"), self._file("krustlet.crt"), self.kubeconfig]
 
-    def installed(self) -> Installed:
-        found = self.read_kubeconfig(self.kubeconfig)
-        found.serving = self.read_pair(self._file("krustlet.crt"), self._file("krustlet.key"), found)
-        return found
+    def read(self) -> Installed:
+        """Krustlet's files are its own, so it may run beside a control plane."""
+        reader = FileReader(self.root, distrust_other_users=True)
+        found = reader.kubeconfig(self.kubeconfig)
+        serving = reader.pair(self._file("krustlet.crt"), self._file("krustlet.key"))
+        return replace(found, serving=serving, settings=AgentSettings(port=3000, needs_serving=True))
 
-    def control_plane_file(self) -> Path | None:
-        return None  # Krustlet's files are its own, so it may run beside a control plane.
-
-    def preflight(self, contact: ClusterFacts, enrolment: Enrolment, ignore: Sequence[str]) -> list[Finding]:
-        findings = self.check_clock(contact, ignore)
+    def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
+        findings = []
         name, beside = (
             enrolment.identity.name,
             [path for path in map(self.root.path, _KUBELETS) if path.exists()],
@@ -89,7 +85,7 @@ class KrustletProfile(Profile):
         return findings
 
     def store(self, credentials: Credentials) -> list[State]:
-        before, steps = self.installed(), []
+        before, steps = self.read(), []
         if credentials.serving:
             steps += self._serving(before.serving, credentials.serving)
         if credentials.client and (before.server, before.client) != (credentials.server, credentials.client):
@@ -101,7 +97,11 @@ class KrustletProfile(Profile):
 
     def _serving(self, old: KeyPair | None, new: KeyPair) -> list[State]:
         certificate, key = self._file("krustlet.crt"), self._file("krustlet.key")
-        if old == new and not certificate.is_symlink() and b"CERTIFICATE" not in self.read(key):
+        if (
+            old == new
+            and not certificate.is_symlink()
+            and b"CERTIFICATE" not in FileReader(self.root).content(key)
+        ):
             return []
         # Krustlet tests only for the certificate, so on a new node the key comes first.
         final: list[State] = [
@@ -128,19 +128,29 @@ class KrustletProfile(Profile):
             return status.st_uid, status.st_gid
         return None
 
-    def services(self, run: Run) -> Services | None:
-        return manager_of(self.unit, run) if self.root.is_host else None
+    def service(self, run: Run) -> AgentService | None:
+        services = manager_of(self.unit, run)
+        return _Krustlet(services, self.kubeconfig) if services else None
 
     def start_command(self, identity: Identity) -> str:
         words = [f"--data-dir={self.kubeconfig.parent.parent}", f"--node-name={identity.name}"]
         words += [f"--hostname={identity.name}", *(f"--node-ip={ip}" for ip in identity.ips[:1])]
         return f"KUBECONFIG={shlex.quote(str(self.kubeconfig))} {command('krustlet-wasi', *words)}"
 
-    def why_dead(self, log: Sequence[str], exit_status: int | None) -> Finding:
+
+class _Krustlet(AgentService):
+    def __init__(self, services: Services, kubeconfig: Path) -> None:
+        super().__init__(services, KrustletProfile.unit)
+        self._kubeconfig = kubeconfig
+
+    def has_initialized(self) -> bool:
+        return False  # The socket that a kubelet would open may be that of one beside it.
+
+    def why_dead(self, exit_status: int | None, then: str) -> Finding:
         return error(
             Cause.HOST_NOT_READY,
             f"Krustlet stopped, with status {exit_status}.",
-            *log[-3:],
-            fix=f"Check that its unit sets KUBECONFIG={self.kubeconfig} and this node's name and address, and "
-            "that its user may read the files (--owner).",
+            *self.log()[-3:],
+            fix=f"Check that its unit sets KUBECONFIG={self._kubeconfig} and this node's name and address, and "
+            f"that its user may read the files (--owner), {then}",
         )

@@ -1,54 +1,85 @@
 """A kubelet that puppet-k8s configures. Its configuration, unit and bootstrap file stay Puppet's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from kubejoin.enroll.base import ClusterFacts, Identity
-from kubejoin.findings import Finding
+from kubejoin.enroll.base import Identity
+from kubejoin.findings import Cause, Finding, Malformed, error
+from kubejoin.formats import documents
 from kubejoin.host.fqdn import fqdn
-from kubejoin.host.services import Services, manager_of
-from kubejoin.lifecycle.profile import Enrolment, Kind
+from kubejoin.host.root import Root
+from kubejoin.host.services import manager_of
+from kubejoin.host.text_files import read_text
+from kubejoin.kubelet.command_line import CommandLine, flags_of
+from kubejoin.kubelet.layout import PKI, Layout
+from kubejoin.lifecycle.certificates import CLIENT, SERVING
+from kubejoin.lifecycle.installed import AgentSettings, exists
+from kubejoin.lifecycle.service import AgentService
 from kubejoin.run import Run
-from kubejoin.systems.rotating import PKI, RotatingKubelet
+from kubejoin.systems.rotating import RotatingKubelet
+
+_KUBECONFIG = "/srv/kubernetes/kubelet.kubeconf"
+_BOOTSTRAP = "/srv/kubernetes/bootstrap-kubelet.kubeconf"
+_CONFIGURATION = "/etc/kubernetes/kubelet.conf"  # Where kubeadm has its kubeconfig.
 
 
 class PuppetProfile(RotatingKubelet):
+    """Only the credentials are kubejoin's. The rest of the host may be set up later in Puppet's run."""
+
     name = "puppet"
-    expects_serving = True
+    usual_ca = f"{PKI}/ca.pem"
 
-    @property
-    def kubeconfig(self) -> Path:
-        return self.root.path("/srv/kubernetes/kubelet.kubeconf")
+    def usual_line(self) -> CommandLine:
+        flags = {"kubeconfig": _KUBECONFIG, "config": _CONFIGURATION}
+        for logical in ("/etc/sysconfig/kubelet", "/etc/default/kubelet"):
+            with suppress(Malformed):
+                flags |= flags_of(read_text(self.root, self.root.path(logical)) or "", "KUBELET_ARGS")
+        return CommandLine(flags, {}, (), "/", "kubelet")
 
-    @property
-    def ca_file(self) -> Path:
-        return self.root.path(f"{PKI}/ca.pem")
-
-    @property
-    def configuration_file(self) -> Path:
-        return self.root.path("/etc/kubernetes/kubelet.conf")
-
-    def paths(self) -> list[Path]:
-        return [self.client_store.current, self.serving_store.current, self.ca_file, self.kubeconfig]
+    def is_own(self, line: CommandLine) -> bool:
+        # Until Puppet has run, the unit may be the one that the kubelet's package brought.
+        return super().is_own(line) and line.flags["kubeconfig"] != _CONFIGURATION
 
     def is_present(self) -> bool:
-        return super().is_present() or self.kubeconfig.with_name("bootstrap-kubelet.kubeconf").exists()
+        return any(exists(self.root.path(logical)) for logical in (_KUBECONFIG, _BOOTSTRAP))
 
     def default_name(self) -> str:
         return fqdn()
 
-    def agent_flag(self, name: str) -> str | None:
-        return self.environment_flag("KUBELET_ARGS", name)
+    def given_flags(self) -> Mapping[str, str]:
+        return self.layout(running=False).line.flags
 
-    def rotates(self, kind: Kind) -> bool:
-        return self.configuration() is None or super().rotates(kind)  # The module turns both on.
+    def agent_settings(self, layout: Layout) -> AgentSettings:
+        settings = replace(super().agent_settings(layout), expects_serving=True, complete=True)
+        if not layout.is_configured:  # The module turns both on.
+            return replace(settings, rotates=frozenset({CLIENT, SERVING}), faults=())
+        if SERVING in settings.rotates or settings.obstacles:
+            return settings
+        obstacle = error(
+            Cause.KUBELET_CONFIG_WRONG,
+            "The kubelet's configuration is Puppet's, and does not turn serverTLSBootstrap on.",
+            fix="Set serverTLSBootstrap to true in the config of k8s::node::kubelet, and run Puppet.",
+        )
+        return replace(settings, obstacles={SERVING: obstacle})
 
-    def preflight(self, contact: ClusterFacts, enrolment: Enrolment, ignore: Sequence[str]) -> list[Finding]:
-        # The rest of the host is Puppet's to set up, perhaps later in the same run.
-        return self.check_clock(contact, ignore)
+    def paths(self) -> list[Path]:
+        return [*(store.current for store in self.stores(self.layout())), self.ca_file, self.kubeconfig]
 
-    def services(self, run: Run) -> Services | None:
-        return manager_of(self.unit, run) if self.root.is_host and self.configuration() else None
+    def service(self, run: Run) -> AgentService | None:
+        services = manager_of(self.unit, run) if self.layout().is_configured else None
+        return AgentService(services, self.unit) if services else None
 
     def start_command(self, identity: Identity) -> str:
         return "puppet agent --test"
+
+
+def puppets_kubelet(root: Root) -> Finding | None:
+    """Why another profile may not set up this machine's kubelet, if it is Puppet's."""
+    path = root.path(_CONFIGURATION)
+    with suppress(Malformed):
+        if documents.load(read_text(root, path) or "{}").get("kind") == "KubeletConfiguration":
+            summary = f"{path} is a kubelet configuration, as puppet-k8s writes it, not a kubeconfig."
+            return error(Cause.LEFTOVER_STATE, summary, fix="Add --profile puppet.")
+    return None

@@ -1,159 +1,193 @@
 """What the profiles share whose agent is a kubelet with a certificate store."""
 
-import os
-import posixpath
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
+from typing import ClassVar
 
-from kubejoin.findings import Cause, Finding, Json, Malformed, error
-from kubejoin.formats import documents
-from kubejoin.formats.text import decode
+from kubejoin.findings import Cause, Finding, Malformed, error, warning
 from kubejoin.host.files import PUBLIC, Absent, File, Link, State, links_work
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.kubeconfig import Kubeconfig
 from kubejoin.kube.server import Server
-from kubejoin.kubelet.flags import flags_in_env
+from kubejoin.kubelet import command_line
+from kubejoin.kubelet.command_line import CommandLine
+from kubejoin.kubelet.layout import PKI, Layout, path_in
+from kubejoin.kubelet.node_ip import pinned_ips
 from kubejoin.kubelet.store import Store
-from kubejoin.lifecycle.profile import Credentials, Installed, Kind, Profile
+from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
+from kubejoin.lifecycle.installed import AgentSettings, FileReader, Installed, exists
+from kubejoin.lifecycle.profile import Credentials, Profile
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.pin import pins_of
 
-PKI = "/var/lib/kubelet/pki"
+CONTROL_PLANE_FILES = (
+    "/etc/kubernetes/manifests/kube-apiserver.yaml",
+    "/etc/kubernetes/pki/ca.key",
+    "/etc/kubernetes/pki/apiserver.key",
+    "/etc/kubernetes/certs/ca.key",
+)
+ROTATE_SERVING = "rotate-server-certificates"
+
+
+def control_plane_file(profile: Profile) -> Path | None:
+    """A file that only a control plane has, if this machine has one."""
+    return next((path for path in map(profile.root.path, CONTROL_PLANE_FILES) if path.exists()), None)
 
 
 class RotatingKubelet(Profile):
-    _adopted_pki: str | None = None
+    """Paths and settings come from the running kubelet, or else from its unit.
 
-    @property
+    The system's usual command line stands in only where there is neither.
+    """
+
+    usual_ca: ClassVar[str]
+
     @abstractmethod
-    def ca_file(self) -> Path: ...
+    def usual_line(self) -> CommandLine: ...
 
-    @property
-    @abstractmethod
-    def configuration_file(self) -> Path:
-        """The KubeletConfiguration."""
+    def is_own(self, line: CommandLine) -> bool:
+        """Whether a kubelet with this command line is the one that this profile is about."""
+        return "kubeconfig" in line.flags
 
-    @property
-    def pki(self) -> Path:
-        folder = self._adopted_pki or self._chosen_pki
-        # By way of a file in it, so that the root checks this folder too.
-        return self.root.path(f"{folder}/kubelet.crt").parent
+    def real_line(self, *, running: bool) -> CommandLine | None:
+        """The running kubelet's if that is wanted and there is one, or else that of its next start."""
+        line = command_line.of_process() if running and self.root.is_host else None
+        line = line if line and self.is_own(line) else command_line.of_unit(self.root)
+        return line if line and self.is_own(line) else None
+
+    def layout(self, *, running: bool = True) -> Layout:
+        return Layout.read(self.root, self.real_line(running=running) or self.usual_line())
 
     @cached_property
-    def _chosen_pki(self) -> str:
-        return self.unusual(self.agent_flag("cert-dir"), PKI) or PKI
-
-    def adopt(self) -> None:
-        # The flag may be in a unit that cannot be read from here, but the kubelet names its store.
-        named = self._named_pair()[0]
-        beside = str(named.parent) if named and named.name == self.client_store.current.name else None
-        self._adopted_pki = self.unusual(self.running_flag("cert-dir") or beside, PKI)
-
-    def unusual(self, named: object, usual: str) -> str | None:
-        """The absolute path that one of the kubelet's settings names, as seen from the root, unless usual."""
-        if not isinstance(named, str) or not PurePath(named).root:
-            return None
-        if posixpath.normpath(named.replace("\\", "/")).endswith(usual):
-            return None  # With or without a drive, or the folder of a root that has since been copied.
-        with suppress(ValueError):  # It is on another drive.
-            return self.root.logical(self.root.locate(os.path.normpath(named), self.root.top))
-        return None
-
-    def running_flag(self, name: str) -> str | None:
-        """A flag that the kubelet has now, also where a join would rewrite it."""
-        return self.agent_flag(name)
+    def kubeconfig(self) -> Path:
+        path = path_in(self.root, self.real_line(running=True) or self.usual_line(), "kubeconfig")
+        assert path, "every command line that a profile takes for its own names one"
+        return path
 
     @property
-    def client_store(self) -> Store:
-        return Store(self.root, self.pki, "client")
+    def ca_file(self) -> Path:
+        """Where the system itself keeps the cluster's CA."""
+        return self.root.path(self.usual_ca)
 
-    @property
-    def serving_store(self) -> Store:
-        return Store(self.root, self.pki, "server")
+    def stores(self, layout: Layout) -> tuple[Store, Store]:
+        """The client and serving stores."""
+        folder, usual = path_in(self.root, layout.line, "cert-dir"), self.root.path(PKI)
+        named = None if folder else self._named_pair()[0]
+        if named and named.name == "kubelet-client-current.pem" and named.is_absolute():
+            # The flag may be in a wrapper that cannot be read, but the kubelet names its store.
+            folder = self.root.locate(str(named.parent), self.root.top)
+        if folder is None or (self.root.folder and folder.as_posix().endswith(PKI)):
+            folder = usual  # A root that has been copied names the folder of its original.
+        # By way of a file in it, so that the root checks this folder too.
+        folder = (
+            self.root.path(f"{self.root.logical(folder)}/kubelet.crt").parent if self.root.folder else folder
+        )
+        return Store(self.root, folder, "client"), Store(self.root, folder, "server")
 
-    def configuration(self) -> Json | None:
-        with suppress(Malformed):
-            return documents.load(self.read(self.configuration_file), typed=True)
-        return None
+    def read(self) -> Installed:
+        return self._read(self.layout())
 
-    def environment_flag(self, variable: str, name: str) -> str | None:
-        """A flag from the file that the kubelet's unit takes `variable` from."""
-        for logical in ("/etc/default/kubelet", "/etc/sysconfig/kubelet"):
-            with suppress(Malformed):
-                flags = flags_in_env(decode(self.read(self.root.path(logical))), variable)
-                if name in flags:
-                    return flags[name]
-        return None
-
-    def rotates(self, kind: Kind) -> bool:
-        flag, key = {
-            "client": ("rotate-certificates", "rotateCertificates"),
-            "serving": ("rotate-server-certificates", "serverTLSBootstrap"),
-        }[kind]
-        given = self.running_flag(flag)
-        return given == "true" if given else (self.configuration() or {}).get(key) is True
-
-    def serving_obstacle(self) -> Finding | None:
-        if not (named := self.running_flag("tls-cert-file")):
-            return None
-        return error(
-            Cause.KUBELET_CONFIG_WRONG,
-            f"The kubelet's --tls-cert-file makes it serve {named}, and not a certificate from the cluster.",
-            fix="Replace that file yourself. Or take --tls-cert-file and --tls-private-key-file out of the "
-            "kubelet's arguments (`systemctl cat kubelet` shows their files), and run `kubejoin repair`.",
+    def _read(self, layout: Layout) -> Installed:
+        reader, settings = FileReader(self.root), self.agent_settings(layout)
+        found, (clients, servers) = reader.kubeconfig(self.kubeconfig), self.stores(layout)
+        for path in self._ca_files(layout, found):
+            reader.ca(path)
+        untidy, client = {}, found.client
+        if CLIENT in settings.rotates and not found.plugin:
+            current = clients.in_use[0]
+            if found.node_name and not self._names(current):
+                untidy[self.kubeconfig] = (
+                    "it holds a copy of the client certificate, which rotation never updates"
+                )
+            # A rotating kubelet prefers its store to whatever its kubeconfig holds.
+            client = reader.pair(current, current) or client
+        stored = reader.pair(*servers.in_use)
+        # Files that flags name are served to whoever dials an address.
+        serves_store = "tls-cert-file" not in layout.line.flags and (
+            SERVING in settings.rotates or (stored is not None and not layout.is_configured)
+        )
+        for store in (clients, servers):
+            if store.is_plain_file:
+                untidy[store.current] = "it is a regular file where rotation needs a link"
+        return replace(
+            found,
+            present=self.is_present(),
+            client=client,
+            serving=stored if serves_store else _own_pair(layout, servers.folder, reader),
+            unused_serving=None if serves_store else stored,
+            untidy=untidy,
+            control_plane_file=control_plane_file(self),
+            key_files=(*clients.files(), *servers.files(), *servers.folder.glob("kubelet.[ck][re][ty]")),
+            settings=settings,
         )
 
-    def key_files(self) -> list[Path]:
-        return [
-            *self.client_store.files(),
-            *self.serving_store.files(),
-            *self.pki.glob("kubelet.[ck][re][ty]"),
-        ]
+    def agent_settings(self, layout: Layout) -> AgentSettings:
+        flags, port = layout.line.flags, layout.text("port", "port") or ""
+        rotates = {
+            CLIENT: layout.switch("rotate-certificates", "rotateCertificates") or not layout.is_configured,
+            SERVING: layout.switch(ROTATE_SERVING, "serverTLSBootstrap"),
+        }
+        return AgentSettings(
+            complete=layout.is_configured,
+            name=flags.get("hostname-override") or None,
+            pinned_ips=pinned_ips(flags.get("node-ip")),
+            external_cloud=bool(flags.get("cloud-provider")),
+            port=int(port) if port.isdecimal() and 0 < int(port[:6]) < 65536 else 10250,
+            rotates=frozenset(role for role, on in rotates.items() if on),
+            obstacles=_obstacles(layout),
+            faults=tuple(_unreadable(layout)),
+        )
 
-    def installed(self) -> Installed:
-        found = self.read_kubeconfig(self.kubeconfig)
-        self.read_ca(self.ca_file, found)
-        current = self.client_store.in_use[0]
-        if found.node_name and not self._names(current):
-            found.untidy[self.kubeconfig] = (
-                "it holds a copy of the client certificate, which rotation never updates"
-            )
-        # A rotating kubelet prefers its store to whatever its kubeconfig holds.
-        found.client = self.read_pair(current, current, found) or found.client
-        stored = self.read_pair(*self.serving_store.in_use, found)
-        if self.serving_obstacle():  # Files that flags name are served to whoever dials an address.
-            found.serving = self._own_pair(found)
-        elif self.rotates("serving"):
-            found.serving = stored
-        else:
-            found.serving = (stored if self.configuration() is None else None) or self._own_pair(found)
-        for store in (self.client_store, self.serving_store):
-            if store.is_plain_file:
-                found.untidy[store.current] = "it is a regular file where rotation needs a link"
-        return found
+    def _ca_files(self, layout: Layout, found: Installed, *, issuing: bool = False) -> list[Path]:
+        """The files that should hold the cluster's CA. A clientCAFile with a CA of its own is the operator's."""
+        own, named = self.ca_file, layout.path("client-ca-file", "authentication", "x509", "clientCAFile")
+        if (
+            named is None
+            or named == own
+            or (self.root.folder and named.as_posix().endswith(self.root.logical(own)))
+        ):
+            return [own] if named or issuing or exists(own) or not layout.is_configured else []
+        if not exists(own):
+            return [*([own] if issuing or not found.present else []), *([named] if found.present else [])]
+        others = FileReader(self.root)
+        others.ca(own)
+        others.ca(named)
+        ours = {pin for ca in (found.cas.get(self.kubeconfig), others.cas.get(own)) for pin in pins_of(ca)}
+        is_a_copy = not ours.isdisjoint(pins_of(others.cas.get(named))) and named.resolve() != own.resolve()
+        return [named, own] if is_a_copy else [own]
 
     def store(self, credentials: Credentials) -> list[State]:
-        before, server, client = self.installed(), credentials.server, credentials.client
+        layout = self.layout()
+        before, (clients, servers) = self._read(layout), self.stores(layout)
+        server, client = credentials.server, credentials.client
+        if CLIENT not in before.settings.rotates and (client, server) == (before.client, before.server):
+            client = None  # A kubelet that does not rotate reads it from wherever its kubeconfig says.
         steps: list[State] = []
         if client and before.client and before.server and before.server.ca != server.ca:
-            steps += self._changing_ca(before.server, before.client, server, client)
+            steps += self._changing_ca(clients, before.server, before.client, server, client)
         elif client:
-            steps += self.client_store.holding(client)
+            steps += clients.holding(client)
         unchanged = credentials.serving and credentials.serving == before.serving
-        if not unchanged or self.serving_store.is_plain_file:
-            steps += self.serving_store.holding(credentials.serving)
-        if before.cas.get(self.ca_file) != server.ca:
-            steps.append(File(self.ca_file, bundle_pem(server.ca or ()).encode(), PUBLIC))
-        entry = self.client_store.entry_for(client) if client else None
+        if not unchanged or servers.is_plain_file:
+            steps += servers.holding(credentials.serving)
+        for path in self._ca_files(layout, before, issuing=credentials.issued is not None):
+            if server.ca and before.cas.get(path) != server.ca:
+                steps.append(File(path, bundle_pem(server.ca).encode(), PUBLIC))
+        entry = clients.entry_for(client) if client else None
         if entry and not (before.server == server and self._names(entry)):
             steps.append(self._kubeconfig_naming(server, entry))
         return steps
 
-    def _changing_ca(self, old: Server, old_pair: KeyPair, new: Server, new_pair: KeyPair) -> list[State]:
+    def _changing_ca(
+        self, store: Store, old: Server, old_pair: KeyPair, new: Server, new_pair: KeyPair
+    ) -> list[State]:
         """The link and the kubeconfig cannot change together, so the link steps aside meanwhile."""
-        file, store = self.client_store.file_for(new_pair), self.client_store
+        file = store.file_for(new_pair)
         return [
             file,
             File(self.kubeconfig, kubeconfig.render(old, kubeconfig.inline_user(old_pair)).encode()),
@@ -171,15 +205,41 @@ class RotatingKubelet(Profile):
 
     def _named_pair(self) -> list[Path | None]:
         with suppress(Malformed):
-            _, user = Kubeconfig.parse(self.read(self.kubeconfig), Path).select()
+            _, user = Kubeconfig.parse(FileReader(self.root).content(self.kubeconfig), Path).select()
             return [user.path(key) for key in ("client-certificate", "client-key")]
         return [None]
 
-    def _own_pair(self, found: Installed) -> KeyPair | None:
-        """What the kubelet serves without serverTLSBootstrap."""
-        configuration, folder = self.configuration() or {}, self.configuration_file.parent
-        certificate = self.running_flag("tls-cert-file") or configuration.get("tlsCertFile")
-        key = self.running_flag("tls-private-key-file") or configuration.get("tlsPrivateKeyFile")
-        if isinstance(certificate, str) and isinstance(key, str) and certificate:
-            return self.read_pair(self.root.locate(certificate, folder), self.root.locate(key, folder), found)
-        return self.read_pair(self.pki / "kubelet.crt", self.pki / "kubelet.key", found)
+
+def _own_pair(layout: Layout, folder: Path, reader: FileReader) -> KeyPair | None:
+    """What the kubelet serves without serverTLSBootstrap."""
+    certificate, key = (
+        layout.path("tls-cert-file", "tlsCertFile"),
+        layout.path("tls-private-key-file", "tlsPrivateKeyFile"),
+    )
+    return (
+        reader.pair(certificate, key)
+        if certificate and key
+        else reader.pair(folder / "kubelet.crt", folder / "kubelet.key")
+    )
+
+
+def _obstacles(layout: Layout) -> Mapping[Role, Finding]:
+    if not (named := layout.line.flags.get("tls-cert-file")):
+        return {}
+    finding = error(
+        Cause.KUBELET_CONFIG_WRONG,
+        f"The kubelet's --tls-cert-file makes it serve {named}, and not a certificate from the cluster.",
+        fix="Replace that file yourself. Or take --tls-cert-file and --tls-private-key-file out of the "
+        "kubelet's arguments (`systemctl cat kubelet` shows their files), restart it, and run `kubejoin repair`.",
+    )
+    return {SERVING: finding}
+
+
+def _unreadable(layout: Layout) -> Iterator[Finding]:
+    """A kubelet that cannot read these dies, and then its log says so. One that runs will die at its next start."""
+    for path, problem in layout.configuration.broken.items():
+        yield warning(
+            Cause.KUBELET_CONFIG_WRONG,
+            f"The kubelet's configuration {path} cannot be used: {problem}.",
+            fix="Correct it, or copy it from another node of this cluster.",
+        )

@@ -45,6 +45,7 @@ def diagnose_cluster(
             version = text_at(api.request_or_fail("GET", "/version"), "gitVersion")
             run.result.update(server=api.server.endpoint.url, version=version, csrs=[], nodes=[])
             checks, cluster = Checklist(run, list(steps)), Cluster(api, version)
+            run.result["checks"] = checks.rows
             for name, step in steps.items():
                 with checks.step(name):
                     detail, before = "", len(run.findings)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from kubejoin.background import Background
-from kubejoin.doctor.certificates import date_faults, served_at
+from kubejoin.doctor.certificates import date_faults
 from kubejoin.doctor.cluster import verdict
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import grouped, some
@@ -18,6 +18,7 @@ from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error, i
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.csr import SERVING_SIGNER, Csr
 from kubejoin.kube.listing import for_each
+from kubejoin.kubelet.port import served_at
 from kubejoin.pki.certificate import Bundle, Certificate, load_bundle, stamp
 from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run

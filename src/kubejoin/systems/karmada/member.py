@@ -16,8 +16,7 @@ from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Credential, Server
-from kubejoin.lifecycle.describe import describe
-from kubejoin.lifecycle.profile import Credentials
+from kubejoin.lifecycle.results import describe
 from kubejoin.options import AdminOptions, MemberOptions
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
@@ -75,7 +74,7 @@ class Agent:
         return {REVISION: hashlib.sha256(public.encode()).hexdigest()[:16]}
 
     def describe(self) -> Json:
-        return describe(Credentials(self.server, self.pair, None)) | {
+        return dict(describe(self.server, self.pair, None, datetime.now(UTC))) | {
             "cluster_name": self.name,
             "generation": self.generation.releases,
             "endpoint": self.nearby.endpoint.url,

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from kubejoin.enroll.base import ClusterFacts, Session
 from kubejoin.findings import Cause, Failure, Report, error, info, warning
 from kubejoin.kube.admin import cluster_name
-from kubejoin.lifecycle.address import written_server
+from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.options import DEFAULT_TIMEOUT, JoinOptions, RegisterOptions
 from kubejoin.run import Listener, Run
 from kubejoin.systems.karmada import changes, enrolment, objects, standing

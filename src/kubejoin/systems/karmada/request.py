@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kubejoin.commands.inputs import check_timeout, read_issuer, read_server
 from kubejoin.enroll.base import Issuer
+from kubejoin.enroll.inputs import check_timeout, read_issuer, read_server
 from kubejoin.findings import bad_input
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from kubejoin.findings import Cause, Failure, Finding, Json, TransientFailure, command, error, warning
-from kubejoin.formats.duration import format_duration
+from kubejoin.findings import Cause, Failure, Finding, Json, TransientFailure, command, error
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
 from kubejoin.kube.transport import Reply
-from kubejoin.lifecycle import health
-from kubejoin.pki.certificate import stamp
+from kubejoin.lifecycle.certificates import CLIENT, date_finding
 from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
 from kubejoin.systems.karmada.member import Agent, Member
 from kubejoin.systems.karmada.objects import AGENT
@@ -115,24 +113,8 @@ def refused(member: Member, agent: Agent, reply: Reply) -> Finding:
 
 
 def expiry(member: Member, agent: Agent) -> Finding | None:
-    leaf, now = agent.pair.leaf, datetime.now(UTC)
-    left, period = (
-        format_duration((leaf.not_after - now).total_seconds()),
-        f"it ends at {stamp(leaf.not_after)}",
-    )
-    if agent.expired:
-        return error(
-            Cause.CLIENT_CERT_EXPIRED,
-            f"The agent's certificate expired {left} ago.",
-            period,
-            fix=_repair(member),
-        )
-    if health.age(leaf, now) > health.OVERDUE:
-        fix = f"Run: {member.suggest('renew')}"
-        return warning(
-            Cause.CLIENT_CERT_EXPIRED, f"The agent's certificate expires in {left}.", period, fix=fix
-        )
-    return None
+    fix = _repair(member) if agent.expired else f"Run: {member.suggest('renew')}"
+    return date_finding(agent.pair.leaf, datetime.now(UTC), CLIENT, "the agent's", fix=fix)
 
 
 def _repair(member: Member) -> str:

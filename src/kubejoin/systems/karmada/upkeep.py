@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from kubejoin.commands.inputs import read_issuer
-from kubejoin.commands.status import reported
 from kubejoin.enroll.base import Session
+from kubejoin.enroll.inputs import read_issuer
 from kubejoin.findings import Cause, Failure, Report, error, unsupported
 from kubejoin.formats.fields import dig
-from kubejoin.lifecycle.describe import describe_certificate
-from kubejoin.lifecycle.schedule import in_rounds, seconds_until, threshold
+from kubejoin.lifecycle.certificates import seconds_until, threshold
+from kubejoin.lifecycle.metrics import with_metrics
+from kubejoin.lifecycle.results import describe_certificate
+from kubejoin.lifecycle.schedule import in_rounds
 from kubejoin.options import DEFAULT_TIMEOUT, RenewOptions, RepairOptions, StatusOptions
 from kubejoin.run import Listener, Run
 from kubejoin.systems.karmada import changes, enrolment, objects, standing
@@ -24,7 +25,8 @@ _BACKDATING = 300  # A signer starts a certificate this many seconds early.
 
 
 def status(options: StatusOptions, *, progress: Listener | None = None) -> Report:
-    return reported(_examine, options, progress)
+    run = Run(options.timeout or 15.0, progress)
+    return with_metrics(run.report(lambda: _examine(options, run)), options.metrics_file, run)
 
 
 def _examine(options: StatusOptions, run: Run) -> None:
@@ -33,7 +35,7 @@ def _examine(options: StatusOptions, run: Run) -> None:
         run.result.update(
             cluster_id=member.id,
             joined_by="kubejoin" if member.mark else "another tool",
-            ca_certificates=[describe_certificate(ca) for ca in agent.server.ca or ()],
+            ca_certificates=[describe_certificate(ca, run.clock.now()) for ca in agent.server.ca or ()],
             available_replicas=dig(member.find(member.deployment), "status", "availableReplicas") or 0,
             accepted=None,
             registered=None,
@@ -64,7 +66,7 @@ def _no_deployment(member: Member) -> Failure:
 def renew(
     options: RenewOptions, *, progress: Listener | None = None, stop: threading.Event | None = None
 ) -> Report:
-    return in_rounds(_renew_once, options, progress, stop)
+    return in_rounds(lambda each, run: run.report(lambda: _renew_once(each, run)), options, progress, stop)
 
 
 def _renew_once(options: RenewOptions, run: Run) -> None:

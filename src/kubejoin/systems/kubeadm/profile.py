@@ -1,222 +1,197 @@
-"""A kubelet with kubeadm's files."""
+"""A kubelet that has kubeadm's files, or whose own unit says where its files are."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from kubejoin.background import Background
-from kubejoin.enroll.base import ClusterFacts, Identity
-from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, command, error, warning
-from kubejoin.formats import documents
-from kubejoin.formats.fields import dig
-from kubejoin.formats.text import decode
+from kubejoin.enroll.base import Identity
+from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error
 from kubejoin.formats.version import Release
-from kubejoin.host import checks, machine
 from kubejoin.host.facts import CONTAINERD, HostFacts, gather, installed_release
-from kubejoin.host.files import PUBLIC, Absent, File, State
-from kubejoin.host.services import Services
+from kubejoin.host.files import State
+from kubejoin.host.services import find_services
 from kubejoin.kube.settings import ClusterSettings
-from kubejoin.kubelet import settings as kubelet_settings
-from kubejoin.kubelet.flags import flags_in_env
-from kubejoin.kubelet.settings import KubeletPlace
-from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.kubelet import command_line
+from kubejoin.kubelet.command_line import CommandLine, Variable
+from kubejoin.kubelet.configuration import with_settings
+from kubejoin.kubelet.flags import KUBEADM_ARGS, node_ip_flags
+from kubejoin.kubelet.kubeadm_releases import runtime_naming
+from kubejoin.kubelet.layout import Layout, path_in
+from kubejoin.lifecycle.certificates import SERVING
+from kubejoin.lifecycle.installed import AgentSettings, Installed, exists
+from kubejoin.lifecycle.profile import Adjustment, Enrolment
+from kubejoin.lifecycle.service import AgentService
 from kubejoin.run import Run
-from kubejoin.systems.rotating import RotatingKubelet
+from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet
+from kubejoin.systems.puppet import puppets_kubelet
+from kubejoin.systems.rotating import ROTATE_SERVING, RotatingKubelet
+from kubejoin.systems.unmanaged import UNMANAGED
 
 CA_PATH = "ca_cert_path"
-_CA = "/etc/kubernetes/pki/ca.crt"
+# Where the kubelets of EKS, AKS, GKE and kOps have theirs.
+_OTHER_KUBECONFIG = "/var/lib/kubelet/kubeconfig"
 
 
 class KubeletProfile(RotatingKubelet):
+    """The default profile. It writes kubeadm's files for a new node, and follows any layout on a joined one."""
+
     name = "kubelet"
-    names_itself = True
     takes = frozenset(
         ("cri_socket", "taints", "kubelet_extra_args", "patches", "cluster_dns", "cluster_domain")
     )
+    usual_ca = "/etc/kubernetes/pki/ca.crt"
+    private_folders = ("/var/lib/kubelet",)
 
     _survey: Background[HostFacts] | None = None
-    _ignore: Sequence[str] = ()
-    _server_release: Release | None = None
 
-    @property
-    def kubeconfig(self) -> Path:
-        return self.root.path("/etc/kubernetes/kubelet.conf")
+    def usual_line(self) -> CommandLine:
+        line = command_line.of_kubeadm_drop_in(self.root)
+        is_kubeadms = any(exists(self.root.path(path)) for path in (line.flags["kubeconfig"], FLAGS))
+        if is_kubeadms or not exists(self.root.path(_OTHER_KUBECONFIG)):
+            return line
+        return CommandLine({"kubeconfig": _OTHER_KUBECONFIG}, {}, (), "/", "kubelet")
 
     @property
     def ca_file(self) -> Path:
-        return self.root.path(self.options.get(CA_PATH, _CA))
-
-    @property
-    def configuration_file(self) -> Path:
-        return self._own("config.yaml")
-
-    def _own(self, name: str) -> Path:
-        return self.root.path(f"/var/lib/kubelet/{name}")
-
-    def paths(self) -> list[Path]:
-        own = [self._own("config.yaml"), self._own("kubeadm-flags.env")]
-        return [*own, self.ca_file, self.client_store.current, self.kubeconfig]
+        return self.root.path(self.options.get(CA_PATH, self.usual_ca))
 
     def is_present(self) -> bool:
-        return self._own("kubeadm-flags.env").exists() or (super().is_present() and self.ca_file.exists())
+        is_puppets = self.kubeconfig == self.root.path("/etc/kubernetes/kubelet.conf") and puppets_kubelet(
+            self.root
+        )
+        return self.root.path(FLAGS).exists() or (exists(self.kubeconfig) and not is_puppets)
 
-    def adopt(self) -> None:
-        super().adopt()
-        in_file = dig(self.configuration(), "authentication", "x509", "clientCAFile")
-        if ca := self.unusual(self.running_flag("client-ca-file") or in_file, _CA):
-            self.options.setdefault(CA_PATH, ca)
-
-    def running_flag(self, name: str) -> str | None:
-        return self.agent_flag(name) or self._written_flags().get(name)
-
-    def configured_name(self) -> str | None:
-        return self.running_flag("hostname-override")
-
-    def _written_flags(self) -> dict[str, str]:
-        with suppress(Malformed):  # A node that another tool joined may have no such file.
-            return flags_in_env(decode(self.read(self._own("kubeadm-flags.env"))), "KUBELET_KUBEADM_ARGS")
-        return {}
-
-    def agent_flag(self, name: str) -> str | None:
+    def given_flags(self) -> Mapping[str, str]:
+        line, own = self.layout(running=False).line, self._kubeadm_args
         # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it wins over everything that the join writes.
-        return self.environment_flag("KUBELET_EXTRA_ARGS", name) or dict(self.settings.extra_args).get(name)
+        others = {name: value for name, value in line.flags.items() if line.origins.get(name) != own}
+        return dict(self.settings.extra_args) | others
 
-    def survey(self, run: Run) -> None:
+    @property
+    def _kubeadm_args(self) -> Variable:
+        return Variable(self.root.path(FLAGS), KUBEADM_ARGS)
+
+    def read(self) -> Installed:
+        installed = super().read()
+        other = next(
+            (kind for kind in UNMANAGED if self.root.path(kind.usual_kubeconfig) == self.kubeconfig), None
+        )
+        return replace(installed, unsupported=other.finding()) if other else installed
+
+    def agent_settings(self, layout: Layout) -> AgentSettings:
+        settings = super().agent_settings(layout)
+        line = layout.line if layout.line.origins else self.real_line(running=False)
+        editable = line or (self.usual_line() if self.root.path(FLAGS).exists() else None)
+        obstacles = dict(settings.obstacles)
+        if SERVING not in settings.rotates and not self._can_enable_serving(layout, editable):
+            obstacles.setdefault(SERVING, _cannot_enable_serving())
+        return replace(
+            settings,
+            uses_hostname=True,
+            can_pin=editable is not None and _can_set(editable, "node-ip"),
+            external_cloud=settings.external_cloud
+            or bool(dict(self.settings.extra_args).get("cloud-provider")),
+            upgrade_resets_serving=self._upgrade_resets_serving(layout, editable),
+            obstacles=obstacles,
+            faults=settings.faults if layout.is_configured or self.is_present() else (),
+        )
+
+    def _can_enable_serving(self, layout: Layout, line: CommandLine | None) -> bool:
+        by_flag = line is not None and _can_set(line, ROTATE_SERVING)
+        return by_flag or (layout.configuration_file is not None and ROTATE_SERVING not in layout.line.flags)
+
+    def _upgrade_resets_serving(self, layout: Layout, line: CommandLine | None) -> bool:
+        """`kubeadm upgrade node` writes config.yaml anew, and keeps the flags and the drop-ins."""
+        own = self.root.path(CONFIGURATION)
+        decides = layout.configuration.origins.get("serverTLSBootstrap", layout.configuration_file)
+        is_kubeadms = (
+            line is not None and self._kubeadm_args in line.variables and self.root.path(FLAGS).exists()
+        )
+        return is_kubeadms and decides == own and not layout.line.switch(ROTATE_SERVING)
+
+    def adjust(self, adjustment: Adjustment) -> list[State]:
+        layout, files, flags = self.layout(running=False), [], {}
+        if adjustment.signed_serving:
+            file = layout.configuration_file
+            lasts = adjustment.cluster_asks or not self._upgrade_resets_serving(layout, layout.line)
+            if file is None or not lasts or ROTATE_SERVING in layout.line.flags:
+                flags[ROTATE_SERVING] = "true"
+            # Files that are named would still be served to a client that dials an address.
+            changes = {"serverTLSBootstrap": True, "tlsCertFile": None, "tlsPrivateKeyFile": None}
+            try:
+                if file and not layout.is_configured:
+                    raise Malformed("it does not exist")
+                files += with_settings(self.root, layout.configuration, file, changes) if file else []
+            except Malformed as problem:
+                fix = "Correct it, or copy it from another node of this cluster."
+                raise Failure(
+                    error(Cause.KUBELET_CONFIG_WRONG, f"{file} cannot be used: {problem}.", fix=fix)
+                ) from None
+        ips = [str(ip) for ip in adjustment.pinned_ips]
+        flags |= dict(node_ip_flags(ips, None, cloud=False))
+        flags = {name: value for name, value in flags.items() if layout.line.flags.get(name) != value}
+        return [*files, *(command_line.with_flags(layout.line, self.root, flags, KUBEADM_ARGS) or [])]
+
+    def annotations(self, release: Release | None, settings: ClusterSettings) -> Mapping[str, str]:
+        if not self.root.path(FLAGS).exists() or settings.kubeadm is None:
+            return {}
+        socket = self.layout().text("container-runtime-endpoint", "containerRuntimeEndpoint")
+        return runtime_naming(
+            socket or self.settings.cri_socket or CONTAINERD, release, settings.kubeadm
+        ).annotations
+
+    def prefetch(self, run: Run) -> None:
         def from_afar() -> HostFacts:
             return HostFacts(True, None, installed_release(run), self.settings.cri_socket or CONTAINERD)
 
-        self._survey = Background(
-            lambda: gather(self.settings.cri_socket, run) if self.root.is_host else from_afar()
-        )
-
-    @property
-    def _facts(self) -> HostFacts:
-        assert self._survey, "a join surveys the host first"
-        return self._survey.result()
-
-    def services(self, run: Run) -> Services | None:
-        return self._facts.services if self._survey else super().services(run)
-
-    def preflight(self, contact: ClusterFacts, enrolment: Enrolment, ignore: Sequence[str]) -> list[Finding]:
-        self._ignore, self._server_release = ignore, contact.release
-        if "KubeletConfiguration" in self.read_kubeconfig(self.kubeconfig).broken.get(self.kubeconfig, ""):
-            summary = (
-                f"{self.kubeconfig} is a kubelet configuration, as puppet-k8s writes it, not a kubeconfig."
+        if self._survey is None:
+            self._survey = Background(
+                lambda: gather(self.settings.cri_socket, run) if self.root.is_host else from_afar()
             )
-            raise Failure(error(Cause.LEFTOVER_STATE, summary, fix="Add --profile puppet."))
-        # Patches and arguments that cannot work fail here, before a certificate is asked for.
-        kubelet_settings.flags_env(self.settings, self._place(enrolment))
-        known = enrolment.settings.kubelet is not None
-        configuration = self._configuration(enrolment) if known else None
-        if not self.root.is_host:
-            return []
-        return checks.judge(
-            self._facts,
-            server_release=contact.release,
-            clock_offset=contact.clock_offset,
-            node_ips=self._place(enrolment).ips,
-            swap_allowed=True if configuration is None else self._allows_swap(configuration),
-            ignore=ignore,
+
+    def _new(self, enrolment: Enrolment, run: Run) -> NewKubelet:
+        self.prefetch(run)
+        assert self._survey
+        line = self.real_line(running=False) or self.usual_line()
+        return NewKubelet(
+            self.root, self.settings, enrolment, self._survey.result(), line, self.given_flags(), self.ca_file
         )
+
+    def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
+        if finding := puppets_kubelet(self.root):
+            return [finding]
+        return self._new(enrolment, run).findings()
+
+    def paths(self) -> list[Path]:
+        own = [self.root.path(CONFIGURATION), self.root.path(FLAGS)]
+        return [*own, self.ca_file, self.stores(self.layout())[0].current, self.kubeconfig]
 
     def configure(self, enrolment: Enrolment, run: Run) -> list[State]:
-        if enrolment.settings.kubelet is None:
-            run.note(_without_cluster_configuration(enrolment.settings, self.settings.cluster_dns))
-        place, configuration = self._place(enrolment), self._configuration(enrolment)
-        if swap := checks.swap_finding(self._facts, self._allows_swap(configuration), self._ignore):
-            if swap.severity == "error":
-                raise Failure(swap)
-            run.note(swap)
-        texts = {
-            "config.yaml": documents.dump(configuration),
-            "kubeadm-flags.env": kubelet_settings.flags_env(self.settings, place),
-        }
-        if instance := kubelet_settings.instance_configuration(place):
-            texts["instance-config.yaml"] = documents.dump(instance)
-        return [
-            *(File(self._own(name), text.encode(), PUBLIC) for name, text in texts.items()),
-            Absent(self.root.path("/etc/kubernetes/bootstrap-kubelet.conf")),  # It would hold an old token.
-        ]
+        return self._new(enrolment, run).files()
 
-    def enable_serving(self) -> list[State]:
-        path = self._own("config.yaml")
-        try:
-            configuration = documents.load(self.read(path), typed=True)
-        except Malformed as problem:
-            raise Failure(
-                error(
-                    Cause.KUBELET_CONFIG_WRONG,
-                    f"{path} cannot be used: {problem}.",
-                    fix="Correct it, or copy it from another node of this cluster.",
-                )
-            ) from None
-        if configuration.get("serverTLSBootstrap") is True:
-            return []
-        # Files that are named would still be served to a client that dials an address.
-        kept = {
-            key: value
-            for key, value in configuration.items()
-            if key not in ("tlsCertFile", "tlsPrivateKeyFile")
-        }
-        return [File(path, documents.dump(kept | {"serverTLSBootstrap": True}).encode(), PUBLIC)]
+    def service(self, run: Run) -> AgentService | None:
+        services = find_services(run)
+        return AgentService(services, self.unit) if services else None
 
     def start_command(self, identity: Identity) -> str:
-        flags = {
-            "kubeconfig": str(self.kubeconfig),
-            "config": str(self.configuration_file),
-            **self._written_flags(),
+        line = self.real_line(running=False) or self.usual_line()
+        flags = {name: value for name, value in line.flags.items() if name != "bootstrap-kubeconfig"}
+        flags |= {
+            name: str(path) for name in ("kubeconfig", "config") if (path := path_in(self.root, line, name))
         }
         return command("kubelet", *(f"--{name}={value}" for name, value in flags.items()))
 
-    def _place(self, enrolment: Enrolment) -> KubeletPlace:
-        return KubeletPlace(
-            name=enrolment.identity.name,
-            hostname=machine.hostname(),
-            ips=tuple(str(ip) for ip in enrolment.identity.ips),
-            release=self._facts.kubelet_release or self._server_release,
-            root=str(self.root.folder or self.root.top.drive),
-            ca_file=str(self.ca_file),
-            cri_socket=self._facts.cri_socket,
-            server_tls_bootstrap=enrolment.signed_serving,
-            resolv_conf=machine.resolved_conf(),
-        )
 
-    def _configuration(self, enrolment: Enrolment) -> Json:
-        base = enrolment.settings.kubelet
-        if base is None:
-            base = kubelet_settings.safe_defaults(machine.runs_systemd())
-        settings = self.settings
-        if settings.cluster_dns and settings.cluster_domain is None and "clusterDomain" not in base:
-            settings = replace(settings, cluster_domain="cluster.local")
-        return kubelet_settings.kubelet_configuration(base, settings, self._place(enrolment))
-
-    def _allows_swap(self, configuration: Json) -> bool:
-        return self.agent_flag("fail-swap-on") == "false" or configuration.get("failSwapOn") is False
+def _can_set(line: CommandLine, flag: str) -> bool:
+    """Whether an environment file, which kubejoin edits, has the last word on a flag or could have."""
+    origin = line.origins.get(flag)
+    return isinstance(origin, Variable) if origin else bool(line.variables)
 
 
-def _without_cluster_configuration(settings: ClusterSettings, cluster_dns: Sequence[str]) -> Finding:
-    if settings.kubeadm is not None and settings.refusal:
-        # Defaults that differ from the rest of a kubeadm cluster would be a fault that shows much later.
-        raise Failure(
-            error(
-                Cause.BOOTSTRAP_RBAC_MISSING,
-                "This is a kubeadm cluster, and neither the token nor the node may read its kubelet configuration.",
-                str(settings.refusal),
-                fix="On the control plane, restore the ConfigMap and its Role: "
-                "kubeadm init phase upload-config kubelet",
-            )
-        )
-    lacks = "eviction settings, reservations and cgroup driver"
-    return warning(
-        Cause.KUBELET_CONFIG_MISSING,
-        "The cluster publishes no kubelet configuration, so the kubelet gets safe defaults: "
-        "no anonymous access, and webhook authorization.",
-        f"they lack the cluster's own {lacks}",
-        "" if cluster_dns else "they name no cluster DNS, so pods cannot resolve services",
-        str(settings.refusal or ""),
-        fix="Give the rest with --patches DIR."
-        if cluster_dns
-        else "Join with --cluster-dns ADDRESS (kubectl -n kube-system get service kube-dns shows it), "
-        "and give the rest with --patches DIR.",
+def _cannot_enable_serving() -> Finding:
+    return error(
+        Cause.LAYOUT_UNSUPPORTED,
+        "The kubelet takes its settings from no file that kubejoin can edit, so it would not serve a new certificate.",
+        fix=f"Give the kubelet --{ROTATE_SERVING}=true, restart it, and run `kubejoin repair`.",
     )

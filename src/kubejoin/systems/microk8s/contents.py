@@ -3,12 +3,14 @@
 import re
 from contextlib import suppress
 
-from kubejoin.enroll.base import AgentExtras, Identity
+from kubejoin.enroll.base import Identity
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kubelet.settings import KubeletSettings
+from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.systems.microk8s.issuer import WorkerCredentials
 from kubejoin.systems.microk8s.snap import argument, with_arguments
 
 _LABELS = "microk8s.io/cluster=true,node.kubernetes.io/microk8s-worker=microk8s-worker"
@@ -16,10 +18,10 @@ _PROXY_PORT = 16443
 
 
 def kubelet_arguments(
-    extras: AgentExtras, identity: Identity, hostname: str, settings: KubeletSettings
+    extras: WorkerCredentials, enrolment: Enrolment, hostname: str, settings: KubeletSettings
 ) -> str:
     """The control plane's own arguments, made a worker's."""
-    given = dict(settings.extra_args)
+    identity, given = enrolment.identity, dict(settings.extra_args)
     chosen = {
         "register-with-taints": ",".join(map(str, settings.taints)),
         "cluster-dns": ",".join(settings.cluster_dns),
@@ -30,8 +32,7 @@ def kubelet_arguments(
         {
             "client-ca-file": "${SNAP_DATA}/certs/ca.remote.crt",
             "hostname-override": None if identity.name == hostname else identity.name,
-            # The certificate names only these, so the kubelet may not pick another.
-            "node-ip": ",".join(map(str, identity.ips)) or None,
+            "node-ip": ",".join(map(str, enrolment.pinned_ips)) or None,
             **{name: value for name, value in chosen.items() if value},
             **given,
             "node-labels": ",".join(filter(None, [_LABELS, given.get("node-labels")])),
@@ -39,12 +40,12 @@ def kubelet_arguments(
     )
 
 
-def proxy_arguments(text: str, extras: AgentExtras, identity: Identity, hostname: str) -> str:
+def proxy_arguments(text: str, extras: WorkerCredentials, identity: Identity, hostname: str) -> str:
     changes = {"master": None, "hostname-override": None if identity.name == hostname else identity.name}
     return with_arguments(text, changes | _if_one_word("cluster-cidr", extras.cluster_cidr))
 
 
-def apiserver_arguments(text: str, extras: AgentExtras, port: int | None) -> str:
+def apiserver_arguments(text: str, extras: WorkerCredentials, port: int | None) -> str:
     """A worker runs no API server, but the snap's tools read these two from its file."""
     changes = _if_one_word("authorization-mode", extras.authorization_mode)
     if changes and port and argument(text, "secure-port") != str(port):

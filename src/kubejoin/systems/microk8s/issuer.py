@@ -3,11 +3,11 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from kubejoin.enroll import discovery_findings
-from kubejoin.enroll.base import AgentExtras, Identity, IssuedCredentials
+from kubejoin.enroll.base import Identity, IssuedCredentials
 from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command
 from kubejoin.enroll.discovery import Trust
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error
@@ -28,6 +28,17 @@ from kubejoin.systems.microk8s.target import AgentTarget
 
 _SIGNERS = {"proxy": "kubernetes.io/kube-apiserver-client", "kubelet": CLIENT_SIGNER}
 _KEPT = ("ca", "apiport", "callback_token", "kubelet_args", "api_authz_mode", "cluster_cidr")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerCredentials(IssuedCredentials):
+    """What a cluster agent gives besides the node's certificate. What it left out is empty."""
+
+    proxy: KeyPair | None
+    callback_token: str = field(repr=False)
+    kubelet_args: str
+    authorization_mode: str
+    cluster_cidr: str
 
 
 @dataclass(frozen=True)
@@ -190,16 +201,19 @@ def _subjects(identity: Identity) -> dict[str, Subject]:
 def _grant(
     server: Server, identity: Identity, kubelet: KeyPair, proxy: KeyPair | None, answer: Json
 ) -> IssuedCredentials:
-    extras = AgentExtras(
+    # The agent sets no key usage, so one certificate does for both. Up to 1.27 it drops the names.
+    serving = None if identity.names - kubelet.leaf.names else kubelet
+    return WorkerCredentials(
+        server,
+        kubelet,
+        serving=serving,
+        replaceable=False,
         proxy=proxy,
         callback_token=text_at(answer, "callback_token"),
         kubelet_args=text_at(answer, "kubelet_args"),
         authorization_mode=text_at(answer, "api_authz_mode"),
         cluster_cidr=text_at(answer, "cluster_cidr"),
     )
-    # The agent sets no key usage, so one certificate does for both. Up to 1.27 it drops the names.
-    serving = None if identity.names - kubelet.leaf.names else kubelet
-    return IssuedCredentials(server, kubelet, serving=serving, extras=extras, replaceable=False)
 
 
 def _why_pending(csr: Csr, user: str) -> Finding:

@@ -1,12 +1,12 @@
 """The MicroK8s snap, turned from a cluster of its own into a worker."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kubejoin.enroll.base import ClusterFacts, Identity
+from kubejoin.enroll.base import Identity
 from kubejoin.findings import Cause, Finding, Malformed, command, error
 from kubejoin.host import machine
 from kubejoin.host.files import PRIVATE, Absent, File, State, observe
@@ -14,12 +14,17 @@ from kubejoin.host.services import Services
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Server
-from kubejoin.lifecycle.profile import Credentials, Enrolment, Installed, Profile
+from kubejoin.kubelet.node_ip import pinned_ips
+from kubejoin.lifecycle.installed import AgentSettings, FileReader, Installed
+from kubejoin.lifecycle.profile import Adjustment, Credentials, Enrolment, Profile
+from kubejoin.lifecycle.service import AgentService
 from kubejoin.pki.certificate import Bundle, bundle_pem, chains_to
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
 from kubejoin.systems.microk8s import contents, snap
 from kubejoin.systems.microk8s.cluster_agent import API_NAME
+from kubejoin.systems.microk8s.issuer import WorkerCredentials
+from kubejoin.systems.rotating import control_plane_file
 
 _DAEMON = "snap.microk8s.daemon-"
 _CA = "certs/ca.remote.crt"
@@ -30,9 +35,10 @@ _LOCKS = ("var/lock/no-cert-reissue", "var/lock/clustered.lock", "var/lock/no-k8
 
 
 class MicroK8sProfile(Profile):
+    """The snap's files, as `microk8s join --worker` leaves them."""
+
     name = "microk8s"
     unit = f"{_DAEMON}kubelite"
-    runs_kube_proxy = True
     target_from = ("microk8s add-node", "HOST:25000/TOKEN/FINGERPRINT")
     takes = frozenset({"taints", "kubelet_extra_args", "cluster_dns", "cluster_domain"})
 
@@ -60,17 +66,10 @@ class MicroK8sProfile(Profile):
         # A standalone host has a kubeconfig too, for its own control plane. The CA is a join's last file.
         return self._own(_CA).exists()
 
-    def agent_flag(self, name: str) -> str | None:
-        return dict(self.settings.extra_args).get(name)
+    def given_flags(self) -> Mapping[str, str]:
+        return dict(self.settings.extra_args)
 
-    def configured_name(self) -> str | None:
-        return snap.argument(self._text("args/kubelet"), "hostname-override")
-
-    def control_plane_file(self) -> Path | None:
-        is_member = not self.is_present() and contents.has_been_joined(self._text(_MEMBERS))
-        return self._own(_MEMBERS) if is_member else super().control_plane_file()
-
-    def preflight(self, contact: ClusterFacts, enrolment: Enrolment, ignore: Sequence[str]) -> list[Finding]:
+    def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
         if missing := next((path for path in map(self._own, _ARGUMENTS) if not path.exists()), None):
             return [
                 error(
@@ -89,29 +88,52 @@ class MicroK8sProfile(Profile):
             observe(path)  # A file that cannot be backed up fails here, while the token is whole.
         return []
 
-    def installed(self) -> Installed:
+    def read(self) -> Installed:
         if not self.is_present():
-            return Installed()
-        found = self.read_kubeconfig(self.kubeconfig)
-        self.read_ca(self._own(_CA), found)
+            is_member = contents.has_been_joined(self._text(_MEMBERS))
+            evidence = self._own(_MEMBERS) if is_member else control_plane_file(self)
+            return Installed(
+                self.kubeconfig, control_plane_file=evidence, settings=AgentSettings(can_pin=True)
+            )
+        reader = FileReader(self.root)
+        found, server = reader.kubeconfig(self.kubeconfig), None
+        reader.ca(self._own(_CA))
         # The kubeconfig leads to the local proxy. kubejoin goes straight on, so it works while that is down.
-        local, found.server = found.server, None
-        with found.reading(self._own(_PROVIDER)):
+        with reader.noting(self._own(_PROVIDER)):
             endpoint = contents.control_planes(self._text(_PROVIDER))[0]
-            found.server = replace(local, endpoint=endpoint, tls_server_name=API_NAME) if local else None
-        served = self._served(found)
-        found.serving = served if served and served.leaf.names else None
-        return found
+            server = (
+                replace(found.server, endpoint=endpoint, tls_server_name=API_NAME) if found.server else None
+            )
+        served, arguments = self._served(reader), self._text("args/kubelet")
+        return replace(
+            found,
+            present=True,
+            server=server,
+            serving=served if served and served.leaf.names else None,
+            control_plane_file=control_plane_file(self),
+            settings=AgentSettings(
+                name=snap.argument(arguments, "hostname-override"),
+                pinned_ips=pinned_ips(snap.argument(arguments, "node-ip")),
+                can_pin=True,
+                external_cloud=bool(snap.argument(arguments, "cloud-provider")),
+            ),
+        )
 
-    def _served(self, found: Installed) -> KeyPair | None:
-        return self.read_pair(self._own("certs/kubelet.crt"), self._own("certs/kubelet.key"), found)
+    def _served(self, reader: FileReader) -> KeyPair | None:
+        return reader.pair(self._own("certs/kubelet.crt"), self._own("certs/kubelet.key"))
+
+    def adjust(self, adjustment: Adjustment) -> list[State]:
+        if not adjustment.pinned_ips:
+            return []
+        change = {"node-ip": ",".join(map(str, adjustment.pinned_ips))}
+        return [self._file("args/kubelet", snap.with_arguments(self._text("args/kubelet"), change))]
 
     def configure(self, enrolment: Enrolment, run: Run) -> list[State]:
-        extras, identity, hostname = enrolment.extras, enrolment.identity, machine.hostname()
-        if extras is None:  # An earlier run wrote every file, and got no further.
+        extras, hostname = enrolment.issued, machine.hostname()
+        if not isinstance(extras, WorkerCredentials):  # An earlier run wrote every file, and got no further.
             return []
-        kubelet = contents.kubelet_arguments(extras, identity, hostname, self.settings)
-        proxy = contents.proxy_arguments(self._text("args/kube-proxy"), extras, identity, hostname)
+        kubelet = contents.kubelet_arguments(extras, enrolment, hostname, self.settings)
+        proxy = contents.proxy_arguments(self._text("args/kube-proxy"), extras, enrolment.identity, hostname)
         return [
             *(self._file(name, "", 0o700) for name in _LOCKS),
             Absent(self._own(f"var/lock/no-{self._proxy_service}")),
@@ -120,8 +142,9 @@ class MicroK8sProfile(Profile):
         ]
 
     def store(self, credentials: Credentials) -> list[State]:
-        server, client, extras = credentials.server, credentials.client, credentials.extras
-        ca, before = server.ca or (), self.installed()
+        server, client = credentials.server, credentials.client
+        extras = credentials.issued if isinstance(credentials.issued, WorkerCredentials) else None
+        ca, before = server.ca or (), self.read()
         steps: list[State] = []
         if server.endpoint not in self._control_planes():
             steps.append(self._file(_PROVIDER, contents.provider(server.endpoint)))
@@ -132,8 +155,12 @@ class MicroK8sProfile(Profile):
             steps.append(self._file("args/kube-apiserver", text))
             steps.append(self._file("credentials/callback-token.txt", extras.callback_token))
             steps += self._pair("proxy", extras.proxy) if extras.proxy else []
-        proxy = extras.proxy if extras else self.read_kubeconfig(self._own("credentials/proxy.config")).client
-        served = self._served(Installed())
+        proxy = (
+            extras.proxy
+            if extras
+            else FileReader(self.root).kubeconfig(self._own("credentials/proxy.config")).client
+        )
+        served = self._served(FileReader(self.root))
         # Without a serving certificate the kubelet serves its client one, as after `microk8s join`.
         wanted = credentials.serving or (served if served and chains_to(served.chain, ca) else client)
         if wanted and wanted != served:
@@ -154,7 +181,7 @@ class MicroK8sProfile(Profile):
 
     def _kubeconfig(self, holder: str, ca: Bundle, pair: KeyPair | None) -> list[State]:
         name = f"credentials/{holder}.config"
-        held = self.read_kubeconfig(self._own(name))
+        held = FileReader(self.root).kubeconfig(self._own(name))
         if pair is None or (held.client, held.ca) == (pair, ca):
             return []
         user = {
@@ -173,27 +200,42 @@ class MicroK8sProfile(Profile):
             self._own(name), text.encode(), mode or usual, model.owner if isinstance(model, File) else None
         )
 
-    def _units(self) -> list[str]:
-        """In MicroK8s's own order. On a worker, the locks make the control plane's services end at once."""
-        return [
-            _DAEMON + name
-            for name in ("kubelite", "etcd", "apiserver-kicker", self._proxy_service, "k8s-dqlite")
-        ]
-
-    def services(self, run: Run) -> Services | None:
-        return snap.find_snap(run) if self.root.is_host else None
-
-    def restart(self, services: Services) -> None:
-        for unit in self._units():
-            services.restart(unit)
-
-    def stop(self, services: Services) -> None:
-        services.stop(self.unit)
-        services.stop(_DAEMON + self._proxy_service)
-
-    def after_leaving(self, services: Services) -> None:
-        for unit in reversed(self._units()):  # The datastore before the API server that needs it.
-            services.restart(unit)
+    def service(self, run: Run) -> AgentService | None:
+        services = snap.find_snap(run)
+        return _Kubelite(services, self._proxy_service) if services else None
 
     def start_command(self, identity: Identity) -> str:
-        return command("snap", "restart", *(unit.removeprefix("snap.") for unit in self._units()))
+        return command(
+            "snap", "restart", *(unit.removeprefix("snap.") for unit in _units(self._proxy_service))
+        )
+
+
+class _Kubelite(AgentService):
+    """The snap's services, of which kubelite holds the kubelet."""
+
+    def __init__(self, services: Services, proxy: str) -> None:
+        super().__init__(services, MicroK8sProfile.unit)
+        self._proxy = proxy
+
+    @property
+    def restart_command(self) -> str:
+        return command(
+            "snap", "restart", *(unit.removeprefix("snap.") for unit in (self.unit, _DAEMON + self._proxy))
+        )
+
+    def restart(self) -> None:
+        for unit in _units(self._proxy):
+            self.services.restart(unit)
+
+    def stop(self) -> None:
+        self.services.stop(self.unit)
+        self.services.stop(_DAEMON + self._proxy)
+
+    def resume_earlier_role(self) -> None:
+        for unit in reversed(_units(self._proxy)):  # The datastore before the API server that needs it.
+            self.services.restart(unit)
+
+
+def _units(proxy: str) -> list[str]:
+    """In MicroK8s's own order. On a worker, the locks make the control plane's services end at once."""
+    return [_DAEMON + name for name in ("kubelite", "etcd", "apiserver-kicker", proxy, "k8s-dqlite")]

@@ -1,22 +1,26 @@
 """A Windows kubelet as Calico's manual install starts it: flags only, and `C:\\k\\config`."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from kubejoin.enroll.base import ClusterFacts, Identity
 from kubejoin.findings import Cause, Failure, Finding, Malformed, error
 from kubejoin.formats.text import decode
 from kubejoin.host.files import PUBLIC, Absent, File, State
-from kubejoin.host.services import Services
+from kubejoin.host.services import Services, find_services
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.kubeconfig import Kubeconfig
-from kubejoin.kube.server import Server
 from kubejoin.kubelet.store import as_two_files
-from kubejoin.lifecycle.profile import Credentials, Enrolment, Installed, Profile
+from kubejoin.lifecycle.certificates import CLIENT, Validity, validity
+from kubejoin.lifecycle.installed import AgentSettings, FileReader, Installed
+from kubejoin.lifecycle.profile import Credentials, Enrolment, Profile
+from kubejoin.lifecycle.service import AgentService
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.names import node_name_of
+from kubejoin.run import Run
+from kubejoin.systems.rotating import control_plane_file
 from kubejoin.systems.windows.script import flags_in_script, judge_flags
 
 _SCRIPT = "/CalicoWindows/kubernetes/kubelet-service.ps1"
@@ -29,7 +33,6 @@ class WindowsProfile(Profile):
     """
 
     name = "windows"
-    needs_serving = True
 
     @property
     def kubeconfig(self) -> Path:
@@ -55,41 +58,47 @@ class WindowsProfile(Profile):
         config = [] if self.is_present() else [self.kubeconfig]
         return [self.ca_file, *self._pair, self.client_file, *config]
 
-    def key_files(self) -> list[Path]:
-        return [path for path in self._pair if path.exists()]
-
-    def installed(self) -> Installed:
-        found = self.read_kubeconfig(self.kubeconfig)
-        certificate, key = self._pair
-        found.serving = self.read_pair(certificate, key, found)
+    def read(self) -> Installed:
+        reader, (certificate, key) = FileReader(self.root), self._pair
+        found = reader.kubeconfig(self.kubeconfig)
+        serving, client, spare = reader.pair(certificate, key), found.client, None
         if key.exists() and not certificate.exists():
-            found.broken[certificate] = "it is missing, and the kubelet does not start with its key alone"
-        if not self.is_present():
-            found.client = self.read_pair(self.client_file, self.client_file, found)
+            reader.broken[certificate] = Malformed(
+                "it is missing, and the kubelet does not start with its key alone"
+            )
+        if not found.present:
+            client = reader.pair(self.client_file, self.client_file)
         elif not found.node_name:
-            found.spare = self.read_pair(self.client_file, self.client_file, Installed())
-        return found
+            spare = FileReader(self.root).pair(self.client_file, self.client_file)
+        is_theirs = found.present and not self._names_client_file()
+        return replace(
+            found,
+            client=client,
+            spare=spare,
+            serving=serving,
+            control_plane_file=control_plane_file(self),
+            key_files=tuple(path for path in self._pair if path.exists()),
+            settings=AgentSettings(
+                # A kubeconfig that another tool wrote does not make the machine a node of kubejoin's.
+                complete=not is_theirs or bool(spare or found.node_name),
+                name=node_name_of(serving.leaf.common_name) if serving else None,
+                obstacles={CLIENT: self._in_the_way("its credential needs replacing")} if is_theirs else {},
+                needs_serving=True,
+                keeps_kubeconfig=True,
+                faults=self._script_faults(),
+            ),
+        )
 
-    def configured_name(self) -> str | None:
-        serving = self.installed().serving
-        return node_name_of(serving.leaf.common_name) if serving else None
-
-    def client_obstacle(self) -> Finding | None:
-        if not self.is_present() or self._names_client_file():
-            return None
-        return self._in_the_way("its credential needs replacing")
-
-    def preflight(self, contact: ClusterFacts, enrolment: Enrolment, ignore: Sequence[str]) -> list[Finding]:
+    def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
         """These come before the token is spent."""
-        found = self.check_clock(contact, ignore)
-        if self.is_present() and (why := self._unfit(contact, enrolment.identity.name)):
-            found.append(self._in_the_way(why))
-        return found
+        facts, name = enrolment.cluster, enrolment.identity.name
+        why = self._unfit(facts, name, run.clock.now()) if facts and self.is_present() else None
+        return [self._in_the_way(why)] if why else []
 
-    def _unfit(self, contact: ClusterFacts, name: str) -> str | None:
-        held = self.installed()
+    def _unfit(self, contact: ClusterFacts, name: str, now: datetime) -> str | None:
+        held = self.read()
         if problem := held.broken.get(self.kubeconfig):
-            return problem
+            return str(problem)
         if not (held.ca and contact.answers_to(held.ca)):
             return "it is for another cluster"
         if self._names_client_file():
@@ -98,17 +107,14 @@ class WindowsProfile(Profile):
             return "it holds no certificate and no token"
         if held.node_name not in (None, name):
             return f"it is for the node {held.node_name}"
-        expired = held.client and held.client.leaf.not_after < datetime.now(UTC)
+        expired = held.client and validity(held.client.leaf, now) is Validity.EXPIRED
         return "its certificate has expired" if expired else None
 
-    def kept_server(self) -> Server | None:
-        return self.installed().server
-
     def store(self, credentials: Credentials) -> list[State]:
-        before, server, client = self.installed(), credentials.server, credentials.client
+        before, server, client = self.read(), credentials.server, credentials.client
         if self.is_present() and (before.server is None or before.server != server):
             moved = "it names another address or CA than the cluster now has"
-            raise Failure(self._in_the_way(before.broken.get(self.kubeconfig, moved)))
+            raise Failure(self._in_the_way(str(before.broken.get(self.kubeconfig, moved))))
         steps: list[State] = []
         if credentials.serving and credentials.serving != before.serving:
             steps.append(File(self.ca_file, bundle_pem(server.ca or ()).encode(), PUBLIC))
@@ -116,7 +122,7 @@ class WindowsProfile(Profile):
         elif self._pair[0] in before.broken:
             steps += map(Absent, self._pair)  # With neither, the kubelet starts and makes its own.
         if client and client not in (before.client, before.spare):
-            if before.node_name and (obstacle := self.client_obstacle()):
+            if before.node_name and (obstacle := before.settings.obstacles.get(CLIENT)):
                 raise Failure(obstacle)
             steps.append(File(self.client_file, client.pem().encode()))
         if client and not self.is_present():
@@ -124,22 +130,23 @@ class WindowsProfile(Profile):
             steps.append(File(self.kubeconfig, kubeconfig.render(server, user).encode()))
         return steps
 
-    def cautions(self) -> list[Finding]:
+    def _script_faults(self) -> tuple[Finding, ...]:
         script = self.root.path(_SCRIPT)
         with suppress(Malformed):
-            return list(judge_flags(flags_in_script(decode(self.read(script))), script, self.ca_file))
-        return []
+            flags = flags_in_script(decode(FileReader(self.root).content(script)))
+            return tuple(judge_flags(flags, script, self.ca_file))
+        return ()
+
+    def service(self, run: Run) -> AgentService | None:
+        services = find_services(run)
+        return _Service(services, self) if services else None
 
     def start_command(self, identity: Identity) -> str:
         return "Restart-Service kubelet -Force"
 
-    def after_leaving(self, services: Services) -> None:
-        if self.is_present() and services.state(self.unit).exists:
-            services.restart(self.unit)
-
     def _names_client_file(self) -> bool:
         with suppress(Malformed):
-            _, user = Kubeconfig.parse(self.read(self.kubeconfig), Path).select()
+            _, user = Kubeconfig.parse(FileReader(self.root).content(self.kubeconfig), Path).select()
             return user.fields.text("client-certificate").endswith(self.client_file.name)
         return False
 
@@ -152,3 +159,13 @@ class WindowsProfile(Profile):
             fix="Put a working kubeconfig for this cluster there (on MicroK8s, `microk8s config` prints one). "
             "Or move it away, and `kubejoin join --profile windows` writes one for the node alone.",
         )
+
+
+class _Service(AgentService):
+    def __init__(self, services: Services, profile: WindowsProfile) -> None:
+        super().__init__(services, profile.unit)
+        self._profile = profile
+
+    def resume_earlier_role(self) -> None:
+        if self._profile.is_present() and self.state().exists:
+            self.restart()

@@ -1,4 +1,4 @@
-"""Reads the inputs that several commands share. Nothing here contacts anything."""
+"""Reads a target, its secret and what to trust. Nothing here contacts anything."""
 
 import os
 import re
@@ -11,44 +11,19 @@ from kubejoin.enroll import discovery_file, discovery_findings
 from kubejoin.enroll.base import Issuer
 from kubejoin.enroll.bootstrap import BootstrapIssuer
 from kubejoin.enroll.discovery import Trust
-from kubejoin.findings import Malformed, as_input, bad_input, unsupported
+from kubejoin.findings import Malformed, as_input, bad_input
 from kubejoin.formats.text import decode, unpadded
 from kubejoin.host.reading import read_file, read_standard_input
-from kubejoin.host.root import Root
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import read_endpoint
 from kubejoin.kube.server import Server
-from kubejoin.lifecycle.profile import Profile
 from kubejoin.options import StrPath, TrustOptions
 from kubejoin.pki.certificate import Bundle, load_bundle
 from kubejoin.pki.pin import Pin, parse_pins, pins_of
 from kubejoin.pki.token import BootstrapToken
-from kubejoin.systems.microk8s import snap
-from kubejoin.systems.microk8s.faults import NEW_TOKEN_COMMAND
-from kubejoin.systems.microk8s.issuer import MicroK8sIssuer
-from kubejoin.systems.microk8s.target import AGENT_PORT, AgentTarget, is_agent_target
-from kubejoin.systems.registry import PROFILES
 
 _COPY_AGAIN = "Copy the whole line again; on the control plane, `{}` prints one."
 _KUBEADM = discovery_findings.NEW_TOKEN_COMMAND
-
-
-def read_root(folder: StrPath | None) -> Root:
-    if folder is None:
-        return Root()
-    if not str(folder) or not str(folder).isprintable():
-        # An unset shell variable must not turn a trial in a folder into a change to the machine.
-        raise bad_input("--root is empty or holds control characters.", fix="Name a folder, or leave it out.")
-    path = Path(folder).resolve()
-    if path.exists() and not path.is_dir():
-        raise bad_input(f"--root {path} is not a folder.", fix="Name a folder; it is made if it is missing.")
-    return Root(path)
-
-
-def read_profile(name: str) -> type[Profile]:
-    if name not in PROFILES:
-        raise unsupported(f"--profile {name}", fix=f"Choose one of {', '.join(PROFILES)}.")
-    return PROFILES[name]
 
 
 def check_timeout(seconds: float | None) -> None:
@@ -111,33 +86,7 @@ def _only_line(path: StrPath) -> str:
     return lines[0] if lines else ""
 
 
-def _agent_issuer(
-    targets: Sequence[str], options: TrustOptions, known: Server | None, profile: Profile | None
-) -> Issuer:
-    with as_input("The MicroK8s target", fix=f"Copy the whole line again, or {NEW_TOKEN_COMMAND}."):
-        if len(targets) > 1:
-            raise Malformed("it is one of several, and its token is for one control plane")
-        target = AgentTarget.parse(targets[0])
-    if any(read_tokens(options)) or options.discovery_file or options.unsafe_skip_ca_verification:
-        raise bad_input(
-            "A MicroK8s target brings its own token, and is always verified.",
-            fix="Leave out the bootstrap token, the discovery file and the unsafe flag.",
-        )
-    trust = Trust(read_pins(options.pins), read_ca(options.ca_file))
-    if not target.fingerprint and not trust.vouched:
-        if not (known and known.ca):
-            raise bad_input(
-                "The MicroK8s target has no fingerprint, so nothing says which cluster to trust.",
-                fix="Copy the whole line again, or give the control plane's certs/ca.crt as --ca-file.",
-            )
-        trust = Trust(ca=known.ca)
-    if options.agent_port is not None and not 0 < options.agent_port < 65536:
-        raise bad_input("--agent-port is not a port.", fix="Give a number from 1 to 65535.")
-    port = options.agent_port or (profile and snap.agent_port(profile.root)) or AGENT_PORT
-    return MicroK8sIssuer(target, trust, port, needs_proxy=bool(profile and profile.runs_kube_proxy))
-
-
-def _refuse_stray_words(targets: Sequence[str]) -> None:
+def refuse_stray_words(targets: Sequence[str]) -> None:
     """What a paste leaves among the targets. It may be a secret, so only the known words are quoted."""
     for target in targets:
         if target in ("sudo", "kubeadm", "microk8s", "karmadactl", "kubejoin", "join", "register"):
@@ -160,14 +109,11 @@ def read_issuer(
     targets: Sequence[str],
     options: TrustOptions,
     known: Server | None = None,
-    profile: Profile | None = None,
     *,
     new_token_command: str = _KUBEADM,
 ) -> Issuer:
     """`known` is the server of a node that has joined. It supplies whatever is not given."""
-    _refuse_stray_words(targets)
-    if any(map(is_agent_target, targets)):
-        return _agent_issuer(targets, options, known, profile)
+    refuse_stray_words(targets)
     endpoints = tuple(
         dict.fromkeys(
             read_endpoint(target, f"Target {number}" if len(targets) > 1 else "The target")

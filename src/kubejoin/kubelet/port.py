@@ -1,0 +1,21 @@
+"""What a kubelet's port serves."""
+
+from kubejoin.findings import Failure
+from kubejoin.kube.dial import Route, dial
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.tls import unverified_context
+from kubejoin.pki.certificate import Bundle
+from kubejoin.run import Run
+
+
+def served_at(endpoint: Endpoint, run: Run) -> Bundle | None:
+    """The chain that a kubelet presents: () when it has no certificate, None when it cannot be reached.
+
+    Only a handshake is made, directly, as the API server makes it.
+    """
+    try:
+        wire, peer = dial(Route(endpoint, endpoint.host), unverified_context(), run)
+    except Failure as failure:
+        return () if "INTERNAL_ERROR" in str(failure.__cause__) else None
+    wire.close()
+    return peer.chain

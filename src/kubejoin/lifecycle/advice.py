@@ -1,0 +1,66 @@
+"""The commands that findings advise, worded for one node. Pure."""
+
+from dataclasses import dataclass
+
+from kubejoin.findings import command
+
+PIN_FLAG = "--discovery-token-ca-cert-hash"
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What a node's system supplies to the findings about it."""
+
+    unit: str
+    restart_command: str = ""
+    """Empty where kubejoin knows no way to restart the agent."""
+    log_command: str = ""
+    flags: tuple[str, ...] = ()
+    """What a kubejoin command needs to work on this same node."""
+    target_from: tuple[str, str] | None = None
+    kubeconfig_is_trusted: bool = True
+    """False where another user may write it. They must not choose where a token is sent."""
+
+    def kubejoin(self, *words: str) -> str:
+        return command("kubejoin", *words, *self.flags)
+
+    def run(self, *words: str) -> str:
+        return f"Run: {self.kubejoin(*words)}"
+
+    @property
+    def restart(self) -> str:
+        return f"Run: {self.restart_command}" if self.restart_command else f"Start {self.unit} again."
+
+    @property
+    def new_client_certificate(self) -> str:
+        if self.target_from:
+            source, target = self.target_from
+            repair = self.kubejoin("repair", target)
+            return f"To keep the Node and its pods, run `{source}` on the control plane, then here: {repair}"
+        pin = () if self.kubeconfig_is_trusted else (PIN_FLAG, "PIN")
+        return (
+            "To keep the Node and its pods, make a token on the control plane (kubejoin token create), "
+            f"then run here: {self.kubejoin('repair', '--token', 'TOKEN', *pin)}"
+        )
+
+    @property
+    def server_does_not_verify(self) -> str:
+        """For a node that has joined, this means that the cluster's CA or its address has changed."""
+        return (
+            f"If the cluster has moved, run `{self.kubejoin('repair', 'HOST:PORT')}`. If its CA was replaced, "
+            "take its pin and a token from the control plane and run: "
+            + self.kubejoin("repair", PIN_FLAG, "PIN", "--token", "TOKEN")
+        )
+
+    def join_as(self, name: str, profile: str, server: str, pins: str, ips: str) -> str:
+        """How to join the same cluster under another name. Values that are not known are empty."""
+        if self.target_from:
+            source, line = self.target_from[0], [self.target_from[1], "--worker"]
+        else:
+            server, pins = (server, pins) if self.kubeconfig_is_trusted else ("", "")
+            source = "kubejoin token create"
+            line = [server or "HOST:PORT", "--token", "TOKEN", PIN_FLAG, pins or "PIN"]
+        line += ["--node-ip", ips] if ips else []
+        line += [] if "--profile" in self.flags else ["--profile", profile]
+        join = self.kubejoin("join", *line, "--node-name", name, "--force")
+        return f"run `{source}` on the control plane, then here: {join}"

@@ -1,0 +1,256 @@
+"""Applies a plan: obtains its certificates, and writes its files through the ledger."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from kubejoin.enroll import serving
+from kubejoin.enroll.base import IssuedCredentials, Session
+from kubejoin.enroll.serving import ServingRequest
+from kubejoin.findings import Cause, Failure, Finding, Pending, error
+from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.server import Credential, Server
+from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role, seconds_until, threshold
+from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.endpoint import written_server
+from kubejoin.lifecycle.installed import Installed
+from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step
+from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.profile import Adjustment, Credentials, Enrolment
+from kubejoin.lifecycle.requests import Request, file_request
+from kubejoin.lifecycle.writer import Changes, Writer
+from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.pin import pins_of
+from kubejoin.run import Run
+
+_BRIEF_SECONDS = 3.0
+_FILE_STEPS = (Step.REPLACE_CA, Step.MOVE_ENDPOINT, Step.REWRITE, Step.ENROL)
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """An optional certificate that the run goes on without, and the warning that says so."""
+
+    warning: Finding
+    request: Request | None
+
+    def for_a_started_kubelet(self) -> Finding:
+        """A kubelet without a certificate files its own CSR, and that is then the one to approve."""
+        request, waits = self.request, self.warning.cause is Cause.SERVING_CSR_UNAPPROVED
+        if isinstance(request, ServingRequest) and waits and (successor := request.successor(_BRIEF_SECONDS)):
+            return request.why_pending(successor).as_warning()
+        return self.warning
+
+
+class Applier:
+    """Applies one plan. It makes no decision about what the node needs."""
+
+    def __init__(
+        self,
+        node: LocalNode,
+        session: Session | None,
+        connections: Connections,
+        changes: Changes,
+        run: Run,
+        observed: Observed,
+        desired: Desired,
+        plan: Plan,
+    ) -> None:
+        self.writer = Writer(node, plan.identity.name, observed.installed, changes, run)
+        self.unanswered: Unanswered | None = None
+        self._profile, self._ledger, self._session = node.profile, node.ledger, session
+        self._connections, self._changes, self._run = connections, changes, run
+        self._observed, self._desired, self._plan = observed, desired, plan
+        self._issued = observed.cluster.issued if plan.enrols else None
+        verified = self._issued.server if self._issued else observed.cluster.server
+        assert verified, "a plan has actions only for a server that it knows"
+        self._verified = verified
+
+    def join(self, enrolment: Enrolment) -> None:
+        """Write a new node's files. None is written until it has the certificates that it waits for."""
+        installed, record = self._observed.installed, self._observed.record
+        client = self._issued.client if self._issued else installed.spare or installed.client
+        configuration = self._profile.configure(enrolment, self._run)
+        server = self._chosen_server()
+        pair = installed.signed_serving if enrolment.signed_serving else None
+        if action := self._plan.action(Step.REQUEST):
+            api = self._api(Credential(pair=client))
+            pair = (self._issued and self._issued.serving) or self._obtain(
+                action, api, lambda each: each.wait()
+            )
+        record = replace(
+            self.writer.joining(server, installed),
+            serving_names=tuple(enrolment.identity.names.texts()) if enrolment.signed_serving else (),
+        )
+        self.writer.record = record = replace(record, approve=record.approve or self._desired.approve)
+        stored = self._profile.store(Credentials(server, client, pair, self._issued))
+        # A new node starts working with its last file; one that works already must go on working.
+        wanted = [*stored, *configuration] if installed.client else [*configuration, *stored]
+        self.writer.write(
+            record, wanted, "installing", f"{installed.kubeconfig} and the files that go with it"
+        )
+        self.writer.save(replace(self.writer.record, phase="installed"))
+        self._ledger.pending.discard("client" if self.unanswered else "")
+
+    def change(self, before_a_long_wait: Callable[[], None], *, client_first: bool) -> None:
+        """Change a node that has joined. With `client_first`, no wait outlasts its client certificate's turn."""
+        plan, installed = self._plan, self._observed.installed
+        if any(action.step in _FILE_STEPS for action in plan.actions):
+            moves = plan.enrols or self._desired.repairs
+            server = self._chosen_server() if moves or installed.server is None else installed.server
+            self._store(installed, server, {CLIENT: self._issued.client} if self._issued else {})
+        pin = plan.action(Step.PIN_ADDRESS)
+        if pin or plan.action(Step.SERVE_STORED):
+            self._adjust(signed_serving=plan.action(Step.SERVE_STORED) is not None, pin=pin)
+        if plan.action(Step.ANNOTATE):
+            patch = {"metadata": {"annotations": dict(self._observed.cluster.annotations)}}
+            self._as_the_node(installed).request_or_fail("PATCH", node_path(plan.identity.name), patch)
+            self._changes.changed = True
+        requests = [action for action in plan.actions if action.step is Step.REQUEST]
+        # A key that is installed and due is left over from a run that was killed at its very end.
+        due = [a.role for a in requests if a.role and self._desired.spec(a.role).renewal is Renewal.WHEN_DUE]
+        self._ledger.pending.discard_keys([pair.key for role in due if (pair := _held(installed, role))])
+        for action in requests:
+            self._replace_certificate(action, before_a_long_wait, client_first=client_first)
+
+    def drop_pending(self) -> None:
+        """At a run's end. Another command's serving request still waits, unless this run made it needless."""
+        pending, served = self._ledger.pending, self._profile.read().serving
+        if SERVING in self._changes.certificates or (served and pending.holds_key(served.key)):
+            pending.discard()
+        else:
+            pending.discard_all_but(serving.LABEL)
+
+    def _replace_certificate(
+        self, action: Action, before_a_long_wait: Callable[[], None], *, client_first: bool
+    ) -> None:
+        assert action.role
+        before = now = self._profile.read()
+
+        def wait(request: Request) -> KeyPair:
+            nonlocal now
+            try:
+                return request.wait(_BRIEF_SECONDS)
+            except Pending:
+                if self._run.left() < 1:
+                    raise
+            # The node gets back to work, and other commands may run, while a person is waited for.
+            before_a_long_wait()
+            with self._ledger.unlocked(self._run):
+                limit = _until_due(before, self._run) if client_first and action.role == SERVING else None
+                pair = request.wait(limit)
+            now = self._profile.read()
+            self.writer.reload(now)
+            if (now.server, now.node_name) != (before.server, before.node_name):
+                raise Failure(_changed_meanwhile())
+            return pair
+
+        pair = self._from_the_secret(action) or self._obtain(action, self._as_the_node(before), wait)
+        if pair is None:
+            return
+        if _held(now, action.role) == _held(
+            before, action.role
+        ):  # Otherwise another run, or the kubelet, was first.
+            self._store(now, now.server or self._verified, {action.role: pair})
+        if action.role == SERVING:
+            self._adjust(signed_serving=True)
+        self._changes.certificates.append(action.role)
+
+    def _obtain(self, action: Action, api: Api, wait: Callable[[Request], KeyPair]) -> KeyPair | None:
+        """For an optional certificate, whatever goes wrong is a warning: the agent can work without it."""
+        approve = self._desired.approve or (self._plan.enrolment is None and self.writer.record.approve)
+        request = None
+        try:
+            name, pending = self._plan.identity.name, self._ledger.pending
+            request = file_request(action, name, api, pending, self._other_apis(), approve=approve)
+            return (
+                request.wait(min(_BRIEF_SECONDS, self._run.left() / 2)) if action.optional else wait(request)
+            )
+        except Failure as failure:
+            if not action.optional or not self._run.left():
+                raise
+            self.unanswered = Unanswered(failure.finding.as_warning(), request)
+            return None
+
+    def _from_the_secret(self, action: Action) -> KeyPair | None:
+        """Some secrets buy a serving certificate too, which then needs no approval."""
+        session, issued = self._session, self._issued
+        if action.role != SERVING or not session or not session.contact.signs_serving:
+            return None
+        if issued is None and self._desired.repairs:
+            identity, pending = self._plan.identity, self._ledger.pending
+            if (issued := session.resume(identity, pending)) is None:
+                session.check_secret()
+                issued = session.obtain(identity, pending)
+        return _covering(issued, action)
+
+    def _store(self, installed: Installed, server: Server, new: dict[Role, KeyPair]) -> None:
+        client = new.get(CLIENT, installed.node_client)
+        served = new.get(SERVING, installed.serving or installed.unused_serving)
+        steps = self._profile.store(Credentials(server, client, served, self._issued))
+        spared = () if self._plan.action(Step.REPLACE_CA) else installed.ca_files
+        record = self.writer.record
+        record = replace(
+            record,
+            server=server.endpoint.url,
+            ca_pins=pins_of(server.ca),
+            serving_names=tuple(new[SERVING].leaf.names.texts()) if SERVING in new else record.serving_names,
+            approve=record.approve or self._desired.approve,
+        )
+        self.writer.write(record, [step for step in steps if step.path not in spared], "mending")
+
+    def _adjust(self, *, signed_serving: bool, pin: Action | None = None) -> None:
+        cluster_asks = self._observed.cluster.settings.kubelet_asks
+        adjustment = Adjustment(signed_serving, cluster_asks, pin.ips if pin else ())
+        self.writer.write(self.writer.record, self._profile.adjust(adjustment), "mending")
+
+    def _chosen_server(self) -> Server:
+        installed, goal = self._observed.installed, self._desired.join
+        if goal is None or self._session is None:
+            return self._verified
+        if installed.settings.keeps_kubeconfig and installed.server:
+            return installed.server
+        return written_server(goal.server, self._verified, self._session.contact, self._run)
+
+    def _as_the_node(self, installed: Installed) -> Api:
+        spare = installed.spare if self._desired.join else None
+        return self._api(Credential(pair=spare) if spare else installed.credential)
+
+    def _api(self, credential: Credential) -> Api:
+        return self._connections.api(self._verified, credential, self._run)
+
+    def _other_apis(self) -> list[Api]:
+        return other_apis(self._observed, self._desired, self._session, self._connections, self._run)
+
+
+def other_apis(
+    observed: Observed, desired: Desired, session: Session | None, connections: Connections, run: Run
+) -> list[Api]:
+    """The run's credentials besides the node's own, any of which may have the right to approve."""
+    installed = observed.installed
+    others = [session.api] if session and session.api and session.api.credential else []
+    kept = installed.server if installed.settings.keeps_kubeconfig and not installed.node_name else None
+    # A kubeconfig that stays and is not a node's is usually an administrator's.
+    return [*others, connections.api(kept, installed.credential, run)] if kept and desired.approve else others
+
+
+def _held(installed: Installed, role: Role) -> KeyPair | None:
+    return {CLIENT: installed.client, SERVING: installed.serving}[role]
+
+
+def _covering(issued: IssuedCredentials | None, action: Action) -> KeyPair | None:
+    pair = issued.serving if issued else None
+    return pair if pair and not action.names - pair.leaf.names else None
+
+
+def _until_due(installed: Installed, run: Run) -> float | None:
+    if (client := installed.node_client) is None:
+        return None
+    return max(0.0, seconds_until(threshold(agent_rotates=False), client.leaf, run.clock.now()))
+
+
+def _changed_meanwhile() -> Finding:
+    return error(
+        Cause.ANOTHER_RUN_ACTIVE,
+        "The node's cluster or name changed while this command waited for a certificate.",
+        fix="Run the same command again.",
+    )

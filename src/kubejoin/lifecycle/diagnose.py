@@ -1,0 +1,85 @@
+"""Lists everything that is wrong with a node that has joined, root causes first. Pure."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from kubejoin.findings import Cause, Finding, warning
+from kubejoin.host.checks import clock_finding
+from kubejoin.lifecycle.agent_faults import agent_faults, name_faults
+from kubejoin.lifecycle.credential_faults import client_faults, cluster_faults, file_faults
+from kubejoin.lifecycle.installed import Installed
+from kubejoin.lifecycle.membership import Membership
+from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed
+from kubejoin.lifecycle.serving_faults import serving_faults
+
+
+def diagnose(observed: Observed, desired: Desired, member: Membership, now: datetime) -> list[Fault]:
+    """The faults are the same for every command. `desired` only names the checks to ignore."""
+    installed, true_time = observed.installed, cluster_time(observed.cluster, now)
+    roots = [
+        *file_faults(observed, member),
+        *client_faults(observed, member, true_time),
+        *name_faults(observed, member, now),
+    ]
+    way = list(cluster_faults(observed))
+    serving = list(serving_faults(observed, true_time))
+    agent = list(agent_faults(observed, member, now))
+    if any(fault.finding.severity == "error" for fault in roots) or any(fault.blocking for fault in way):
+        # An agent with a wrong name or unusable credentials dies, or never registers, for that reason alone.
+        agent = []
+        serving = [fault for fault in serving if fault.finding.cause is not Cause.SERVING_CSR_UNAPPROVED]
+    settings = [
+        Fault(Check.PORT if finding.cause is Cause.KUBELET_API_OPEN else Check.AGENT, finding)
+        for finding in installed.settings.faults
+    ]
+    # The serving certificate comes last: its faults stop only logs and exec.
+    faults = [*clock_faults(observed, desired), *roots, *way, *agent, *settings, *serving]
+    if unsupported := unsupported_layout(installed):
+        return _without_remedies(faults, unsupported, installed)
+    if installed.control_plane_file:
+        fix = "kubejoin changes nothing on a control plane. Use the tool that set this one up."
+        return [_beyond_reach(fault, fix) for fault in faults]
+    return faults
+
+
+def clock_faults(observed: Observed, desired: Desired) -> list[Fault]:
+    finding = clock_finding(observed.cluster.clock_offset, desired.join.ignore if desired.join else ())
+    return [Fault(Check.CLUSTER, finding)] if finding else []
+
+
+def cluster_time(cluster: ClusterView, now: datetime) -> datetime | None:
+    """The time by which the cluster judges certificates. None if all that is known is that `now` is wrong."""
+    if cluster.failure and cluster.failure.cause is Cause.CLOCK_SKEW:
+        return None
+    # The server gives its time in whole seconds, so a small difference is no reason to prefer it.
+    return now - timedelta(seconds=cluster.clock_offset or 0) if clock_finding(cluster.clock_offset) else now
+
+
+def unsupported_layout(installed: Installed) -> Finding | None:
+    if installed.unsupported or not installed.plugin:
+        return installed.unsupported
+    return warning(
+        Cause.LAYOUT_UNSUPPORTED,
+        "The kubelet gets its credential from a plug-in, so it has no client certificate to renew.",
+        f"{installed.kubeconfig} names {installed.plugin}",
+        "kubejoin runs no such plug-in, so it has not asked the cluster about this node",
+        fix="To check the Node, run where you have a kubeconfig: kubejoin doctor cluster",
+    )
+
+
+def _without_remedies(faults: list[Fault], unsupported: Finding, installed: Installed) -> list[Fault]:
+    """Files that kubejoin cannot read in such a layout may be sound, so they are not called broken."""
+    unread = [fault for fault in faults if fault.finding.cause is Cause.CREDENTIAL_FILE_BROKEN]
+    unread = [fault for fault in unread if fault.check is Check.FILES]
+    evidence = (*unsupported.evidence, *(fault.finding.summary for fault in unread))
+    severity = "error" if installed.broken else unsupported.severity
+    layout = Fault(Check.LAYOUT, replace(unsupported, severity=severity, evidence=evidence))
+    return [layout, *(_beyond_reach(fault, unsupported.fix) for fault in faults if fault not in unread)]
+
+
+def _beyond_reach(fault: Fault, fix: str) -> Fault:
+    """A fault that no command of kubejoin's may remove here must not advise one."""
+    if fault.check in (Check.AGENT, Check.PORT) and fault.finding.cause is not Cause.KUBELET_CONFIG_WRONG:
+        return replace(fault, remedy=None)
+    advises_kubejoin = fault.remedy or fault.check is Check.SERVING
+    return replace(fault, remedy=None, finding=replace(fault.finding, fix=fix)) if advises_kubejoin else fault

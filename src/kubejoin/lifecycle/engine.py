@@ -1,0 +1,280 @@
+"""Runs the lifecycle: observe, plan, apply, and then observe and plan again until nothing is left to do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from kubejoin.enroll.base import Session
+from kubejoin.findings import Cause, Failure, Finding, error, info
+from kubejoin.host.files import State
+from kubejoin.lifecycle.apply import Applier
+from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.installed import Installed
+from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start, Step
+from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.observe import Observer
+from kubejoin.lifecycle.plan import after, plan
+from kubejoin.lifecycle.writer import Changes, Writer
+from kubejoin.run import Run
+
+RESTART_SECONDS = 30.0
+"""The least time that a restart and its verification get, whatever is left of the run's."""
+_YOUNG_SECONDS = 20.0  # How long a process that this run did not start is given to come up.
+_SLOW_SECONDS = 15.0
+# After these, only a certificate that spent its token is kept for the next run.
+_REFUSALS = (
+    *(Cause.CSR_DENIED, Cause.HOST_NOT_READY, Cause.BOOTSTRAP_RBAC_MISSING),
+    *(Cause.KUBELET_CONFIG_WRONG, Cause.NODE_NAME_TAKEN),
+)
+
+
+class Lifecycle:
+    """One command's work on one node. `observed` and `plan` are the latest, and `changes` is what was done."""
+
+    observed: Observed
+    plan: Plan
+
+    def __init__(
+        self,
+        node: LocalNode,
+        desired: Desired,
+        run: Run,
+        resources: ExitStack,
+        session: Session | None = None,
+    ) -> None:
+        self.node, self.desired, self.session = node, desired, session
+        self.connections = Connections(resources)
+        self.observer = Observer(node, session, self.connections)
+        self.changes = Changes()
+        self._run = run
+        # With no target, the first answer counts: an outage is a finding, and not a reason to wait.
+        self._looking = run if session else run.without_retries()
+        self._restarted: float | None = None
+        self._wait = True
+        self._is_current = True
+        self._said: set[tuple[str, str]] = set()
+
+    def examine(self) -> Plan:
+        """Observe and plan. An agent that has only just started is given time to come up, or to die."""
+        run, began = self._looking, self._looking.clock.monotonic()
+        while True:
+            self.observed = self.observer.observe(self.desired, run)
+            self._is_current = True
+            self.plan = self._with_preflight(plan(self.observed, self.desired, run.clock.now()))
+            if not self._is_still_starting():
+                break
+            waited = run.clock.monotonic() - began
+            if waited > _SLOW_SECONDS and (starting := [fault for fault in self.plan.faults if fault.grace]):
+                run.announce(starting[0].finding)
+            run.sleep(min(0.5, 0.1 + waited / 20))
+        self.plan = replace(self.plan, faults=tuple(map(self._with_log, self.plan.faults)))
+        for note in self.plan.notes:
+            if note not in self._said:
+                self._said.add(note)
+                run.say(*note)
+        return self.plan
+
+    def installed(self) -> Installed:
+        """The node's files as they are now, also after a run that failed halfway."""
+        return self.observed.installed if self._is_current else self.node.profile.read()
+
+    @property
+    def is_registered(self) -> bool:
+        """Whether the cluster has the Node. One from before a restart that was not watched does not count."""
+        is_unwatched = self.changes.started and not self.plan.agent_works
+        return bool(self.observed.cluster.registered) and not is_unwatched
+
+    def add_files(self, files: Sequence[State]) -> None:
+        """Write files that the agent does not read, so that `leave` removes them with the rest."""
+        writer = Writer(self.node, self.plan.identity.name, self.observed.installed, self.changes, self._run)
+        writer.write(writer.record, files, None)
+
+    def report(self) -> None:
+        """Put the latest plan's findings in the report, and end the run if it is refused."""
+        self._run.note(*(fault.finding for fault in self.plan.faults))
+        if self.plan.refusals:
+            raise Failure(*self.plan.refusals)
+
+    def dry_run(self) -> None:
+        """Take the latest plan as what would be done."""
+        self.report()
+        if self.session and self.plan.enrols and self.observed.cluster.issued is None:
+            self.session.check_rights()
+        self._announce("Would replace")
+
+    def converge(self, *, wait: bool = True, client_first: bool = False) -> None:
+        """Apply the latest plan, and verify: the run has succeeded when a new plan is empty and has no error.
+
+        Without `wait`, an agent that is restarted is not examined. With `client_first`, the wait for another
+        certificate ends when the client certificate is due.
+        """
+        applier, self._wait = None, wait
+        with self._dropping_a_refused_certificate():
+            if self.plan.enrols and not self.plan.refusals and self.observed.cluster.issued is None:
+                # Some of what decides the rest can be read only with the new certificate.
+                assert self.session
+                pending = self.node.ledger.pending
+                self.observer.cluster.issued = self.session.obtain(self.plan.identity, pending)
+                self.examine()
+            while self.plan.actions and not self.plan.refusals:
+                done = {action.what for action in self.changes.actions}
+                if again := [action for action in self.plan.actions if action.what in done]:
+                    self._run.note(*self.plan.findings)
+                    raise Failure(*map(_did_not_take, again))
+                applier = self._apply(client_first=client_first)
+        self.report()
+        if self.desired.repairs and applier is None and self.observed.cluster.server:
+            self._applier().drop_pending()  # A run that was killed at its very end may have left its keys.
+
+    def _apply(self, *, client_first: bool) -> Applier:
+        applied, applier = self.plan, self._applier()
+        self._announce("Replacing")
+        self._is_current = False
+        if applied.enrolment:
+            self._run.note(*applied.findings)
+            applier.join(applied.enrolment)
+        else:
+            try:
+                applier.change(lambda: self._restart_if_owed(applier), client_first=client_first)
+            except Failure:
+                # The agent should get what was obtained. The failure stays the first finding.
+                try:
+                    self._restart_if_owed(applier)
+                except Failure as second:
+                    self._run.note(*second.findings)
+                raise
+        self._finish(applier, applied)
+        return applier
+
+    def _finish(self, applier: Applier, applied: Plan) -> None:
+        writer, unanswered = applier.writer, applier.unanswered
+        if applied.enrolment or applied.action(Step.RESTART):
+            self._restart(applier)
+        else:
+            self._restart_if_owed(applier)
+        if not applied.enrolment:
+            applier.drop_pending()
+        started = self._restarted is not None
+        self.desired = after(self.desired, applied, went_without=unanswered is not None, restarted=started)
+        self.examine()
+        is_sound = not any(finding.severity == "error" for finding in self.plan.findings)
+        if applied.enrolment and is_sound and (started or not self.observed.host.live):
+            writer.save(replace(writer.record, phase="joined"))
+        if started and is_sound and self.plan.agent_works and (node := self.observed.cluster.node):
+            self._run.say(
+                "confirm", f"{self.observed.advice.unit} works, as Node {node.name} with {node.addresses}"
+            )
+        if unanswered:
+            follows = started and is_sound and applied.enrolment
+            self._run.note(unanswered.for_a_started_kubelet() if follows else unanswered.warning)
+
+    def _restart_if_owed(self, applier: Applier) -> None:
+        if applier.writer.owes_restart:
+            self._restart(applier)
+
+    def _restart(self, applier: Applier) -> None:
+        run, desired, process = self._run.at_least(RESTART_SECONDS), self.desired, self.observed.process
+        service = None if desired.start is Start.NEVER else self.observer.service(run)
+        stays_stopped = desired.start is Start.UNLESS_STOPPED and process and process.state == "stopped"
+        if service and not stays_stopped:
+            self.changes.changed = self.changes.started = True
+            service.restart()
+            self.observer.note_restart(run)
+            self._restarted = run.clock.monotonic()
+            self._looking = self._run.at_least(RESTART_SECONDS).without_retries()
+            self._run.say("start", f"Started {service.unit}")
+            self.desired = replace(desired, watches_agent=self._wait)
+        elif service is None:
+            self.desired = replace(desired, watches_agent=False)
+            if self.observed.host.live and desired.start is not Start.NEVER:
+                self._run.note(self._not_restarted())
+        applier.writer.settle(restarted=self.changes.started)
+
+    def _not_restarted(self) -> Finding:
+        profile = self.node.profile
+        return info(
+            Cause.AGENT_NOT_STARTED,
+            f"The files are in place, and there is no service manager here to start {profile.unit} with them.",
+            fix=f"Start it, or restart it, with: {profile.start_command(self.plan.identity)}",
+        )
+
+    def _applier(self) -> Applier:
+        return Applier(
+            self.node,
+            self.session,
+            self.connections,
+            self.changes,
+            self._run,
+            self.observed,
+            self.desired,
+            self.plan,
+        )
+
+    def _announce(self, verb: str) -> None:
+        self.changes.actions += self.plan.actions
+        for action in () if self.plan.enrolment else self.plan.actions:
+            self._run.say("plan", f"{verb} the {action.what}. {action.why}")
+
+    def _with_preflight(self, planned: Plan) -> Plan:
+        """A new node's host checks depend on the settings that the plan gives it."""
+        if planned.enrolment is None or self.observed.installed.control_plane_file:
+            return planned
+        try:
+            findings = self.node.profile.preflight(planned.enrolment, self._run)
+        except Failure as failure:
+            findings = list(failure.findings)
+        errors = [finding for finding in findings if finding.severity == "error"]
+        others = [Fault(Check.LAYOUT, finding) for finding in findings if finding not in errors]
+        return replace(planned, refusals=(*planned.refusals, *errors), faults=(*others, *planned.faults))
+
+    def _is_still_starting(self) -> bool:
+        process, run = self.observed.process, self._looking
+        if process is None or process.death or run.left() < 0.5:
+            return False
+        if self._restarted is not None:
+            return run.clock.monotonic() - self._restarted < self.plan.grace
+        return process.uptime is not None and process.uptime < min(self.plan.grace, _YOUNG_SECONDS)
+
+    def _with_log(self, fault: Fault) -> Fault:
+        """What an agent that runs and does not work last complained of."""
+        is_stuck = fault.check is Check.AGENT and fault.grace and fault.finding.severity == "error"
+        service = self.observer.service(self._looking) if is_stuck else None
+        if service is None or self.observed.process is None or self.observed.process.state != "running":
+            return fault
+        complaints = [line for line in service.log() if line.startswith("E") or "rror" in line]
+        telling = [line for line in complaints if "egister" in line] or complaints
+        return replace(
+            fault, finding=replace(fault.finding, evidence=(*fault.finding.evidence, *telling[-2:]))
+        )
+
+    @contextmanager
+    def _dropping_a_refused_certificate(self) -> Iterator[None]:
+        try:
+            yield
+            if self.plan.refusals:
+                self.report()
+        except Failure as failure:
+            issued = self.observer.cluster.issued
+            is_unused = issued and issued.replaceable and not issued.bound and not self.changes.changed
+            if is_unused and failure.finding.cause in _REFUSALS:
+                self.node.ledger.pending.discard("client")
+            raise
+
+
+def admit(node: LocalNode, desired: Desired, run: Run) -> tuple[Observed, str]:
+    """The node's files and its name, for a command that needs them to find the cluster. It may be refused."""
+    with ExitStack() as resources:
+        observed = Observer(node, None, Connections(resources)).files()
+    planned = plan(observed, desired, run.clock.now())
+    if planned.refusals:
+        raise Failure(*planned.refusals)
+    return observed, planned.identity.name
+
+
+def _did_not_take(action: Action) -> Finding:
+    return error(
+        action.cause,
+        f"The {action.what} was replaced, and the node is still not as it should be.",
+        action.why,
+        fix="Find out what else changes the node's files, such as a configuration manager: kubejoin doctor node",
+    )

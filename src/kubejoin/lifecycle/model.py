@@ -1,0 +1,281 @@
+"""The values that pass through the lifecycle: what was observed, what is desired, and the plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+from pathlib import Path
+from typing import Literal
+
+from kubejoin.enroll.base import ClusterFacts, Identity, IssuedCredentials
+from kubejoin.findings import Cause, Finding
+from kubejoin.host.machine import Machine
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.nodes import Node
+from kubejoin.kube.server import Server
+from kubejoin.kube.settings import ClusterSettings
+from kubejoin.lifecycle.advice import Advice
+from kubejoin.lifecycle.certificates import CLIENT, Role
+from kubejoin.lifecycle.installed import Installed
+from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.lifecycle.record import Record
+from kubejoin.pki.certificate import Bundle
+from kubejoin.pki.names import Address, SubjectAltNames
+
+
+@dataclass(frozen=True)
+class Host:
+    """The machine. Under --root it is not `live`, and its name and addresses may be another's."""
+
+    live: bool
+    default_name: str
+    machine: Machine
+    addresses: tuple[Address, ...] = ()
+    kubelets_choice: Address | None = None
+    """The address that a kubelet without --node-ip would register. It is looked up for a new node only."""
+
+
+class Access(Enum):
+    """What the API server made of the node's credential."""
+
+    UNTRIED = auto()
+    ACCEPTED = auto()
+    REFUSED = auto()
+    ANONYMOUS = auto()
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    """What the cluster said, to the node's credential or else to the run's secret."""
+
+    server: Server | None = None
+    facts: ClusterFacts | None = None
+    """What discovery showed, in a run that has a target."""
+    failure: Finding | None = None
+    failure_may_pass: bool = False
+    access: Access = Access.UNTRIED
+    reply: str = ""
+    registered: bool | None = None
+    node: Node | None = None
+    lease_renewed: datetime | None = None
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """Those that the node's system expects on the Node."""
+    settings: ClusterSettings = ClusterSettings()  # noqa: RUF009 - immutable
+    clock_offset: float | None = None
+    route: Address | None = None
+    """This machine's address on its way to the API server."""
+    issued: IssuedCredentials | None = None
+    """What the secret has obtained, in this run or in one that was cut short."""
+    bound_token: bool = False
+
+
+@dataclass(frozen=True)
+class Process:
+    """The agent's current process. Its state is unknown where there is no service manager to ask."""
+
+    state: Literal["running", "stopped", "dead", "unknown"]
+    uptime: float | None = None
+    initialized: bool = False
+    death: Finding | None = None
+    endpoint: Endpoint | None = None
+    served: Bundle | None = None
+    """The chain on its port: empty when it has no certificate, and None when nothing answers."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Everything that the planner knows. `process` is None where it was not examined."""
+
+    profile: str
+    host: Host
+    installed: Installed
+    advice: Advice
+    record: Record | None = None
+    cluster: ClusterView = ClusterView()
+    process: Process | None = None
+    stale_files: tuple[Path, ...] = ()
+    """Files that do not hold what the credentials in the others imply."""
+    has_pending: bool = False
+    has_pending_serving: bool = False
+
+
+class Need(Enum):
+    """How much a command wants a certificate."""
+
+    EXPLAINED = auto()
+    """It does not ask, and has already said what follows from that."""
+    NEVER = auto()
+    HELD = auto()
+    """It only renews the one that the node has."""
+    IF_EXPECTED = auto()
+    """It asks where the cluster or the agent expects one, and goes on without it after a short wait."""
+    FIT = auto()
+    """It replaces one that is faulty, and waits for that."""
+    ALWAYS = auto()
+
+
+class Renewal(Enum):
+    NO = auto()
+    WHEN_DUE = auto()
+    NOW = auto()
+
+
+@dataclass(frozen=True)
+class CertificateSpec:
+    """One certificate that a command wants. `extra_names` are added to those of the node."""
+
+    role: Role
+    need: Need
+    renewal: Renewal = Renewal.NO
+    extra_names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
+
+
+class Start(Enum):
+    """When a command restarts the agent."""
+
+    NEVER = auto()
+    UNLESS_STOPPED = auto()
+    """After a change, but one that the operator stopped stays stopped."""
+    AFTER_CHANGE = auto()
+    WHENEVER_NEEDED = auto()
+
+
+class Waiver(Enum):
+    """A kind of error that is only a warning to a command which does not promise otherwise."""
+
+    OUTAGE = auto()
+    STOPPED = auto()
+    NO_SIGNED_SERVING = auto()
+    FAULTY_SERVING = auto()
+
+
+@dataclass(frozen=True)
+class JoinGoal:
+    """What makes a command a join: the machine is to be a node of the target's cluster."""
+
+    name: str
+    """The name for a machine that has none in this cluster yet."""
+    ignore: tuple[str, ...] = ()
+    has_settings: bool = False
+    """Whether the operator gave settings for the agent."""
+    server: Endpoint | Literal["advertised"] | None = None
+    configured: bool = False
+    """Whether this run has written the node's settings."""
+
+
+@dataclass(frozen=True)
+class Desired:
+    """What a command wants of the node. With the defaults it changes nothing, as `status` does."""
+
+    certificates: tuple[CertificateSpec, ...] = ()
+    join: JoinGoal | None = None
+    repairs: bool = False
+    """Rewrite faulty files, and follow the target and the addresses that were given."""
+    name: str | None = None
+    ips: tuple[Address, ...] = ()
+    has_secret: bool = False
+    names_a_ca: bool = False
+    """Whether the operator said which CA to trust. Only then may the node's change."""
+    approve: bool = False
+    force: bool = False
+    start: Start = Start.NEVER
+    watches_agent: bool = True
+    waivers: frozenset[Waiver] = frozenset()
+
+    def spec(self, role: Role) -> CertificateSpec:
+        """The spec of a role. One that is not listed is only reported on."""
+        return next((s for s in self.certificates if s.role == role), CertificateSpec(role, Need.HELD))
+
+
+class Check(StrEnum):
+    """What a fault is about. These are the steps of `doctor node`, in order."""
+
+    LAYOUT = "layout"
+    FILES = "files"
+    CLIENT = "client"
+    CLUSTER = "cluster"
+    NAME = "name"
+    ADDRESSES = "addresses"
+    SERVING = "serving"
+    AGENT = "agent"
+    PORT = "port"
+
+
+class Step(Enum):
+    """A kind of change."""
+
+    CONFIGURE = auto()
+    REPLACE_CA = auto()
+    MOVE_ENDPOINT = auto()
+    REWRITE = auto()
+    ENROL = auto()
+    """Get a client certificate with the run's secret."""
+    REQUEST = auto()
+    """Get a certificate as the node itself."""
+    SERVE_STORED = auto()
+    PIN_ADDRESS = auto()
+    ANNOTATE = auto()
+    RESTART = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that is wrong with the node, and the step that removes it, if kubejoin has one."""
+
+    check: Check
+    finding: Finding
+    remedy: Step | None = None
+    path: Path | None = None
+    waiver: Waiver | None = None
+    grace: float = 0.0
+    """For how many seconds after the agent's start it is to be expected."""
+    blocking: bool = False
+    """Whether nothing may be changed while it stands."""
+
+
+@dataclass(frozen=True)
+class Action:
+    """One change. `what` and `why` are for the operator, and `cause` names it if it does not take."""
+
+    step: Step
+    what: str
+    why: str
+    cause: Cause
+    role: Role | None = None
+    names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
+    ips: tuple[Address, ...] = ()
+    optional: bool = False
+    """Whether the command goes on without it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to change, and what is wrong and would stay so. With `refusals`, nothing may be changed."""
+
+    identity: Identity
+    actions: tuple[Action, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    refusals: tuple[Finding, ...] = ()
+    enrolment: Enrolment | None = None
+    """Set when the node's settings are to be written, as for a new node."""
+    notes: tuple[tuple[str, str], ...] = ()
+    """Steps and messages that explain the plan."""
+    explained: frozenset[Role] = frozenset()
+    """The certificates that it goes without on purpose."""
+    grace: float = 0.0
+    """For how many seconds after the agent's start this plan may still change by itself."""
+    agent_works: bool = False
+    """Whether the agent's current process was seen to work."""
+    due_in: Mapping[Role, float] = field(default_factory=dict)
+    """The seconds until each certificate is kubejoin's to renew."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(dict.fromkeys([*self.refusals, *(fault.finding for fault in self.faults)]))
+
+    def action(self, step: Step, role: Role | None = None) -> Action | None:
+        return next((a for a in self.actions if a.step is step and role in (None, a.role)), None)
+
+    @property
+    def enrols(self) -> bool:
+        return self.action(Step.ENROL, CLIENT) is not None

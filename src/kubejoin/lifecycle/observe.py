@@ -1,0 +1,130 @@
+"""Observes a node: its files, its cluster, its agent's process and its port. It changes nothing."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from kubejoin.enroll import serving
+from kubejoin.enroll.base import Session
+from kubejoin.host import machine
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kubelet.exit_causes import AGAIN
+from kubejoin.kubelet.node_ip import kubelets_choice
+from kubejoin.kubelet.port import served_at
+from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.installed import Installed
+from kubejoin.lifecycle.ledger import outstanding
+from kubejoin.lifecycle.membership import current_record, membership
+from kubejoin.lifecycle.model import ClusterView, Desired, Host, Observed, Process
+from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.observe_cluster import ClusterObserver
+from kubejoin.lifecycle.profile import Credentials
+from kubejoin.lifecycle.service import AgentService
+from kubejoin.run import Run
+
+_PORT_SECONDS = 3.0
+
+
+class Observer:
+    """Observes one node, as often as a run needs to."""
+
+    def __init__(self, node: LocalNode, session: Session | None, connections: Connections) -> None:
+        self.cluster = ClusterObserver(node, session, connections)
+        self._node, self._profile, self._session = node, node.profile, session
+        self._service: tuple[Run, AgentService | None] | None = None
+        self._restarted: float | None = None
+        self._restarts: int | None = None
+
+    def files(self) -> Observed:
+        """What can be known without asking anything but the file system."""
+        installed, ledger, session = self._profile.read(), self._node.ledger, self._session
+        pending = pending_serving = False
+        with suppress(OSError):  # Only root may look there.
+            pending, pending_serving = ledger.pending.holds(""), ledger.pending.holds(serving.LABEL)
+        cluster = ClusterView()
+        if session:
+            facts = session.contact
+            server = session.server_for(installed.server)
+            cluster = ClusterView(server, facts, clock_offset=facts.clock_offset, route=facts.local_address)
+        return Observed(
+            profile=self._profile.name,
+            host=self._host,
+            installed=installed,
+            advice=self._node.advice(),
+            record=current_record(ledger.load(), installed),
+            cluster=cluster if session else ClusterView(installed.server),
+            has_pending=pending,
+            has_pending_serving=pending_serving,
+        )
+
+    def observe(self, desired: Desired, run: Run) -> Observed:
+        observed = self.files()
+        live = observed.host.live
+        if live:  # An address may change while a command waits.
+            observed = replace(
+                observed, host=replace(observed.host, addresses=tuple(machine.local_addresses()))
+            )
+        member = membership(observed, desired, run.clock.now())
+        if member.objections and not member.is_new:
+            return observed
+        observed = replace(observed, cluster=self.cluster.view(observed, desired, member, run))
+        if member.is_new:
+            choice = None if desired.ips else kubelets_choice(member.name, run, resolve=live)
+            return replace(observed, host=replace(observed.host, kubelets_choice=choice))
+        service = self.service(run)
+        return replace(
+            observed,
+            advice=self._node.advice(service),
+            stale_files=self._stale_files(observed.installed),
+            process=self._process(observed, service, run) if live and desired.watches_agent else None,
+        )
+
+    def service(self, run: Run) -> AgentService | None:
+        if self._service is None or self._service[0] is not run:
+            self._service = run, self._profile.service(run) if self._profile.root.is_host else None
+        return self._service[1]
+
+    def note_restart(self, run: Run) -> None:
+        """Only what happens from now on says anything of the new process."""
+        self._restarted, self._restarts = run.clock.monotonic(), None
+
+    @cached_property
+    def _host(self) -> Host:
+        root = self._profile.root
+        addresses = tuple(machine.local_addresses())
+        return Host(root.is_host, self._profile.default_name(), machine.this_machine(root.top), addresses)
+
+    def _stale_files(self, installed: Installed) -> tuple[Path, ...]:
+        is_whole = installed.credential and not (
+            installed.broken or installed.untidy or installed.unsupported
+        )
+        if installed.server is None or not is_whole:
+            return ()
+        held = Credentials(
+            installed.server, installed.node_client, installed.serving or installed.unused_serving
+        )
+        changes = outstanding(self._profile.store(held))
+        return tuple(dict.fromkeys(each.path for each in changes if each.path not in installed.ca_files))
+
+    def _process(self, observed: Observed, service: AgentService | None, run: Run) -> Process:
+        process = Process("unknown")
+        if service:
+            state = service.state()
+            self._restarts = state.restarts if self._restarts is None else self._restarts
+            if state.failed or state.restarts > self._restarts:
+                is_joining = observed.record and not observed.record.is_complete
+                then = AGAIN if is_joining else f"then run: {service.restart_command}"
+                return Process("dead", death=service.why_dead(state.exit_status, then))
+            if not state.running:
+                return Process("stopped")
+            since_restart = None if self._restarted is None else run.clock.monotonic() - self._restarted
+            uptime = since_restart if state.uptime is None else state.uptime
+            process = Process("running", uptime, service.has_initialized())
+        node = observed.cluster.node
+        own = [ip for ip in (node.addresses.ips if node else ()) if ip in observed.host.addresses]
+        endpoint = Endpoint(
+            str(own[0] if own else "127.0.0.1"), (node and node.port) or observed.installed.settings.port
+        )
+        chain = served_at(endpoint, run.at_least(_PORT_SECONDS).within(_PORT_SECONDS))
+        return replace(process, endpoint=endpoint, served=chain)

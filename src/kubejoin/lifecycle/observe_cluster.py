@@ -1,0 +1,115 @@
+"""Asks the cluster about a node: as the node itself, or else with the run's secret. It changes nothing."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from kubejoin.enroll.base import Identity, IssuedCredentials, Session
+from kubejoin.findings import Failure, TransientFailure
+from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.nodes import Node, lease_path, renewed_at
+from kubejoin.kube.server import Credential
+from kubejoin.kube.settings import ClusterSettings, read_settings
+from kubejoin.kube.transport import Reply
+from kubejoin.lifecycle.address import route_ips
+from kubejoin.lifecycle.certificates import SERVING
+from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.membership import Membership
+from kubejoin.lifecycle.model import Access, ClusterView, Desired, Observed
+from kubejoin.lifecycle.node import LocalNode
+from kubejoin.run import Run
+
+
+class ClusterObserver:
+    """Keeps what the secret has obtained, and the cluster's settings once they have been read."""
+
+    def __init__(self, node: LocalNode, session: Session | None, connections: Connections) -> None:
+        self.issued: IssuedCredentials | None = None
+        self.token_is_bound: Callable[[], bool] = lambda: False
+        """A doctor's way to tell before there is a CSR to show it."""
+        self.node_apis: list[Api] = []
+        """The client with the node's own identity, if the last view had one."""
+        self._node, self._session, self._connections = node, session, connections
+        self._settings = ClusterSettings()
+        self._node_has_read_settings = False
+
+    def view(self, observed: Observed, desired: Desired, member: Membership, run: Run) -> ClusterView:
+        """A failure to ask is part of the view, beside what was learnt before it."""
+        view, readers = observed.cluster, []
+        try:
+            if view.server and member.credential:
+                api = self._connections.api(view.server, member.credential, run)
+                view = _as_the_agent(view, api, member.name)
+                readers += [api] if view.access is Access.ACCEPTED else []
+            if self._session and desired.has_secret and (member.is_new or not readers):
+                view = self._with_the_secret(self._session, view, observed, desired, member)
+                if view.issued and not readers:
+                    readers.append(
+                        self._connections.api(view.issued.server, Credential(pair=view.issued.client), run)
+                    )
+            self.node_apis = readers
+            return self._as_far_as_allowed(view, readers, observed, desired, member)
+        except Failure as failure:
+            may_pass = isinstance(failure, TransientFailure) or isinstance(
+                failure.__cause__, TransientFailure
+            )
+            return replace(view, failure=failure.finding, failure_may_pass=may_pass and self._session is None)
+
+    def _with_the_secret(
+        self, session: Session, view: ClusterView, observed: Observed, desired: Desired, member: Membership
+    ) -> ClusterView:
+        ips = desired.ips or route_ips(view.route, observed.host.addresses)
+        identity = Identity(member.name, ips, desired.spec(SERVING).extra_names)
+        # What an unfinished run saved is more than the files that it got as far as writing.
+        with suppress(PermissionError):
+            self.issued = self.issued or session.resume(identity, self._node.ledger.pending)
+        if self.issued is None and view.access is not Access.ACCEPTED:
+            session.check_secret()
+        bound = self.issued.bound if self.issued else self.token_is_bound()
+        return replace(view, facts=session.contact, issued=self.issued, bound_token=bound)
+
+    def _as_far_as_allowed(
+        self, view: ClusterView, readers: list[Api], observed: Observed, desired: Desired, member: Membership
+    ) -> ClusterView:
+        """The Node, its Lease and the cluster's settings, each from the first credential that may read it."""
+        token = self._session.api if self._session and desired.has_secret else None
+        everyone = [*readers, *([token] if token else [])]
+        if view.registered is None and everyone and view.access is not Access.ANONYMOUS:
+            view = _with_node(view, everyone[0].call("GET", node_path(member.name)))
+        if not self._node_has_read_settings and None in (self._settings.kubeadm, self._settings.kubelet):
+            release = view.facts.release if view.facts else view.node.release if view.node else None
+            try:
+                self._settings = read_settings(everyone, release)
+            except Failure:
+                if member.is_new:  # A node that has joined does not depend on them.
+                    raise
+            self._node_has_read_settings = bool(readers)
+        view = replace(view, settings=self._settings)
+        if view.node and view.access is Access.ACCEPTED and observed.host.live and not member.is_new:
+            renewed = renewed_at(readers[0].get_or_empty(lease_path(member.name)))
+            expected = self._node.profile.annotations(view.node.release, self._settings)
+            return replace(view, lease_renewed=renewed, annotations=expected)
+        return view
+
+
+def _as_the_agent(view: ClusterView, api: Api, name: str) -> ClusterView:
+    reply = api.call("GET", node_path(name))
+    view = replace(
+        view,
+        reply=str(reply),
+        clock_offset=api.clock_offset,
+        route=view.route or (api.peer.local_address if api.peer else None),
+    )
+    if reply.status == 401:
+        return replace(view, access=Access.REFUSED)
+    if reply.status == 403 and "system:anonymous" in reply.message:
+        return replace(view, access=Access.ANONYMOUS)
+    if reply.status != 404:
+        api.expect(reply)
+    return _with_node(replace(view, access=Access.ACCEPTED), reply)
+
+
+def _with_node(view: ClusterView, reply: Reply) -> ClusterView:
+    if reply.ok:
+        return replace(view, registered=True, node=Node.of(reply.json()))
+    return replace(view, registered=False) if reply.status == 404 else view

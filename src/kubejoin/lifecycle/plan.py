@@ -1,0 +1,325 @@
+"""The planner: the one place that decides what a node needs. Pure.
+
+Every command gets its findings and its changes from here, and differs from the others only in `Desired`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from kubejoin.enroll.base import Identity
+from kubejoin.findings import Cause, Finding, info
+from kubejoin.lifecycle import address, serving_plan
+from kubejoin.lifecycle.certificates import CLIENT, DUE, SERVING, Role, seconds_until, threshold
+from kubejoin.lifecycle.credential_faults import cluster_faults
+from kubejoin.lifecycle.diagnose import clock_faults, cluster_time, diagnose, unsupported_layout
+from kubejoin.lifecycle.membership import (
+    Membership,
+    is_same_machine,
+    membership,
+    name_taken,
+    on_control_plane,
+)
+from kubejoin.lifecycle.model import (
+    Access,
+    Action,
+    Check,
+    Desired,
+    Fault,
+    JoinGoal,
+    Need,
+    Observed,
+    Plan,
+    Renewal,
+    Start,
+    Step,
+    Waiver,
+)
+from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.lifecycle.server_changes import server_changes
+from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.names import SubjectAltNames, node_name_of
+
+_WITHOUT_RESTART = (Step.ANNOTATE,)
+
+
+def plan(observed: Observed, desired: Desired, now: datetime) -> Plan:
+    member = membership(observed, desired, now)
+    if desired.join and member.is_new:
+        planned = _new_node(observed, desired, desired.join, member, now)
+    elif member.objections:
+        planned = Plan(Identity(member.name, desired.ips, SubjectAltNames()))
+    else:
+        planned = _joined_node(observed, desired, member, now)
+    claim, notes = _claim(observed, desired, planned)
+    refusals = (*_off_limits(observed, desired, planned), *member.objections, *planned.refusals, *claim)
+    return replace(planned, refusals=refusals, notes=(*notes, *planned.notes))
+
+
+def _off_limits(observed: Observed, desired: Desired, planned: Plan) -> Iterator[Finding]:
+    """Machines on which a command that changes things does not start."""
+    installed = observed.installed
+    # A join that finds nothing to do is at home on any node.
+    changes = bool(planned.actions) if desired.join else bool(desired.certificates)
+    if installed.control_plane_file and changes:
+        yield on_control_plane(installed.control_plane_file)
+    unsupported = unsupported_layout(installed)
+    nothing_to_renew = installed.plugin and not desired.repairs and not desired.join
+    if (
+        unsupported
+        and desired.certificates
+        and not nothing_to_renew
+        and not (desired.force and planned.enrolment)
+    ):
+        yield replace(unsupported, severity="error")
+
+
+def _claim(
+    observed: Observed, desired: Desired, planned: Plan
+) -> tuple[list[Finding], list[tuple[str, str]]]:
+    """Whether a secret may get this machine a name that a Node already has."""
+    node, machine = observed.cluster.node, observed.host.machine
+    is_proven = observed.cluster.bound_token or (
+        not desired.join and (observed.installed.node_name or observed.record)
+    )
+    if node is None or is_proven or not planned.enrols or observed.cluster.access is Access.ACCEPTED:
+        return [], []
+    if is_same_machine(node, machine, planned.identity.ips):
+        return [], [("name", f"Node {node.name} is this machine's own")]
+    if desired.force:
+        return [], [("name", f"Taking over Node {node.name} from machine {node.machine_id or '(unknown)'}")]
+    return [name_taken(node, machine)], []
+
+
+def _new_node(
+    observed: Observed, desired: Desired, goal: JoinGoal, member: Membership, now: datetime
+) -> Plan:
+    cluster, spec = observed.cluster, desired.spec(SERVING)
+    ips = desired.ips or address.route_ips(cluster.route, observed.host.addresses)
+    identity = Identity(member.name, ips, spec.extra_names)
+    pin, why_pinned = address.pin_for_a_new_node(observed, desired.ips)
+    findings = [fault.finding for fault in cluster_faults(observed)]
+    findings += [fault.finding for fault in clock_faults(observed, desired) if observed.host.live]
+
+    actions = [Action(Step.CONFIGURE, "node's settings", "It is a new node.", Cause.KUBELET_CONFIG_WRONG)]
+    if cluster.issued or cluster.access is not Access.ACCEPTED:
+        why = "The node has none that the cluster accepts."
+        actions.append(Action(Step.ENROL, "client certificate", why, Cause.CREDENTIAL_REFUSED, CLIENT))
+    signed = serving_plan.is_wanted_by_a_new_node(observed, member, spec)
+    request = serving_plan.for_a_new_node(observed, member, spec, identity, now) if signed else None
+    obstacle = observed.installed.settings.obstacles.get(SERVING)
+    is_final = cluster.issued is not None or cluster.access is Access.ACCEPTED
+    if request and obstacle:
+        signed = False
+        findings.append(serving_plan.blocked(request, obstacle))
+    elif request:
+        actions.append(request)
+    elif not signed and not obstacle and is_final:
+        asks = cluster.settings.kubelet_asks
+        findings.append(serving_plan.no_serving_cert_notice(identity, kubelet_will_ask=asks))
+
+    return Plan(
+        identity,
+        tuple(actions),
+        faults=tuple(Fault(Check.LAYOUT, finding) for finding in findings if finding.severity != "error"),
+        refusals=tuple(finding for finding in findings if finding.severity == "error"),
+        enrolment=Enrolment(
+            identity, pin, cluster.facts, cluster.settings, is_final, signed, goal.ignore, cluster.issued
+        ),
+        notes=(("address", why_pinned),) if why_pinned else (),
+        explained=frozenset() if signed else frozenset({SERVING}),
+    )
+
+
+def _joined_node(observed: Observed, desired: Desired, member: Membership, now: datetime) -> Plan:
+    faults, spec = diagnose(observed, desired, member, now), desired.spec(SERVING)
+    enrol = _enrolment(desired, faults)
+    follows_input = desired.repairs or enrol is not None
+    wanted_pin = address.pin_for_a_joined_node(observed, desired.ips)
+    pin = wanted_pin if follows_input else ()
+    identity = serving_plan.identity_of_a_joined_node(observed, member.name, spec, desired.ips, pin)
+    due_in = _due_in(observed, desired, now)
+    if any(fault.blocking and not (enrol and fault.remedy is Step.ENROL) for fault in faults):
+        return Plan(identity, faults=_remaining(faults, [], desired, stuck=True), due_in=due_in)
+
+    actions = _file_changes(observed, desired, faults, enrol) if follows_input else []
+    if pin:
+        why = f"It becomes {', '.join(map(str, pin))}."
+        actions.append(Action(Step.PIN_ADDRESS, "node's address", why, Cause.NODE_IP_WRONG, ips=pin))
+    elif unapplied := address.not_applied(observed, desired.ips, would_pin=bool(wanted_pin)):
+        faults.append(Fault(Check.ADDRESSES, unapplied))
+    actions += _renewals(observed, desired, due_in)
+
+    asked = SubjectAltNames.of(desired.ips) | spec.extra_names
+    request = serving_plan.for_a_joined_node(
+        observed, spec, identity, faults, asked, has_other_work=bool(actions)
+    )
+    if request and (obstacle := observed.installed.settings.obstacles.get(SERVING)):
+        faults.insert(0, Fault(Check.LAYOUT, serving_plan.blocked(request, obstacle)))
+    elif request:
+        actions.append(request)
+    actions += _agent_changes(observed, desired, faults, actions)
+
+    if enrol and desired.join and desired.join.has_settings:
+        faults.append(Fault(Check.LAYOUT, _settings_kept(observed)))
+    return Plan(
+        identity,
+        tuple(actions),
+        _remaining(faults, actions, desired),
+        notes=tuple(_notes(observed, desired, due_in, now, enrols=enrol is not None)),
+        explained=frozenset({SERVING} if actions and not request and spec.need is Need.FIT else ()),
+        grace=max((fault.grace for fault in faults), default=0.0),
+        agent_works=_agent_works(observed, faults),
+        due_in=due_in,
+    )
+
+
+def _agent_works(observed: Observed, faults: Sequence[Fault]) -> bool:
+    errors = {fault.check for fault in faults if fault.finding.severity == "error"}
+    process = observed.process
+    runs = process is not None and process.served is not None and observed.cluster.node is not None
+    return runs and errors <= {Check.SERVING}
+
+
+def _enrolment(desired: Desired, faults: Sequence[Fault]) -> Action | None:
+    finding = next((fault.finding for fault in faults if fault.remedy is Step.ENROL), None)
+    if finding is None or not desired.has_secret:
+        return None
+    return Action(Step.ENROL, "client certificate", finding.summary, finding.cause, CLIENT)
+
+
+def _file_changes(
+    observed: Observed, desired: Desired, faults: Sequence[Fault], enrol: Action | None
+) -> list[Action]:
+    installed, verified = observed.installed, observed.cluster.server
+    actions = []
+    if verified:
+        cas = installed.cas.values() if desired.names_a_ca else ()
+        # A join's own --server decides where its kubeconfig points.
+        actions += server_changes(None if desired.join else installed.server, cas, verified)
+    for fault in faults:
+        if fault.remedy is Step.REWRITE:
+            actions.append(
+                Action(Step.REWRITE, f"file {fault.path}", fault.finding.summary, fault.finding.cause)
+            )
+    return [*actions, *([enrol] if enrol else [])]
+
+
+def _renewable(observed: Observed) -> dict[Role, KeyPair]:
+    """A certificate that the operator brought from elsewhere is not the cluster's to replace."""
+    installed = observed.installed
+    held = {CLIENT: installed.client, SERVING: installed.signed_serving}
+    return {
+        role: pair
+        for role, pair in held.items()
+        if pair and node_name_of(pair.leaf.common_name) and role not in installed.settings.obstacles
+    }
+
+
+def _due_in(observed: Observed, desired: Desired, now: datetime) -> dict[Role, float]:
+    runs = observed.process is not None and observed.process.state == "running"
+    # Where this node approves for itself, nobody approves the kubelet's own serving requests.
+    approves = desired.approve or (observed.record and observed.record.approve)
+    rotated = observed.installed.settings.rotates - ({SERVING} if approves else set())
+    moment = cluster_time(observed.cluster, now) or now
+    return {
+        role: seconds_until(threshold(agent_rotates=runs and role in rotated), pair.leaf, moment)
+        for role, pair in _renewable(observed).items()
+    }
+
+
+def _renewals(observed: Observed, desired: Desired, due_in: dict[Role, float]) -> Iterator[Action]:
+    held = _renewable(observed)
+    for spec in desired.certificates:
+        is_due = spec.renewal is Renewal.WHEN_DUE and due_in.get(spec.role, 1) <= 0
+        if spec.role in held and (is_due or spec.renewal is Renewal.NOW):
+            role, why = spec.role, "It is due." if is_due else "That was asked for."
+            names = held[role].leaf.names
+            yield Action(Step.REQUEST, f"{role.name} certificate", why, role.expired, role, names)
+
+
+def _agent_changes(
+    observed: Observed, desired: Desired, faults: Sequence[Fault], others: Sequence[Action]
+) -> Iterator[Action]:
+    """Any change of files restarts the agent, so a restart is an action only where it is the whole change."""
+    unit, record = observed.advice.unit, observed.record
+    for fault in faults:
+        if fault.remedy is Step.ANNOTATE and (desired.repairs or desired.join):
+            yield Action(Step.ANNOTATE, "Node's annotations", fault.finding.summary, fault.finding.cause)
+    if others or not desired.certificates:
+        return
+    stuck = next((fault.finding for fault in faults if fault.remedy is Step.RESTART), None)
+    if stuck and desired.start is Start.WHENEVER_NEEDED:
+        yield Action(Step.RESTART, f"{unit} process", stuck.summary, stuck.cause)
+    elif record and record.phase == "mending":
+        why = "An earlier run changed its files, and did not get as far as restarting it."
+        yield Action(Step.RESTART, f"{unit} process", why, Cause.LEFTOVER_STATE)
+
+
+def _remaining(
+    faults: Sequence[Fault], actions: Sequence[Action], desired: Desired, *, stuck: bool = False
+) -> tuple[Fault, ...]:
+    """The faults that `actions` leave, as severe as they are for this command."""
+    steps = {action.step for action in actions}
+    roles = {action.role for action in actions}
+    restarts = bool(steps - set(_WITHOUT_RESTART)) and desired.start is not Start.NEVER
+    waivers, explained = desired.waivers, desired.spec(SERVING).need is Need.EXPLAINED
+
+    def is_cured(fault: Fault) -> bool:
+        if fault.check is Check.SERVING:
+            return SERVING in roles or (explained and fault.waiver is Waiver.NO_SIGNED_SERVING)
+        if fault.remedy is Step.RESTART:
+            return restarts and fault.waiver not in waivers
+        if fault.remedy is Step.REQUEST:
+            return CLIENT in roles
+        return fault.remedy in steps
+
+    def graded(fault: Fault) -> Fault:
+        if fault.finding.severity == "error" and fault.waiver in waivers:
+            return replace(fault, finding=fault.finding.as_warning())
+        if stuck and fault.blocking and desired.repairs:
+            return replace(fault, finding=replace(fault.finding, severity="error"))
+        return fault
+
+    return tuple(graded(fault) for fault in faults if not is_cured(fault))
+
+
+def _notes(
+    observed: Observed, desired: Desired, due_in: dict[Role, float], now: datetime, *, enrols: bool
+) -> Iterator[tuple[str, str]]:
+    if desired.join and not desired.join.configured:
+        kept = ", and keeps its settings; only its credentials change" if enrols else ""
+        yield "check", f"This machine has already joined{kept}"
+    for role, pair in _renewable(observed).items():
+        is_left = due_in[role] > 0 >= seconds_until(DUE, pair.leaf, now)
+        if is_left and desired.spec(role).renewal is Renewal.WHEN_DUE:
+            yield (
+                role.name,
+                f"The {role.name} certificate is left to {observed.advice.unit}, which rotates it",
+            )
+
+
+def _settings_kept(observed: Observed) -> Finding:
+    return info(
+        Cause.OPTION_UNSUPPORTED,
+        "The node keeps the settings that it has, so those that were given for its kubelet are not applied.",
+        fix=f"To apply them, run `{observed.advice.kubejoin('leave')}` or your system's reset, and join again.",
+    )
+
+
+def after(desired: Desired, done: Plan, *, went_without: bool, restarted: bool) -> Desired:
+    """What is still desired once `done` has been applied. Planning for it is how a command is verified."""
+    explained = done.explained | ({SERVING} if went_without else set())
+    quiet = Need.EXPLAINED if desired.join else Need.HELD
+    certificates = tuple(
+        replace(spec, renewal=Renewal.NO, need=quiet if spec.role in explained else spec.need)
+        for spec in desired.certificates
+    )
+    return replace(
+        desired,
+        certificates=certificates,
+        join=desired.join and replace(desired.join, configured=True),
+        has_secret=False,
+        start=Start.AFTER_CHANGE if desired.start is Start.WHENEVER_NEEDED else desired.start,
+        waivers=desired.waivers - {Waiver.OUTAGE} - ({Waiver.STOPPED} if restarted else set()),
+    )

@@ -1,0 +1,62 @@
+"""Distributions that run the kubelet from their own supervisor. kubejoin reports on them, and changes nothing."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from kubejoin.enroll.base import Identity
+from kubejoin.findings import Cause, Finding, warning
+from kubejoin.host.files import State
+from kubejoin.lifecycle.installed import FileReader, Installed
+from kubejoin.lifecycle.profile import Credentials, Profile
+from kubejoin.lifecycle.service import AgentService
+from kubejoin.run import Run
+
+
+class UnmanagedProfile(Profile):
+    """A node whose supervisor would overwrite whatever kubejoin wrote."""
+
+    usual_kubeconfig: ClassVar[str]
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.root.path(self.usual_kubeconfig)
+
+    @classmethod
+    def finding(cls) -> Finding:
+        return warning(
+            Cause.LAYOUT_UNSUPPORTED,
+            f"This is a {cls.name} node. kubejoin can report on it, and cannot renew or repair it.",
+            f"{cls.name} gets the kubelet's certificates itself, and writes them each time that it starts",
+            fix=f"To have {cls.name} check them again, run: systemctl restart {cls.unit}",
+        )
+
+    def read(self) -> Installed:
+        return replace(FileReader(self.root).kubeconfig(self.kubeconfig), unsupported=self.finding())
+
+    def paths(self) -> list[Path]:
+        return []
+
+    def store(self, credentials: Credentials) -> list[State]:
+        return []
+
+    def service(self, run: Run) -> AgentService | None:
+        return None
+
+    def start_command(self, identity: Identity) -> str:
+        return f"systemctl restart {self.unit}"
+
+
+class K3sProfile(UnmanagedProfile):
+    name, unit, usual_kubeconfig = "k3s", "k3s-agent", "/var/lib/rancher/k3s/agent/kubelet.kubeconfig"
+
+
+class Rke2Profile(UnmanagedProfile):
+    name, unit, usual_kubeconfig = "rke2", "rke2-agent", "/var/lib/rancher/rke2/agent/kubelet.kubeconfig"
+
+
+class K0sProfile(UnmanagedProfile):
+    name, unit, usual_kubeconfig = "k0s", "k0sworker", "/var/lib/k0s/kubelet.conf"
+
+
+UNMANAGED = (K3sProfile, Rke2Profile, K0sProfile)
