@@ -37,7 +37,7 @@ def test_the_deadline_ends_retries_with_their_cause_first():
 
     run = Run(0.05)
     run.note(warning("clock-skew", "Off.", fix="Set it."))
-    report = run.report(lambda: run.retry(attempt))
+    report = run.report(lambda: run.retry(attempt), {})
     assert ([finding.cause for finding in report.findings], report.exit_code) == (
         ["api-server-down", "clock-skew"],
         1,
@@ -52,7 +52,7 @@ def test_a_final_fault_is_not_retried():
         raise Failure(DOWN)
 
     run = Run(30)
-    assert not run.report(lambda: run.retry(attempt)).ok
+    assert not run.report(lambda: run.retry(attempt), {}).ok
     assert tries == [1]
 
 
@@ -60,7 +60,7 @@ def test_a_full_disk_is_a_finding():
     def write():
         raise OSError(errno.ENOSPC, "No space left on device", "/var/lib/kubelet/config.yaml")
 
-    [finding] = Run(1).report(write).findings
+    [finding] = Run(1).report(write, {}).findings
     assert finding.cause == "file-access-failed"
     assert "Free some space" in finding.fix
 

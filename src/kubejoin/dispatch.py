@@ -22,8 +22,8 @@ _Options = JoinOptions | StatusOptions | RenewOptions | RepairOptions | LeaveOpt
 # Each is imported when it is chosen. A profile that is not named here is a node's.
 _NODE = {verb: f"commands.{verb}" for verb in ("join", "status", "renew", "repair", "leave")}
 _MEMBERS = {
-    "karmada": dict.fromkeys(("status", "renew", "repair"), "systems.karmada.upkeep")
-    | {"join": "systems.karmada.register", "leave": "systems.karmada.leave"}
+    "karmada": {verb: f"systems.karmada.{verb}" for verb in ("status", "renew", "repair", "leave")}
+    | {"join": "systems.karmada.register"}
 }
 _ONLY_FOR_MEMBERS = {each.name for each in fields(AgentOptions)} | {"karmada_config", "karmada_context"}
 _ALSO_FOR_MEMBERS = {each.name for each in fields(RegisterOptions)} | {"profile", "metrics_file", "watch"}

@@ -16,7 +16,6 @@ from kubejoin.findings import (
     Cause,
     Failure,
     Finding,
-    Json,
     Report,
     TransientFailure,
     bad_input,
@@ -98,7 +97,6 @@ class Run:
         self._listener = listener
         self._announced: set[tuple[str, str]] = set()
         self.findings: list[Finding] = []
-        self.result: Json = {}
         self.outages: dict[str, float] = {}  # When each server last failed to answer, in monotonic time.
 
     def within(self, seconds: float) -> "Run":
@@ -184,7 +182,7 @@ class Run:
                 earlier = fault
                 attempt += 1
 
-    def report(self, action: Callable[[], object], result: Mapping[str, object] | None = None) -> Report:
+    def report(self, action: Callable[[], object], result: Mapping[str, object]) -> Report:
         """Do `action`, which fills in `result`, and turn however it ends into a report."""
         ending: Failure | None = None
         outer = _reporting.set(self)
@@ -201,9 +199,7 @@ class Run:
         found = dict.fromkeys([*(ending.findings if ending else ()), *self.findings])
         findings = tuple(sorted(found, key=lambda finding: _RANK[finding.severity]))
         failed = any(finding.severity == "error" for finding in findings)
-        return Report(
-            self.result if result is None else result, findings, ending.exit_code if ending else int(failed)
-        )
+        return Report(result, findings, ending.exit_code if ending else int(failed))
 
     def _tell(self, progress: Progress) -> None:
         if self._listener:

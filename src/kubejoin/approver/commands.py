@@ -41,7 +41,7 @@ class ApproverResult(TypedDict, total=False):
     waiting: int
 
 
-class CheckResult(TypedDict, total=False):
+class CsrCheckResult(TypedDict, total=False):
     """The result of `approver check`."""
 
     csr: str
@@ -133,7 +133,7 @@ def _report_leftovers(controller: Controller, run: Run) -> None:
 def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = None) -> Report:
     """What each rule says of one CSR. It changes nothing, and fails if the policy would not approve."""
     run = start_run(options, progress)
-    result: CheckResult = {}
+    result: CsrCheckResult = {}
 
     def check() -> None:
         policy, extra = settings.read_policy(options, os.environ), settings.read_reserved(options)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from kubejoin.cli.console import Console
 from kubejoin.findings import Cause, Failure, Report, command, error
@@ -20,19 +20,30 @@ _KUBEJOIN = (sys.executable, "-m", "kubejoin")
 _MERGED: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 
 
+class DemoResult(TypedDict, total=False):
+    """The result of `demo`."""
+
+    node_name: str
+    kubernetes: str
+    real_kubelet: bool
+
+
 def play(console: Console, *, keep: bool) -> Report:
     run = Run(None, console.progress)
+    result: DemoResult = {}
 
     def everything() -> None:
         try:
             with ExitStack() as stack:
-                _Demo(console, run, stack).play(keep=keep)
+                demo = _Demo(console, run, stack)
+                result.update(demo.description)
+                demo.play(keep=keep)
         except LabError as problem:
             summary, *evidence = str(problem).splitlines()
             fix = "Correct what is named above; docs/lab.md lists what the lab needs."
             raise Failure(error(Cause.LAB_UNAVAILABLE, summary, *evidence[-10:], fix=fix)) from problem
 
-    return run.report(everything, {})
+    return run.report(everything, result)
 
 
 class _Demo:
@@ -46,7 +57,7 @@ class _Demo:
             console.heading("Booting a node with systemd and containerd (the first run installs its system)")
             self.worker = stack.enter_context(self.cluster.worker(_NODE))
         self.folder = self.cluster.dir / "node"
-        run.result.update(node_name=_NODE, kubernetes=self.cluster.version, real_kubelet=as_root)
+        self.description = DemoResult(node_name=_NODE, kubernetes=self.cluster.version, real_kubelet=as_root)
 
     def play(self, *, keep: bool) -> None:
         address = self.worker.ip if self.worker else "192.0.2.10"

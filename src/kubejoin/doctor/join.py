@@ -201,10 +201,8 @@ class _Member(_Examination):
     ) -> None:
         super().__init__(checks, run, resources, result)
         registration = register.as_registration(options)
-        self.request = member_request.read_request(registration)
-        aside = run.within(run.left())
-        aside.result = {}  # What a member says of itself belongs in a registration's result.
-        self.member = resources.enter_context(open_member(registration, aside))
+        self.request = member_request.read_registration(registration)
+        self.member = resources.enter_context(open_member(registration, run))
         self.held = None
         with checks.step("host", f"the member answers at {self.member.api.server.endpoint}"):
             self.held = self.member.agent()

@@ -12,7 +12,7 @@ from pathlib import Path
 from kubejoin.background import Background
 from kubejoin.formats.version import Release
 from kubejoin.host.machine import is_privileged, local_addresses, read_text
-from kubejoin.host.programs import Outcome, execute
+from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.host.services import Services, find_unit
 from kubejoin.host.unit_state import UnitState
 from kubejoin.pki.names import Address
@@ -93,7 +93,7 @@ def installed_release(run: Run) -> Release | None:
     return Release.find(answer.output) if answer and answer.ok else None
 
 
-def _version(kubelet: str, run: Run) -> Outcome:
+def _version(kubelet: str, run: Run) -> ProgramResult:
     return execute([kubelet, "--version"], min(run.left(), 30))
 
 

@@ -9,7 +9,7 @@ _SECRET = re.compile(r"KUBEJOIN_.*(TOKEN|TARGET|DISCOVERY_FILE|CERTIFICATE_KEY)"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProgramResult:
     """`status` is None for a program that could not start or did not end; `errors` then says which."""
 
     status: int | None
@@ -32,7 +32,7 @@ def inherited() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _SECRET.match(name)}
 
 
-def execute(argv: Sequence[str], timeout: float) -> Outcome:
+def execute(argv: Sequence[str], timeout: float) -> ProgramResult:
     import subprocess
 
     try:
@@ -47,7 +47,7 @@ def execute(argv: Sequence[str], timeout: float) -> Outcome:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return Outcome(None, "", f"it did not end within {timeout:.1f} s")
+        return ProgramResult(None, "", f"it did not end within {timeout:.1f} s")
     except OSError as problem:
-        return Outcome(None, "", f"it cannot be run: {problem.strerror}")
-    return Outcome(done.returncode, done.stdout, done.stderr)
+        return ProgramResult(None, "", f"it cannot be run: {problem.strerror}")
+    return ProgramResult(done.returncode, done.stdout, done.stderr)

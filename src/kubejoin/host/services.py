@@ -6,7 +6,7 @@ import time
 from typing import Protocol
 
 from kubejoin.findings import Cause, Failure, command, error, warning
-from kubejoin.host.programs import Outcome, execute
+from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.host.unit_state import UnitState
 from kubejoin.run import Run
 
@@ -131,7 +131,7 @@ class Systemd:
         outcome = _ask(self._run, journalctl, "-u", unit, "-n", str(lines), "--no-pager", "-o", "cat")
         return [line for line in outcome.output.splitlines() if not line.startswith("-- ")]
 
-    def _try(self, *arguments: str) -> Outcome:
+    def _try(self, *arguments: str) -> ProgramResult:
         self._run.detail("service", command("systemctl", *arguments))
         return execute([self._systemctl, *arguments], self._run.left())
 
@@ -141,7 +141,7 @@ class Systemd:
             raise _failure(outcome, *arguments)
 
 
-def _ask(run: Run, *argv: str) -> Outcome:
+def _ask(run: Run, *argv: str) -> ProgramResult:
     return execute(argv, min(max(run.left(), _LEAST_FOR_A_QUESTION), _MOST_FOR_A_QUESTION))
 
 
@@ -149,7 +149,7 @@ def _number(text: str) -> int:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
 
 
-def _failure(outcome: Outcome, verb: str, *units: str) -> Failure:
+def _failure(outcome: ProgramResult, verb: str, *units: str) -> Failure:
     words = outcome.words()
     if any("masked" in line for line in words):
         step = f"Run {command('systemctl', 'unmask', *units)}"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kubejoin.findings import Cause, Finding, error
-from kubejoin.host.programs import Outcome, execute
+from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.kubelet.arguments import flags_among
 from kubejoin.kubelet.command_line import Argument, CommandLine, Variable
 from kubejoin.kubelet.flags import KUBEADM_ARGS, Flag
@@ -81,7 +81,7 @@ def harmless(words: Sequence[str]) -> list[str]:
     return result
 
 
-def refusal(outcome: Outcome, program: str, arguments: Sequence[Argument]) -> Finding | None:
+def refusal(outcome: ProgramResult, program: str, arguments: Sequence[Argument]) -> Finding | None:
     """What the kubelet's answer says about the arguments. One that is about something else says nothing."""
     if not outcome.status:
         return None

@@ -1,18 +1,28 @@
 """The order of the examination: what stops every join comes before what ails one node."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import TypedDict
 
-from kubejoin.doctor.checklist import Checklist
+from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
 from kubejoin.doctor.cluster.facts import Cluster
-from kubejoin.findings import Cause, Failure, Report, bad_input
+from kubejoin.findings import Cause, Failure, Json, Report, bad_input
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.admin import connect_admin
 from kubejoin.options import AdminOptions
 from kubejoin.run import Listener, start_run
 
 PROBE_TIMEOUT = 3.0
+
+
+class ClusterDoctorResult(TypedDict, total=False):
+    """The result of `doctor cluster`."""
+
+    server: str
+    version: str
+    checks: list[CheckResult]
+    csrs: list[Json]
+    nodes: list[Json]
 
 
 def diagnose_cluster(
@@ -27,14 +37,24 @@ def diagnose_cluster(
     Without `direct`, it connects to nothing but the API server. Each kubelet has `probe_timeout` seconds.
     """
     run = start_run(options, progress, retries=False)
+    result: ClusterDoctorResult = {}
+
+    def check_requests(cluster: Cluster) -> str:
+        result["csrs"].extend(requests.check_requests(cluster))
+        return "none is stuck or denied"
+
+    def check_nodes(cluster: Cluster) -> str:
+        result["nodes"] = rows = nodes.check(cluster, direct=direct, probe_timeout=probe_timeout)
+        return f"{len(rows)} examined" if rows else "there is none"
+
     steps: dict[str, Callable[[Cluster], str]] = {
         "discovery": joining.check_discovery,
         "tokens": joining.check_tokens,
         "rights": joining.check_rights,
         "signer": requests.check_signer,
-        "requests": requests.check_requests,
+        "requests": check_requests,
         "policy": policy.check,
-        "nodes": partial(nodes.check, direct=direct, patience=probe_timeout),
+        "nodes": check_nodes,
     }
 
     def everything() -> None:
@@ -43,9 +63,10 @@ def diagnose_cluster(
         with connect_admin(options, run) as api:
             run.say("connect", f"Examining {api.server.endpoint}")
             version = text_at(api.request_or_fail("GET", "/version"), "gitVersion")
-            run.result.update(server=api.server.endpoint.url, version=version, csrs=[], nodes=[])
+            result["server"], result["version"] = api.server.endpoint.url, version
+            result["csrs"], result["nodes"] = [], []
             checks, cluster = Checklist(run, list(steps)), Cluster(api, version)
-            run.result["checks"] = checks.rows
+            result["checks"] = checks.rows
             for name, step in steps.items():
                 with checks.step(name):
                     detail, before = "", len(run.findings)
@@ -59,4 +80,4 @@ def diagnose_cluster(
                     checks.found(name, *run.findings[before:])
                     checks.passed(name, detail)
 
-    return run.report(everything)
+    return run.report(everything, result)

@@ -26,13 +26,13 @@ from kubejoin.run import Run
 _PROGRESS_SECONDS = 1.0
 
 
-def check(cluster: Cluster, *, direct: bool, patience: float) -> str:
-    """Ask every kubelet, and judge its port, its serving certificate and its version."""
+def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]:
+    """Ask every kubelet, and judge its port, its certificate and its version. Returns a row for each Node."""
     api, run = cluster.api, cluster.run
     nodes: list[ExaminedNode] = []
     for_each(api, "/api/v1/nodes", lambda body: nodes.append(ExaminedNode.of(body)))
     if not nodes:
-        return "there is none"
+        return []
     relay = api.can_i("get", "", "nodes", subresource="proxy") is not False
     if not relay:
         summary = "This credential may not use nodes/proxy, so no kubelet was tried through the API server."
@@ -40,11 +40,12 @@ def check(cluster: Cluster, *, direct: bool, patience: float) -> str:
     ca, verifies, now = cluster.ca, cluster.settings.verifies_kubelets, cluster.now
     shared = verdict.sharing(nodes)
     by_node: dict[str, list[Finding]] = {}
+    rows: list[Json] = []
     # A Node that is not Ready is the likeliest to be silent, so the wait for it runs beside all the rest.
     order = sorted(nodes, key=lambda examined: examined.node.ready)
     asked = {
         examined.node.name: verdict.without_strangers(examined, answers, ca, verifies=verifies)
-        for examined, answers in zip(order, _ask(api, order, relay, direct, patience), strict=True)
+        for examined, answers in zip(order, _ask(api, order, relay, direct, probe_timeout), strict=True)
     }
     # A node that the API server cannot reach either has a finding of its own.
     unseen = sorted(name for name, each in asked.items() if each.chain is None and not each.relayed)
@@ -68,9 +69,9 @@ def check(cluster: Cluster, *, direct: bool, patience: float) -> str:
         row = _row(examined, answers, by_node[name], direct)
         row["expires"] = leaf and stamp(leaf.not_after)
         row["seconds_left"] = leaf and int((leaf.not_after - now).total_seconds())
-        run.result["nodes"].append(row)
+        rows.append(row)
     run.note(*grouped(by_node), _time_left_unseen(unseen, issued))
-    return f"{len(nodes)} examined"
+    return rows
 
 
 def _last_issued(cluster: Cluster, names: Collection[str]) -> dict[str, tuple[Csr, Certificate]]:
@@ -109,7 +110,7 @@ def _time_left_unseen(unseen: Sequence[str], issued: Collection[str]) -> Finding
 
 
 def _ask(
-    api: Api, nodes: Sequence[ExaminedNode], relay: bool, direct: bool, patience: float
+    api: Api, nodes: Sequence[ExaminedNode], relay: bool, direct: bool, probe_timeout: float
 ) -> list[Answers]:
     run, said = api.run, time.monotonic()
 
@@ -120,22 +121,22 @@ def _ask(
             run.say("nodes", f"{count} of {len(nodes)}")
 
     run.say("nodes", f"Asking the kubelets, {len(nodes)} in all")
-    dial, nothing = partial(_dialled, run, patience), [None] * len(nodes)
-    dialled = Background(lambda: sweep(nodes, dial, patience)) if direct else None
-    relayed = sweep(nodes, partial(_relayed, api, patience), patience, tell) if relay else nothing
+    dial, nothing = partial(_dialled, run, probe_timeout), [None] * len(nodes)
+    dialled = Background(lambda: sweep(nodes, dial, probe_timeout)) if direct else None
+    relayed = sweep(nodes, partial(_relayed, api, probe_timeout), probe_timeout, tell) if relay else nothing
     return list(map(Answers, relayed, dialled.result() if dialled else nothing))
 
 
-def _relayed(api: Api, patience: float, examined: ExaminedNode) -> str | Finding | None:
-    if api.run.left() < patience:
+def _relayed(api: Api, probe_timeout: float, examined: ExaminedNode) -> str | Finding | None:
+    if api.run.left() < probe_timeout:
         summary = "The time ran out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
     try:
-        reply = api.relay(node_path(examined.node.name) + "/proxy/healthz", patience)
+        reply = api.relay(node_path(examined.node.name) + "/proxy/healthz", probe_timeout)
     except Failure as failure:
         # The API server gives a kubelet 30 s, so silence on an open connection to it is the kubelet's.
         if failure.finding.cause == Cause.API_SERVER_DOWN and isinstance(failure.__cause__, TimeoutError):
-            return verdict.no_answer(patience)
+            return verdict.no_answer(probe_timeout)
         if failure.finding.cause == Cause.REPLY_TOO_LARGE:
             return verdict.unhealthy(failure.finding.summary)
         api.run.note(failure.finding.as_warning())
@@ -145,8 +146,8 @@ def _relayed(api: Api, patience: float, examined: ExaminedNode) -> str | Finding
     return "" if reply.ok else f"{reply.status} {reply.message}"
 
 
-def _dialled(run: Run, patience: float, examined: ExaminedNode) -> Bundle | None:
-    return served_at(examined.endpoint, run.within(patience)) if examined.endpoint else None
+def _dialled(run: Run, probe_timeout: float, examined: ExaminedNode) -> Bundle | None:
+    return served_at(examined.endpoint, run.within(probe_timeout)) if examined.endpoint else None
 
 
 def _row(examined: ExaminedNode, answers: Answers, findings: Sequence[Finding], direct: bool) -> Json:

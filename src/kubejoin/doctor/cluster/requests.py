@@ -1,7 +1,7 @@
 """Nodes' CSRs that have not become certificates, and what they show of the signer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +11,7 @@ from kubejoin.doctor.cluster.facts import LEASE, Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.csrs import STUCK_SECONDS, explain, newest_first, subject_of, waited
 from kubejoin.enroll.csr_enrollment import held_by_policy
-from kubejoin.findings import Cause, Finding, error, printable
+from kubejoin.findings import Cause, Finding, Json, error, printable
 from kubejoin.kube.api import path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.pki.certificate import stamp
@@ -62,8 +62,8 @@ def check_signer(cluster: Cluster) -> str:
     return f"{issued} recent CSRs were signed" if issued else "its CA is valid; no recent CSR has tried it"
 
 
-def check_requests(cluster: Cluster) -> str:
-    """Explain each CSR that is stuck or was denied."""
+def check_requests(cluster: Cluster) -> Iterator[Json]:
+    """Explain each CSR that is stuck or was denied, and yield its row for the result."""
     api, run, now = cluster.api, cluster.run, cluster.now
 
     @cache
@@ -80,7 +80,7 @@ def check_requests(cluster: Cluster) -> str:
     counts: Counter[Cause] = Counter()
     for csr in outstanding(cluster.csrs):
         if finding := explained(csr):
-            run.result["csrs"].append({"name": printable(csr.name), **finding.to_dict()})
+            yield {"name": printable(csr.name), **finding.to_dict()}
             counts[finding.cause] += 1
             if counts[finding.cause] <= _MOST_SHOWN:
                 run.note(finding)
@@ -88,4 +88,3 @@ def check_requests(cluster: Cluster) -> str:
         if count > _MOST_SHOWN:
             summary = f"{count - _MOST_SHOWN} more CSRs have the same cause."
             run.note(error(cause, summary, fix="See each one: kubejoin doctor cluster -o json"))
-    return "none is stuck or denied"

@@ -19,9 +19,11 @@ _ROUNDS = 3
 
 
 def sweep(
-    items: Sequence[T], ask: Callable[[T], A], patience: float, tell: Callable[[int], None] = lambda _: None
+    items: Sequence[T], ask: Callable[[T], A], timeout: float, tell: Callable[[int], None] = lambda _: None
 ) -> list[A]:
-    """`ask` gives up after `patience`. `tell` is given the number asked so far, in the first round.
+    """Ask about every item, many at a time, and return the answers in order.
+
+    `ask` gives up after `timeout`. `tell` is given the number asked so far, in the first round.
 
     Silence is believed only from a round in which the answers that did come were prompt.
     """
@@ -30,8 +32,8 @@ def sweep(
     for attempt in range(_ROUNDS):
         timed = _round([partial(ask, items[index]) for index in open_], None if attempt else tell)
         answers.update(zip(open_, (answer for answer, _ in timed), strict=True))
-        open_ = [index for index, (_, seconds) in zip(open_, timed, strict=True) if seconds >= patience]
-        if not any(patience / 2 < seconds < patience for _, seconds in timed):
+        open_ = [index for index, (_, seconds) in zip(open_, timed, strict=True) if seconds >= timeout]
+        if not any(timeout / 2 < seconds < timeout for _, seconds in timed):
             break
     return list(answers.values())
 

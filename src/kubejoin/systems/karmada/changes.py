@@ -38,6 +38,8 @@ def delete(api: Api, path: str, uid: str = "") -> bool:
 
 
 class Changes:
+    """The objects that one block has created at one server."""
+
     def __init__(self, api: Api, annotations: dict[str, str]) -> None:
         self._api, self._annotations = api, annotations
         self.created: list[tuple[Object, str]] = []
@@ -50,8 +52,9 @@ class Changes:
 
 @contextmanager
 def undone_on_failure(
-    api: Api, annotations: dict[str, str], reconnect: Callable[[Run], Api]
+    api: Api, annotations: dict[str, str], reconnect: Callable[[Run], Api], kept: list[str]
 ) -> Iterator[Changes]:
+    """Delete what the block created if it fails. Otherwise add the names of the new objects to `kept`."""
     changes = Changes(api, annotations)
     try:
         yield changes
@@ -60,7 +63,7 @@ def undone_on_failure(
             api.run.say("undo", f"Removing the {len(changes.created)} objects made at {api.server.endpoint}")
             remove_late([(str(each), each.path, uid) for each, uid in changes.created[::-1]], api, reconnect)
         raise
-    api.run.result["created"] += [str(each) for each, _ in changes.created]
+    kept += [str(each) for each, _ in changes.created]
 
 
 def remove_late(doomed: list[tuple[str, str, str]], api: Api, reconnect: Callable[[Run], Api]) -> None:

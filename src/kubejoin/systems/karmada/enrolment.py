@@ -14,16 +14,18 @@ from kubejoin.kube.csr import Csr
 from kubejoin.kube.server import Credential
 from kubejoin.pki.keys import KeyPair
 from kubejoin.pki.pin import pins_of
-from kubejoin.systems.karmada import changes, objects, standing
+from kubejoin.systems.karmada import changes, control_plane, objects
 from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND, Generation, detect
 from kubejoin.systems.karmada.mark import Mark
 from kubejoin.systems.karmada.member import Member, files_of
 from kubejoin.systems.karmada.objects import Object
 
 SHORTEST_LIFETIME = 600  # The CSR API takes nothing shorter.
+_BACKDATING = 300  # A signer starts a certificate this many seconds early.
 
 
 def check_token(session: Session) -> tuple[Api, Generation]:
+    """Check the token, and learn from its rights how this Karmada registers agents."""
     if session.api is None:
         raise unsupported("This kind of target", fix=f"Use the line that `{NEW_TOKEN_COMMAND}` prints.")
     session.check_secret()
@@ -41,15 +43,15 @@ def enrolled(
         # All agents share one role, and only an agent may list the Clusters.
         pair = obtain(member, token, generation, mark.cluster, lifetime)
         with Api(token.server, Credential(pair=pair), token.run) as api:
-            standing.refuse_clash(api, mark.cluster, member.id)
+            control_plane.refuse_clash(api, mark.cluster, member.id)
         yield pair
         return
     with _as_generator(token, generation) as api:
-        standing.refuse_clash(api, mark.cluster, member.id)
+        control_plane.refuse_clash(api, mark.cluster, member.id)
         # Every agent uses this namespace, so it is not this run's to take back.
         changes.create(api, Object("Namespace", mark.cluster_namespace), {})
         with changes.undone_on_failure(
-            api, mark.annotations, partial(Api, api.server, api.credential)
+            api, mark.annotations, partial(Api, api.server, api.credential), member.created
         ) as made:
             made.ensure(Object("Namespace", objects.execution_namespace(mark.cluster)))
             made.ensure(*objects.agent_rights(mark.cluster, mark.cluster_namespace))
@@ -92,7 +94,14 @@ def obtain(member: Member, api: Api, generation: Generation, name: str, lifetime
         raise
 
 
+def lifetime_of(pair: KeyPair) -> int:
+    """The seconds to ask for, so that a new certificate lasts as long as this one did."""
+    seconds = int((pair.leaf.not_after - pair.leaf.not_before).total_seconds()) - _BACKDATING
+    return min(max(SHORTEST_LIFETIME, seconds), 2**31 - 1)
+
+
 def forget_pending(member: Member) -> None:
+    """Delete the key that an earlier run kept for a waiting CSR."""
     if member.find(waiting := Object("Secret", objects.PENDING, member.namespace)):
         changes.delete(member.api, waiting.path)
 
@@ -113,6 +122,7 @@ def _check_approver(generation: Generation) -> str:
 
 
 def why_pending(generation: Generation, csr: Csr) -> Finding:
+    """The finding for a CSR that Karmada has not approved."""
     return error(
         Cause.CLIENT_CSR_UNAPPROVED,
         f"Karmada has not approved CSR {csr.name}.",

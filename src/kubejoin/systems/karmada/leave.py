@@ -5,38 +5,43 @@ from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
-from kubejoin.options import DEFAULT_TIMEOUT, AdminOptions, LeaveOptions
+from kubejoin.options import AdminOptions, LeaveOptions
 from kubejoin.pki.pin import pins_of
-from kubejoin.run import Listener, Run
-from kubejoin.systems.karmada import changes, objects, standing
-from kubejoin.systems.karmada.member import Agent, Member, open_member
+from kubejoin.run import Listener, start_run
+from kubejoin.systems.karmada import changes, control_plane, objects
+from kubejoin.systems.karmada.member import AgentKubeconfig, Member, MemberResult, open_member
 from kubejoin.systems.karmada.objects import Object
+
+
+class UnregisterResult(MemberResult, total=False):
+    """The result of `leave` for a member."""
+
+    changed: bool
+    dry_run: bool
+    removed: list[str]
 
 
 def leave(options: LeaveOptions, *, progress: Listener | None = None) -> Report:
     """Delete the Works and the Cluster, then the agent. The agent removes the workloads as their Works go."""
-    run = Run(options.timeout or DEFAULT_TIMEOUT, progress)
+    run = start_run(options, progress)
+    result: UnregisterResult = {}
 
     def everything() -> None:
         with open_member(options, run) as member:
-            run.result.update(changed=False, dry_run=options.dry_run, removed=[])
+            member.describe(result)
+            result["dry_run"] = options.dry_run
             leaving = _Leaving(member, options)
-            pending = Object("Secret", objects.PENDING, member.namespace)
-            if not member.find(member.secret) and not member.find(member.deployment):
-                return leaving.remove(member.api, [pending])
-            agent = member.require()
-            made, account = [], objects.agent_account(member.namespace)[::-1]
-            if elsewhere := _agent_elsewhere(member):
-                summary = f"The agent now runs in namespace {elsewhere}, so its roles and its Cluster stay."
-                fix = f"To unregister that one too, run this again with {command('--namespace', elsewhere)}"
-                run.note(warning(Cause.LEFTOVER_STATE, summary, fix=fix))
-                account = [each for each in account if each.namespace]
-            elif not leaving.unregister(agent):
-                made = objects.made_by_the_agent(agent.name, member.cluster_namespace)
-            # The Secret goes last, because a second run starts from it.
-            return leaving.remove(member.api, [member.deployment, *made, *account, pending, member.secret])
+            try:
+                if member.find(member.secret) or member.find(member.deployment):
+                    member.describe(result, agent := member.require())
+                    leaving.remove_agent(agent)
+                else:
+                    leaving.remove(member.api, [leaving.pending])
+            finally:
+                result["removed"] = leaving.removed
+                result["changed"] = bool(leaving.removed) and not options.dry_run
 
-    return run.report(everything)
+    return run.report(everything, result)
 
 
 def _agent_elsewhere(member: Member) -> str | None:
@@ -49,6 +54,21 @@ def _agent_elsewhere(member: Member) -> str | None:
 class _Leaving:
     def __init__(self, member: Member, options: LeaveOptions) -> None:
         self.member, self.options, self.run = member, options, member.run
+        self.pending = Object("Secret", objects.PENDING, member.namespace)
+        self.removed: list[str] = []
+
+    def remove_agent(self, agent: AgentKubeconfig) -> None:
+        member = self.member
+        made, account = [], objects.agent_account(member.namespace)[::-1]
+        if elsewhere := _agent_elsewhere(member):
+            summary = f"The agent now runs in namespace {elsewhere}, so its roles and its Cluster stay."
+            fix = f"To unregister that one too, run this again with {command('--namespace', elsewhere)}"
+            self.run.note(warning(Cause.LEFTOVER_STATE, summary, fix=fix))
+            account = [each for each in account if each.namespace]
+        elif not self.unregister(agent):
+            made = objects.made_by_the_agent(agent.name, member.cluster_namespace)
+        # The Secret goes last, because a second run starts from it.
+        self.remove(member.api, [member.deployment, *made, *account, self.pending, member.secret])
 
     def remove(self, api: Api, doomed: list[Object]) -> None:
         for each in doomed:
@@ -56,20 +76,19 @@ class _Leaving:
 
     def _remove(self, api: Api, title: str, path: str) -> None:
         if api.get_or_none(path) if self.options.dry_run else changes.delete(api, path):
-            self.run.result["removed"].append(title)
-            self.run.result["changed"] = not self.options.dry_run
+            self.removed.append(title)
 
-    def unregister(self, agent: Agent) -> bool:
+    def unregister(self, agent: AgentKubeconfig) -> bool:
         """Whether the member stays registered in another way, which needs the same accounts in it."""
         member, as_admin = self.member, self.options.karmada_config is not None
         with self._as_admin(agent) if as_admin else agent.connect(self.run) as api:
-            reply = api.call("GET", standing.cluster_path(agent.name))
+            reply = api.call("GET", control_plane.cluster_path(agent.name))
             if reply.status in (401, 403) and not as_admin:
                 raise self._needs_admin(agent, str(reply))
-            cluster = None if reply.status == 404 else standing.Cluster.of(api.expect(reply))
-            clusters = standing.list_clusters(api)
+            cluster = None if reply.status == 404 else control_plane.Cluster.of(api.expect(reply))
+            clusters = control_plane.list_clusters(api)
             stays = any(c.id == member.id and (c.name, c.mode) != (agent.name, "Pull") for c in clusters)
-            if cluster and (clash := standing.clash(agent.name, member.id, [cluster])):
+            if cluster and (clash := control_plane.clash(agent.name, member.id, [cluster])):
                 summary = f"Cluster {agent.name} is not this agent's, so it stays on the control plane."
                 self.run.note(
                     warning(clash.cause, summary, *clash.evidence, fix="Nothing needs doing there.")
@@ -91,7 +110,7 @@ class _Leaving:
                 self.run.note(warning(Cause.LEFTOVER_STATE, summary, fix=f"Run there: {roles} && {secrets}"))
             return stays
 
-    def _as_admin(self, agent: Agent) -> Api:
+    def _as_admin(self, agent: AgentKubeconfig) -> Api:
         options = AdminOptions(kubeconfig=self.options.karmada_config, context=self.options.karmada_context)
         api = connect_admin(options, self.run)
         if api.server.ca and set(pins_of(api.server.ca)).isdisjoint(pins_of(agent.server.ca)):
@@ -104,17 +123,19 @@ class _Leaving:
             )
         return api
 
-    def _needs_admin(self, agent: Agent, evidence: str) -> Failure:
+    def _needs_admin(self, agent: AgentKubeconfig, evidence: str) -> Failure:
         return Failure(
             error(
-                Cause.CLIENT_CERT_EXPIRED if agent.expired else Cause.PERMISSION_DENIED,
+                Cause.CLIENT_CERT_EXPIRED
+                if agent.is_expired(self.run.clock.now())
+                else Cause.PERMISSION_DENIED,
                 f"The control plane does not let this credential unregister {agent.name}.",
                 evidence,
                 fix=f"Use an administrator's: {self.member.suggest('leave', '--karmada-config', 'FILE')}",
             )
         )
 
-    def _delete_cluster(self, api: Api, cluster: standing.Cluster) -> None:
+    def _delete_cluster(self, api: Api, cluster: control_plane.Cluster) -> None:
         # Deleting the Cluster takes the agent's right to its Works away, so they go first.
         namespace = objects.execution_namespace(cluster.name)
         works = path_of("/apis/work.karmada.io/v1alpha1/namespaces/{}/works", namespace)
@@ -124,7 +145,7 @@ class _Leaving:
         self._delete_and_wait(
             api, {f"Work {namespace}/{n}": path_of(works + "/{}", n) for n in names}, "the agent"
         )
-        path = standing.cluster_path(cluster.name)
+        path = control_plane.cluster_path(cluster.name)
         self._delete_and_wait(api, {f"Cluster {cluster.name}": path}, "karmada-controller-manager")
 
     def _delete_and_wait(self, api: Api, paths: dict[str, str], finisher: str) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 
 from kubejoin.findings import Cause, Failure, Json, Malformed, bad_input, command, error
@@ -16,7 +16,8 @@ from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Credential, Server
-from kubejoin.lifecycle.results import describe
+from kubejoin.lifecycle.certificates import Validity, validity
+from kubejoin.lifecycle.results import CredentialsResult, describe
 from kubejoin.options import AdminOptions, MemberOptions
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
@@ -31,7 +32,18 @@ CLUSTER_NAMESPACE = "karmada-cluster"
 REVISION = "kubejoin/revision"
 
 
+class MemberResult(CredentialsResult, total=False):
+    """What the result of every command says of a member and of its agent."""
+
+    profile: str
+    namespace: str
+    cluster_name: str
+    generation: str
+    endpoint: str
+
+
 def read_label(text: str, what: str, *, longest: int = 63, flag: str = "") -> str:
+    """Check that an input is a DNS label."""
     if len(text) > longest or not re.fullmatch("[a-z0-9]([a-z0-9-]*[a-z0-9])?", text):
         raise bad_input(
             f"{what} is not a DNS label of at most {longest} characters.",
@@ -41,7 +53,7 @@ def read_label(text: str, what: str, *, longest: int = 63, flag: str = "") -> st
 
 
 @dataclass(frozen=True)
-class Agent:
+class AgentKubeconfig:
     """The agent's kubeconfig. `server` is the control plane for its pods, and `nearby` for the operator."""
 
     name: str
@@ -53,9 +65,8 @@ class Agent:
     def connect(self, run: Run) -> Api:
         return Api(self.nearby, Credential(pair=self.pair), run)
 
-    @property
-    def expired(self) -> bool:
-        return self.pair.leaf.not_after < datetime.now(UTC)
+    def is_expired(self, now: datetime) -> bool:
+        return validity(self.pair.leaf, now) is Validity.EXPIRED
 
     @property
     def kubeconfig(self) -> bytes:
@@ -73,15 +84,14 @@ class Agent:
         public = f"{self.server.endpoint.url}{bundle_pem([*(self.server.ca or ()), *self.pair.chain])}"
         return {REVISION: hashlib.sha256(public.encode()).hexdigest()[:16]}
 
-    def describe(self) -> Json:
-        return dict(describe(self.server, self.pair, None, datetime.now(UTC))) | {
-            "cluster_name": self.name,
-            "generation": self.generation.releases,
-            "endpoint": self.nearby.endpoint.url,
-        }
-
 
 class Member:
+    """A member cluster, as its administrator's kubeconfig reaches it.
+
+    It keeps account of what this run did to it: `patched` is whether an object was changed, `created` names
+    the new objects here and on the control plane, and `stored` is the kubeconfig that was last written.
+    """
+
     def __init__(self, options: MemberOptions, run: Run) -> None:
         self.options, self.run = options, run
         self.namespace = read_label(
@@ -92,7 +102,18 @@ class Member:
         self.admin = AdminOptions(kubeconfig=options.kubeconfig, context=options.context)
         self.api = self.connect(run)
         self._seen: dict[Object, Json | None] = {}
-        run.result.update(profile="karmada", namespace=self.namespace)
+        self.patched = False
+        self.created: list[str] = []
+        self.stored: AgentKubeconfig | None = None
+
+    def describe(self, result: MemberResult, agent: AgentKubeconfig | None = None) -> None:
+        """Fill in the fields for this member, and for the kubeconfig that it has now, where that is known."""
+        result["profile"], result["namespace"] = "karmada", self.namespace
+        if agent := self.stored or agent:
+            credentials: CredentialsResult = result
+            credentials.update(describe(agent.server, agent.pair, None, self.run.clock.now()))
+            result["cluster_name"], result["generation"] = agent.name, agent.generation.releases
+            result["endpoint"] = agent.nearby.endpoint.url
 
     def connect(self, run: Run) -> Api:
         return connect_admin(self.admin, run)
@@ -126,7 +147,7 @@ class Member:
         recorded = self.mark.cluster_namespace if self.mark else CLUSTER_NAMESPACE
         return self.agent_flag("cluster-namespace") or recorded
 
-    def agent(self) -> Agent | None:
+    def agent(self) -> AgentKubeconfig | None:
         if (body := self.find(self.secret)) is None:
             return None
         try:
@@ -146,9 +167,11 @@ class Member:
                 )
             ) from None
         nearby = server if endpoint == server.endpoint else Server(endpoint, server.ca)
-        return Agent(pair.leaf.common_name.removeprefix(kind.user_prefix), kind, pair, server, nearby)
+        return AgentKubeconfig(
+            pair.leaf.common_name.removeprefix(kind.user_prefix), kind, pair, server, nearby
+        )
 
-    def require(self) -> Agent:
+    def require(self) -> AgentKubeconfig:
         if (agent := self.agent()) is None:
             raise Failure(
                 error(
@@ -158,10 +181,9 @@ class Member:
                     fix="Register it with `kubejoin register`, or check --kubeconfig, --context and --namespace.",
                 )
             )
-        self.run.result.update(agent.describe())
         return agent
 
-    def store(self, agent: Agent) -> None:
+    def store(self, agent: AgentKubeconfig) -> None:
         """Replace the kubeconfig, unless someone else has since it was read."""
         mark = replace(self.mark, endpoint=agent.nearby.endpoint.url).annotations if self.mark else {}
         version = text_at(self.find(self.secret), "metadata", "resourceVersion")
@@ -169,7 +191,7 @@ class Member:
         content = objects.secret(self.namespace, SECRET, {SECRET: agent.kubeconfig}).content
         self.patch(self.secret, {"metadata": metadata, **content})
         self.run.say("write", f"Updated {self.secret}")
-        self.run.result.update(agent.describe())
+        self.stored = agent
 
     def restart_if_owed(self) -> None:
         """The agent reads its kubeconfig only when it starts."""
@@ -183,7 +205,7 @@ class Member:
 
     def patch(self, target: Object, change: Json) -> None:
         self._seen[target] = self.api.request_or_fail("PATCH", target.path, change)
-        self.run.result["changed"] = True
+        self.patched = True
 
     def suggest(self, verb: str, *words: str) -> str:
         """A kubejoin command for this same member."""
@@ -200,10 +222,12 @@ class Member:
 
 @contextmanager
 def open_member(options: MemberOptions, run: Run) -> Iterator[Member]:
+    """Connect to the member cluster for the length of the block."""
     member = Member(options, run)
     with member.api:
         yield member
 
 
 def files_of(secret: Json | None) -> dict[str, bytes]:
+    """The decoded data of a Secret."""
     return {name: base64.b64decode(content) for name, content in (dig(secret, "data") or {}).items()}

@@ -6,39 +6,90 @@ from dataclasses import fields, replace
 from kubejoin.enroll.base import ClusterFacts, Session
 from kubejoin.findings import Cause, Failure, Report, error, info, warning
 from kubejoin.kube.admin import cluster_name
+from kubejoin.kube.api import Api
+from kubejoin.kube.server import Server
 from kubejoin.lifecycle.endpoint import written_server
-from kubejoin.options import DEFAULT_TIMEOUT, JoinOptions, RegisterOptions
-from kubejoin.run import Listener, Run
-from kubejoin.systems.karmada import changes, enrolment, objects, standing
+from kubejoin.options import JoinOptions, RegisterOptions
+from kubejoin.run import Listener, start_run
+from kubejoin.systems.karmada import changes, control_plane, enrolment, objects
+from kubejoin.systems.karmada.generation import Generation
 from kubejoin.systems.karmada.mark import Mark
-from kubejoin.systems.karmada.member import Agent, Member, open_member
+from kubejoin.systems.karmada.member import AgentKubeconfig, Member, MemberResult, open_member
 from kubejoin.systems.karmada.objects import SECRET, Object
-from kubejoin.systems.karmada.request import Request, agent_flags, read_cluster_name, read_request
+from kubejoin.systems.karmada.request import (
+    RegistrationRequest,
+    agent_flags,
+    read_cluster_name,
+    read_registration,
+)
+
+
+class RegisterResult(MemberResult, total=False):
+    """The result of `register`."""
+
+    cluster_id: str
+    dry_run: bool
+    changed: bool
+    created: list[str]
+    registered: bool
 
 
 def register(options: RegisterOptions, *, progress: Listener | None = None) -> Report:
     """Register a cluster with Karmada in pull mode. On one that is registered, it changes nothing."""
-    run = Run(options.timeout or DEFAULT_TIMEOUT, progress)
+    run = start_run(options, progress)
+    result: RegisterResult = {}
 
     def everything() -> None:
-        request = read_request(options)
+        request = read_registration(options)
         with open_member(options, run) as member:
+            member.describe(result)
             held = member.agent()
             name = chosen_name(request, member, held)
             with closing(request.issuer.connect(run)) as session:
-                _Registration(options, request, member, session, name).perform(held)
+                registration = _Registration(options, request, member, session, name)
+                result["cluster_name"], result["cluster_id"] = name, member.id
+                result["dry_run"], result["registered"] = options.dry_run, False
+                try:
+                    refuse_strangers(member, name, held, session.contact)
+                    if agent := resume(registration, held) if held else enrol(registration):
+                        member.describe(result, agent)
+                        enrolment.forget_pending(member)
+                        if not options.no_wait:
+                            registration.confirm(agent)
+                            result["registered"] = True
+                finally:
+                    member.describe(result)
+                    result["created"], result["changed"] = (
+                        member.created,
+                        member.patched or bool(member.created),
+                    )
 
-    return run.report(everything)
+    def resume(registration: _Registration, held: AgentKubeconfig) -> AgentKubeconfig | None:
+        registration.member.describe(result, held)
+        result["registered"] = is_registered = registration.is_registered(held)
+        return registration.resume(held, is_registered=is_registered)
+
+    def enrol(registration: _Registration) -> AgentKubeconfig | None:
+        token, generation, server = registration.check_token()
+        if not options.dry_run:
+            return registration.enrol(token, generation, server)
+        result["server"], result["generation"] = server.endpoint.url, generation.releases
+        run.say("check", "The name and ID are not checked, because that takes a certificate")
+        return None
+
+    return run.report(everything, result)
 
 
-def chosen_name(request: Request, member: Member, held: Agent | None) -> str:
+def chosen_name(request: RegistrationRequest, member: Member, held: AgentKubeconfig | None) -> str:
+    """The member's name: the one given, else the agent's, else the kubeconfig's."""
     if name := request.name or (held and held.name):
         return name
     name = cluster_name(member.admin)
     return read_cluster_name(name, f"The kubeconfig's name for the cluster, {name!r},")
 
 
-def refuse_strangers(member: Member, name: str, held: Agent | None, contact: ClusterFacts) -> None:
+def refuse_strangers(member: Member, name: str, held: AgentKubeconfig | None, contact: ClusterFacts) -> None:
+    """Fail if the member holds another agent, or objects of another installation."""
     if held:
         same_karmada = contact.answers_to(held.server.ca or ())
         if held.name == name and same_karmada:
@@ -68,58 +119,52 @@ def refuse_strangers(member: Member, name: str, held: Agent | None, contact: Clu
 
 class _Registration:
     def __init__(
-        self, options: RegisterOptions, request: Request, member: Member, session: Session, name: str
+        self,
+        options: RegisterOptions,
+        request: RegistrationRequest,
+        member: Member,
+        session: Session,
+        name: str,
     ) -> None:
         self.options, self.request, self.member, self.session = options, request, member, session
         self.run = member.run
         self.mark = Mark(name, member.namespace, request.cluster_namespace, session.contact.endpoint.url)
         self.run.say("trust", f"Verified {session.contact.endpoint}")
-        self.run.result.update(
-            cluster_name=name,
-            cluster_id=member.id,
-            dry_run=options.dry_run,
-            changed=False,
-            created=[],
-            registered=False,
+
+    def check_token(self) -> tuple[Api, Generation, Server]:
+        """The API as the token sees it, how this Karmada registers agents, and the server for the agent."""
+        token, generation = enrolment.check_token(self.session)
+        return (
+            token,
+            generation,
+            written_server(self.request.server, token.server, self.session.contact, self.run),
         )
 
-    def perform(self, held: Agent | None) -> None:
-        refuse_strangers(self.member, self.mark.cluster, held, self.session.contact)
-        agent = self._resume(held) if held else self._enrol()
-        if agent is None:
-            return
-        self.run.result["changed"] |= bool(self.run.result["created"])
-        enrolment.forget_pending(self.member)
-        if not self.options.no_wait:
-            with agent.connect(self.run) as api:
-                standing.confirm(self.member, agent, api)
-            self.run.result["registered"] = True
-            self.run.say("confirm", f"The agent registered Cluster {agent.name}")
-
-    def _enrol(self) -> Agent | None:
-        member, name = self.member, self.mark.cluster
-        token, generation = enrolment.check_token(self.session)
-        server = written_server(self.request.server, token.server, self.session.contact, self.run)
-        if self.options.dry_run:
-            self.run.result.update(server=server.endpoint.url, generation=generation.releases)
-            self.run.say("check", "The name and ID are not checked, because that takes a certificate")
-            return None
-        with enrolment.enrolled(member, token, generation, self.mark, self.request.lifetime) as pair:
-            agent = Agent(name, generation, pair, server, token.server)
+    def enrol(self, token: Api, generation: Generation, server: Server) -> AgentKubeconfig:
+        with enrolment.enrolled(self.member, token, generation, self.mark, self.request.lifetime) as pair:
+            agent = AgentKubeconfig(self.mark.cluster, generation, pair, server, token.server)
             self._install(agent, is_new=True)
         return agent
 
-    def _resume(self, held: Agent) -> Agent | None:
-        """Finish what an earlier run began. Until the agent has registered, this run's flags win."""
-        member, contact = self.member, self.session.contact
-        nearby = self.session.server_for(held.nearby) or held.nearby
-        agent = replace(held, nearby=nearby)
-        self.run.result.update(held.describe())
+    def confirm(self, agent: AgentKubeconfig) -> None:
         with agent.connect(self.run) as api:
-            cluster = self.run.retry(lambda: standing.own_cluster(member, agent, api))
-            standing.refuse_clash(api, agent.name, member.id)
-        self.run.result["registered"] = cluster is not None
-        if cluster and member.find(member.deployment):
+            control_plane.confirm(self.member, agent, api)
+        self.run.say("confirm", f"The agent registered Cluster {agent.name}")
+
+    def is_registered(self, held: AgentKubeconfig) -> bool:
+        agent = self._verified(held)
+        with agent.connect(self.run) as api:
+            cluster = self.run.retry(lambda: control_plane.own_cluster(self.member, agent, api))
+            control_plane.refuse_clash(api, agent.name, self.member.id)
+        return cluster is not None
+
+    def _verified(self, held: AgentKubeconfig) -> AgentKubeconfig:
+        return replace(held, nearby=self.session.server_for(held.nearby) or held.nearby)
+
+    def resume(self, held: AgentKubeconfig, *, is_registered: bool) -> AgentKubeconfig | None:
+        """Finish what an earlier run began. Until the agent has registered, this run's flags win."""
+        member, contact, agent = self.member, self.session.contact, self._verified(held)
+        if is_registered and member.find(member.deployment):
             self.run.say("check", f"This cluster is already registered as {agent.name}")
             if self.request.server not in (None, "advertised", held.server.endpoint):
                 summary = f"The agent works, and goes on using {held.server.endpoint}."
@@ -127,7 +172,9 @@ class _Registration:
                 self.run.note(info(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
             return None
         if member.mark:
-            agent = replace(agent, server=written_server(self.request.server, nearby, contact, self.run))
+            agent = replace(
+                agent, server=written_server(self.request.server, agent.nearby, contact, self.run)
+            )
         if self.options.dry_run:
             return None
         if member.mark and agent != held:
@@ -135,13 +182,15 @@ class _Registration:
         self._install(agent, is_new=False)
         return agent
 
-    def _install(self, agent: Agent, *, is_new: bool) -> None:
+    def _install(self, agent: AgentKubeconfig, *, is_new: bool) -> None:
         member, options, namespace = self.member, self.options, self.member.namespace
         flags = agent_flags(options, agent.name, member.api.server.endpoint, self.mark.cluster_namespace)
         image = options.karmada_agent_image or agent.generation.image
         deployment = objects.deployment(namespace, image, self.request.replicas, flags, agent.revision)
         earlier = member.find(deployment)
-        with changes.undone_on_failure(member.api, self.mark.annotations, member.connect) as made:
+        with changes.undone_on_failure(
+            member.api, self.mark.annotations, member.connect, member.created
+        ) as made:
             if is_new:
                 # The Secret comes first: with it, the next run needs no token.
                 made.ensure(Object("Namespace", namespace))
@@ -150,7 +199,6 @@ class _Registration:
             if Mark.of(earlier):
                 member.patch(deployment, deployment.content)
         self.run.say("write", f"{deployment} is in place")
-        self.run.result.update(agent.describe())
         if not options.karmada_agent_image:
             self.run.note(
                 warning(
@@ -168,4 +216,5 @@ def join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
 
 
 def as_registration(options: JoinOptions) -> RegisterOptions:
+    """The options of `register` that a `join` was given."""
     return RegisterOptions(**{each.name: getattr(options, each.name) for each in fields(RegisterOptions)})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubejoin.enroll.base import Issuer
-from kubejoin.enroll.inputs import check_timeout, read_issuer, read_server
+from kubejoin.enroll.inputs import read_issuer, read_server
 from kubejoin.findings import bad_input
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed
@@ -19,7 +19,9 @@ _INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Request:
+class RegistrationRequest:
+    """The checked flags of `register`."""
+
     issuer: Issuer
     name: str | None
     cluster_namespace: str
@@ -28,13 +30,13 @@ class Request:
     replicas: int
 
 
-def read_request(options: RegisterOptions) -> Request:
-    check_timeout(options.timeout)
+def read_registration(options: RegisterOptions) -> RegistrationRequest:
+    """Check the flags of `register`."""
     if options.karmada_agent_image is not None and len(options.karmada_agent_image.split()) != 1:
         raise bad_input("--karmada-agent-image is empty or holds spaces.", fix="Give one image, as NAME:TAG.")
     server = read_server(options.server)
     namespace = CLUSTER_NAMESPACE if options.cluster_namespace is None else options.cluster_namespace
-    return Request(
+    return RegistrationRequest(
         read_issuer(as_urls(options.targets), options, new_token_command=NEW_TOKEN_COMMAND),
         None if options.cluster_name is None else read_cluster_name(options.cluster_name, "--cluster-name"),
         read_label(namespace, "--cluster-namespace"),
@@ -50,6 +52,7 @@ def as_urls(targets: Sequence[str]) -> list[str]:
 
 
 def read_cluster_name(text: str, what: str) -> str:
+    """Check that a name may be a member's."""
     if text == GENERATOR:
         raise bad_input(
             f"An agent named {GENERATOR} could do anything on the control plane.",
@@ -67,6 +70,7 @@ def _number(given: int | None, flag: str, default: int, least: int) -> int:
 def agent_flags(
     options: RegisterOptions, name: str, member: Endpoint, cluster_namespace: str
 ) -> dict[str, str]:
+    """The flags of karmada-agent's Deployment."""
     flags = {
         "cluster-name": name,
         "cluster-api-endpoint": member.url,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from kubejoin.findings import Cause, Failure, Malformed, command, error
-from kubejoin.host.programs import Outcome, execute
+from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.host.reading import read_file
 from kubejoin.host.root import Root
 from kubejoin.host.unit_state import UnitState
@@ -96,7 +96,7 @@ def _app(unit: str) -> str:
     return unit.removeprefix("snap.")
 
 
-def _failure(outcome: Outcome, verb: str, app: str) -> Failure:
+def _failure(outcome: ProgramResult, verb: str, app: str) -> Failure:
     return Failure(
         error(
             Cause.HOST_NOT_READY,

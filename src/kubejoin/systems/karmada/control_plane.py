@@ -1,8 +1,7 @@
-"""What the control plane makes of a member."""
+"""A member as Karmada's control plane sees it: its Cluster object, and whether its agent is accepted."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from kubejoin.findings import Cause, Failure, Finding, Json, TransientFailure, command, error
 from kubejoin.formats.fields import dig, objects_at, text_at
@@ -11,7 +10,7 @@ from kubejoin.kube.listing import for_each
 from kubejoin.kube.transport import Reply
 from kubejoin.lifecycle.certificates import CLIENT, date_finding
 from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
-from kubejoin.systems.karmada.member import Agent, Member
+from kubejoin.systems.karmada.member import AgentKubeconfig, Member
 from kubejoin.systems.karmada.objects import AGENT
 
 CLUSTERS = "/apis/cluster.karmada.io/v1alpha1/clusters"
@@ -20,6 +19,8 @@ REFUSALS = (Cause.CLIENT_CERT_EXPIRED, Cause.CREDENTIAL_REFUSED, Cause.PERMISSIO
 
 @dataclass(frozen=True)
 class Cluster:
+    """Karmada's Cluster object, as far as a registration depends on it."""
+
     name: str
     id: str
     mode: str
@@ -39,6 +40,7 @@ class Cluster:
 
 
 def cluster_path(name: str) -> str:
+    """The API path of a Cluster."""
     return path_of(CLUSTERS + "/{}", name)
 
 
@@ -68,6 +70,7 @@ def clash(name: str, member_id: str, clusters: Iterable[Cluster]) -> Finding | N
 
 
 def refuse_clash(api: Api, name: str, member_id: str) -> None:
+    """Fail if this is no Karmada control plane, or if the name or the ID is taken on it."""
     probe = api.call("GET", path_of(CLUSTERS, limit=1))
     if probe.status in (403, 404):
         raise Failure(
@@ -84,12 +87,13 @@ def refuse_clash(api: Api, name: str, member_id: str) -> None:
 
 
 def list_clusters(api: Api) -> list[Cluster]:
+    """Every Cluster on the control plane."""
     clusters: list[Cluster] = []
     for_each(api, CLUSTERS, lambda body: clusters.append(Cluster.of(body)))
     return clusters
 
 
-def own_cluster(member: Member, agent: Agent, api: Api) -> Cluster | None:
+def own_cluster(member: Member, agent: AgentKubeconfig, api: Api) -> Cluster | None:
     """The Cluster of the agent's name, asked for once. It fails if the agent itself is turned away."""
     reply = api.attempt("GET", cluster_path(agent.name))
     if reply.status in (401, 403):
@@ -97,8 +101,9 @@ def own_cluster(member: Member, agent: Agent, api: Api) -> Cluster | None:
     return None if reply.status == 404 else Cluster.of(api.expect(reply))
 
 
-def refused(member: Member, agent: Agent, reply: Reply) -> Finding:
-    if agent.expired and (lapsed := expiry(member, agent)):
+def refused(member: Member, agent: AgentKubeconfig, reply: Reply) -> Finding:
+    """Why the control plane answered the agent with 401 or 403."""
+    if agent.is_expired(member.run.clock.now()) and (lapsed := expiry(member, agent)):
         return lapsed
     if reply.status == 401:
         summary = "The control plane does not accept the agent's certificate."
@@ -112,16 +117,24 @@ def refused(member: Member, agent: Agent, reply: Reply) -> Finding:
     )
 
 
-def expiry(member: Member, agent: Agent) -> Finding | None:
-    fix = _repair(member) if agent.expired else f"Run: {member.suggest('renew')}"
-    return date_finding(agent.pair.leaf, datetime.now(UTC), CLIENT, "the agent's", fix=fix)
+def expiry(member: Member, agent: AgentKubeconfig) -> Finding | None:
+    """What is wrong with the dates of the agent's certificate, if anything."""
+    fix = _repair(member) if agent.is_expired(member.run.clock.now()) else f"Run: {member.suggest('renew')}"
+    return date_finding(agent.pair.leaf, member.run.clock.now(), CLIENT, "the agent's", fix=fix)
 
 
 def _repair(member: Member) -> str:
     return f"Make a token with `karmadactl token create`, then run: {member.suggest('repair', '--token', 'TOKEN')}"
 
 
-def not_registered(member: Member, agent: Agent) -> Finding:
+def no_deployment(member: Member) -> Finding:
+    """The finding for a member whose agent has a kubeconfig and no Deployment."""
+    fix = "Run the `kubejoin register` line again, with the agent's flags; the token may have expired."
+    return error(Cause.AGENT_NOT_REGISTERED, f"{member.deployment} is missing.", fix=fix)
+
+
+def not_registered(member: Member, agent: AgentKubeconfig) -> Finding:
+    """The finding for an agent that has not created its Cluster, with the state of its pods."""
     pods = member.api.get_or_empty(
         path_of("/api/v1/namespaces/{}/pods", member.namespace, labelSelector=f"app={AGENT}")
     )
@@ -141,7 +154,7 @@ def not_registered(member: Member, agent: Agent) -> Finding:
     )
 
 
-def confirm(member: Member, agent: Agent, api: Api) -> Cluster:
+def confirm(member: Member, agent: AgentKubeconfig, api: Api) -> Cluster:
     """Wait for the Cluster. A finished rollout would not show that the agent reached the control plane."""
 
     def look() -> Cluster:
