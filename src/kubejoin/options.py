@@ -8,8 +8,6 @@ from typing import Literal
 StrPath = str | PathLike[str]
 ServingMode = Literal["auto", "always", "never"]
 
-DEFAULT_TIMEOUT = 300.0
-
 
 @dataclass(frozen=True, kw_only=True)
 class TrustOptions:

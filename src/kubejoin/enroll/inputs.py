@@ -26,11 +26,6 @@ _COPY_AGAIN = "Copy the whole line again; on the control plane, `{}` prints one.
 _KUBEADM = discovery_findings.NEW_TOKEN_COMMAND
 
 
-def check_timeout(seconds: float | None) -> None:
-    if seconds is not None and not seconds > 0:
-        raise bad_input("The timeout is not above zero.", fix="Give a duration such as 5m.")
-
-
 def read_server(text: str | None) -> Endpoint | Literal["advertised"] | None:
     if text is None:
         return None
