@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.admin import admin, token_ids
-from support.cli import kubejoin
+from support.cli import into, kubejoin, trusting
 from support.clock import TWO_YEARS, skewed
 
 from kubejoin.findings import Cause
@@ -56,3 +56,11 @@ def test_a_ca_that_has_expired_by_the_servers_clock_is_not_blamed_on_ours(cluste
 
     assert cause(ca[0].not_after + timedelta(days=1)) == Cause.API_CERT_EXPIRED
     assert cause(ca[0].not_after - timedelta(days=1)) == Cause.CLOCK_SKEW
+
+
+@pytest.mark.parametrize("command", ["status", "renew"])
+def test_a_nodes_command_names_the_clock(cluster, tmp_path, command):
+    kubejoin("join", cluster.endpoint, *trusting(cluster), *into(tmp_path)).succeeded()
+    outcome = kubejoin(command, "--root", tmp_path, env=skewed(TWO_YEARS))
+    outcome.failed("clock-skew")
+    assert not {"api-cert-expired", "client-cert-expired"} & set(outcome.causes)
