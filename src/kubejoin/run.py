@@ -6,7 +6,8 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -58,6 +59,15 @@ def backoff(attempt: int, at_least: float, chance: float) -> float:
     return at_least + max(ceiling, at_least) * (1 + chance) / 2 - at_least / 2
 
 
+@dataclass(frozen=True)
+class StepLimits:
+    """The seconds that each step of a join may take, within the run's deadline."""
+
+    discovery: float = math.inf
+    certificates: float = math.inf
+    agent: float = math.inf
+
+
 class Clock:
     """This machine's time. A test gives a run another."""
 
@@ -94,6 +104,7 @@ class Run:
         self._timeout = timeout
         self._start = self.clock.monotonic()
         self._end = math.inf if timeout is None else self._start + timeout
+        self.limits = StepLimits()
         self._listener = listener
         self._announced: set[tuple[str, str]] = set()
         self.findings: list[Finding] = []
@@ -105,11 +116,21 @@ class Run:
         part._end = min(self._end, self.clock.monotonic() + seconds)
         return part
 
-    def with_timeout(self, seconds: float) -> "Run":
+    def with_timeout(self, seconds: float, limits: StepLimits | None = None) -> "Run":
         """This run with another timeout, counted from its start, such as one that a configuration file sets."""
         part = copy.copy(self)
-        part._end = self._start + seconds
+        part._end, part.limits = self._start + seconds, limits or self.limits
         return part
+
+    @contextmanager
+    def at_most(self, seconds: float) -> Iterator[None]:
+        """Bring the deadline forward for one step, also for the clients that hold this run and outlast it."""
+        end = self._end
+        self._end = min(end, self.clock.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            self._end = end
 
     def at_least(self, seconds: float) -> "Run":
         """A part of this run that has `seconds` even if the deadline has passed or the run was stopped."""

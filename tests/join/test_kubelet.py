@@ -1,8 +1,10 @@
 """Joins that start a real kubelet, in a cluster whose API server verifies kubelets."""
 
+import base64
 import sys
 
 import pytest
+from cryptography import x509
 from support.cli import finish, kubejoin, read_until, running, trusting
 from support.node import CLIENT, KUBECONFIG, SERVING, certificate, csr_to_approve, kubelet_runs, sans
 
@@ -79,11 +81,24 @@ def test_host_checks_are_reported_together(line, worker):
     assert not worker.path(KUBECONFIG).exists() and not worker.path("/var/lib/kubejoin").exists()
 
 
+def test_flags_that_the_kubelet_refuses_stop_a_join_before_any_certificate(net_cluster, line, worker):
+    worker.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--network-plugin=cni\n")
+    for words in (line, [*line, "--dry-run"], ["doctor", *line]):
+        finding = kubejoin(*words, on=worker).failed("kubelet-config-wrong")
+        assert "--network-plugin" in finding["summary"]
+        assert "KUBELET_EXTRA_ARGS in /etc/default/kubelet" in finding["fix"]
+    worker.write("/etc/default/kubelet", "")
+    label = "--kubelet-extra-arg=node-labels=node-role.kubernetes.io/worker="
+    assert "--kubelet-extra-arg" in kubejoin(*line, label, on=worker).failed("kubelet-config-wrong")["fix"]
+    asked = [base64.b64decode(csr["spec"]["request"]) for csr in net_cluster.csrs()]
+    names = {x509.load_pem_x509_csr(request).subject.rfc4514_string() for request in asked}
+    assert not any(f"system:node:{worker.name}," in f"{name}," for name in names)
+
+
 def test_a_kubelet_that_dies_is_explained_and_a_rerun_finishes(line, worker):
-    finding = kubejoin(*line, "--serving-cert=never", "--kubelet-extra-arg=no-such-flag=1", on=worker).failed(
-        "kubelet-config-wrong"
-    )
-    assert "no-such-flag" in str(finding)
+    too_much = "--kubelet-extra-arg=kube-reserved=memory=900Ti"
+    finding = kubejoin(*line, "--serving-cert=never", too_much, on=worker).failed("kubelet-config-wrong")
+    assert "reserv" in str(finding["evidence"])
     first = certificate(worker.path(CLIENT))
     assert kubejoin(*line, "--serving-cert=never", on=worker).succeeded().result["registered"]
     assert certificate(worker.path(CLIENT)) == first

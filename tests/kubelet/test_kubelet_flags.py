@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubejoin.findings import Failure, Malformed
+from kubejoin.kubelet.command_line import flags_of
 from kubejoin.kubelet.flags import (
     KUBEADM_ARGS,
     Taint,
     env_file,
-    flags_in_env,
     parse_cri_socket,
     parse_extra_arg,
     parse_taint,
@@ -70,22 +70,6 @@ def test_cri_sockets() -> None:
             parse_cri_socket(text)
 
 
-@pytest.mark.parametrize(
-    ("text", "flags"),
-    [
-        ('A="--a=1 --b 2 --c --d=x=y"\n', {"a": "1", "b": "2", "c": "true", "d": "x=y"}),
-        ("# A=--no\nA=--a=1 --b 2\r\nB=--c=3", {"a": "1", "b": "2"}),
-        ("A=--a=1\nexport A='--b=2' # why\n", {"b": "2"}),
-        ('A="--a=1 \\\n  --node_ip=::1"', {"a": "1", "node-ip": "::1"}),
-        ('A="--a=1', {"a": "1"}),
-        ("A=\nB=--a=1", {}),
-        ("AA=--a=1", {}),
-    ],
-)
-def test_reading_env_files(text: str, flags: dict[str, str]) -> None:
-    assert flags_in_env(text, "A") == flags
-
-
 def test_a_shell_runs_nothing_from_the_env_file(tmp_path: Path) -> None:
     (tmp_path / "flags.env").write_text(env_file([("cert-dir", '/a"$(>ran)`>ran`')]))
     script = f'. ./flags.env; printf %s "${KUBEADM_ARGS}"'
@@ -101,12 +85,12 @@ def test_a_line_break_never_reaches_the_env_file() -> None:
 
 @given(st.text("a/ '\"$`\\#=-;"))
 def test_values_survive_the_env_file(value: str) -> None:
-    assert flags_in_env(env_file([("a", value), ("b", "1")]), KUBEADM_ARGS) == {"a": value, "b": "1"}
+    assert flags_of(env_file([("a", value), ("b", "1")]), KUBEADM_ARGS) == {"a": value, "b": "1"}
 
 
 @given(st.text() | st.text("A=-:/ '\"\\\n#b"))
 def test_parsers_take_any_text(text: str) -> None:
-    flags_in_env("A=" + text, "A")
+    flags_of("A=" + text, "A")
     for parse in (parse_taint, parse_extra_arg, parse_cri_socket):
         with suppress(Malformed):
             parse(text)

@@ -9,6 +9,7 @@ from kubejoin.formats.version import Release
 from kubejoin.kubelet.command_line import flags_of
 from kubejoin.kubelet.exit_causes import why_kubelet_died
 from kubejoin.kubelet.flags import parse_taint
+from kubejoin.kubelet.kubeadm_releases import runtime_naming
 from kubejoin.kubelet.settings import (
     KubeletPlace,
     KubeletSettings,
@@ -16,7 +17,6 @@ from kubejoin.kubelet.settings import (
     flags_env,
     instance_configuration,
     kubelet_configuration,
-    node_annotations,
     safe_defaults,
 )
 from kubejoin.lab import TESTED_VERSIONS, programs
@@ -131,12 +131,12 @@ def test_the_runtime_is_named_where_kubeadm_looks(kubelet, kubeadm, gate, runtim
         local and SOCKET
     )
     annotations = {"kubeadm.alpha.kubernetes.io/cri-socket": SOCKET} if runtime else {}
-    assert node_annotations(place, published) == annotations
+    assert runtime_naming(SOCKET, place.release, published).annotations == annotations
 
 
 def test_a_cluster_without_kubeadm_gets_no_annotation_and_no_image() -> None:
     place = replace(PLACE, ips=(), release=Release(1, 33))
-    assert (flags(place), node_annotations(place, None)) == (ENDPOINT, {})
+    assert (flags(place), runtime_naming(SOCKET, place.release, None).annotations) == (ENDPOINT, {})
 
 
 def test_dockershim() -> None:

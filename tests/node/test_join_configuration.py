@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kubejoin.findings import BadInput, Malformed
 from kubejoin.kubelet.flags import Taint
 from kubejoin.lab import programs
+from kubejoin.run import StepLimits
 from kubejoin.systems.kubeadm.join_configuration import JoinConfiguration, parse_join_configuration
 
 TOKEN = "123456.0123456789012345"
@@ -16,7 +17,7 @@ TOKEN = "123456.0123456789012345"
 
 def parse(body: str, version: str = "v1beta4") -> JoinConfiguration:
     text = f"apiVersion: kubeadm.k8s.io/{version}\nkind: JoinConfiguration\n{body}"
-    return parse_join_configuration(text.encode(), Path("/conf"))
+    return parse_join_configuration(text.encode(), Path("/conf").joinpath)
 
 
 def test_v1beta4() -> None:
@@ -51,7 +52,7 @@ kind: ClusterConfiguration
         ca_cert_path="/pki/ca.crt",
         skip_phases=("preflight",),
         dry_run=True,
-        timeout=70,
+        limits=StepLimits(10, 60, 240),
         other_kinds=("ClusterConfiguration",),
     )
     assert TOKEN not in repr(parsed)
@@ -62,7 +63,9 @@ def test_v1beta3() -> None:
 discovery: {timeout: 30s, file: {kubeConfigPath: d.conf}}
 nodeRegistration: {kubeletExtraArgs: {v: 2}}
 """
-    expected = JoinConfiguration(discovery_file="/conf/d.conf", timeout=30, extra_args=(("v", "2"),))
+    expected = JoinConfiguration(
+        discovery_file="/conf/d.conf", limits=StepLimits(30, 300, 240), extra_args=(("v", "2"),)
+    )
     assert parse(body, "v1beta3") == expected
 
 
@@ -71,11 +74,11 @@ def test_absolute_discovery_files_stay(location: str) -> None:
     assert parse(f"discovery: {{file: {{kubeConfigPath: '{location}'}}}}").discovery_file == location
 
 
-@pytest.mark.parametrize(("version", "timeout"), [("1.25.3", 300), ("1.34.3", 840)])
-def test_kubeadms_own_defaults(version: str, timeout: int) -> None:
+@pytest.mark.parametrize("version", ["1.18.8", "1.25.3", "1.34.3"])
+def test_kubeadms_own_defaults(version: str) -> None:
     printed = subprocess.check_output([programs(version).kubeadm, "config", "print", "join-defaults"])
-    parsed = parse_join_configuration(printed, Path("/"))
-    assert (parsed.endpoint, parsed.timeout) == ("kube-apiserver:6443", timeout)
+    parsed = parse_join_configuration(printed, Path)
+    assert (parsed.endpoint, parsed.limits) == ("kube-apiserver:6443", StepLimits(300, 300, 240))
     assert parsed.unsafe_skip_ca_verification
     assert parsed.discovery_token == "abcdef.0123456789abcdef"
 
@@ -142,4 +145,4 @@ def test_any_content_loads_or_is_refused(key: str, value: object, version: str, 
     with suppress(Malformed, BadInput):
         parse(f"{key}: {value}", version)
     with pytest.raises(Malformed):
-        parse_join_configuration(data, Path("/"))
+        parse_join_configuration(data, Path)

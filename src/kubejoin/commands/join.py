@@ -28,15 +28,16 @@ def join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
         request = read_join_request(options)
         run.note(*request.notes)
         with ExitStack() as resources:
-            _join(request, run.with_timeout(request.timeout), resources, result)
+            _join(request, run.with_timeout(request.timeout, request.limits), resources, result)
 
     return run.report(everything, result)
 
 
 def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResult) -> None:
     node, dry_run = request.node, request.options.dry_run
-    node.profile.prefetch(run)
-    session = resources.enter_context(closing(request.issuer.connect(run)))
+    node.profile.prefetch(run.within(run.left()))  # It goes on meanwhile, so discovery's limit is not for it.
+    with run.at_most(run.limits.discovery):
+        session = resources.enter_context(closing(request.issuer.connect(run)))
     run.say("trust", _how_verified(session.contact))
     lock_error = None
     try:

@@ -4,12 +4,12 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from kubejoin.commands.local import open_node
-from kubejoin.commands.request import read_node_ips, read_serving_mode
+from kubejoin.commands.request import read_node_ips, read_serving_mode, read_targets
 from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
 from kubejoin.enroll.base import Issuer, Session
 from kubejoin.findings import Failure, Report, bad_input, unsupported
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.inputs import listed, read_name, read_names
+from kubejoin.kube.inputs import read_name, read_names
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.credential_faults import for_a_joined_node
 from kubejoin.lifecycle.desires import for_repair
@@ -36,7 +36,7 @@ def repair(options: RepairOptions, *, progress: Listener | None = None) -> Repor
             observed, name = admit(node, desired, run)
             read_name(name, "The node's name")
             issuer = read_issuer(
-                listed(options.targets), options, node.profile, _known_server(observed, options)
+                read_targets(options.targets), options, node.profile, _known_server(observed, options)
             )
             names_a_ca = bool(
                 options.pins or options.ca_file or options.discovery_file or issuer.target_names_a_ca
@@ -76,7 +76,7 @@ def _known_server(observed: Observed, options: RepairOptions) -> Server:
     if installed.server:
         return replace(installed.server, ca=installed.ca)
     recorded = record.server if record else ""
-    if not (recorded or listed(options.targets) or options.discovery_file):
+    if not (recorded or read_targets(options.targets) or options.discovery_file):
         raise bad_input(
             f"{installed.kubeconfig} is missing or damaged, so the cluster's address is unknown.",
             *map(str, installed.broken.values()),

@@ -1,7 +1,7 @@
 """Checks all the input of a join, before anything is contacted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import get_args
 
@@ -9,7 +9,7 @@ from kubejoin.commands.local import read_root
 from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
 from kubejoin.findings import Cause, Finding, Malformed, as_input, bad_input, info, unsupported
-from kubejoin.host.reading import read_file
+from kubejoin.formats.pasted import without_command
 from kubejoin.kube.inputs import listed, read_addresses, read_name, read_names
 from kubejoin.kubelet.flags import parse_cri_socket, parse_extra_arg, parse_taint
 from kubejoin.kubelet.patch_files import load_patches
@@ -21,7 +21,7 @@ from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Profile
 from kubejoin.options import JoinOptions, ServingMode
 from kubejoin.pki.names import Address, parse_dns_name
-from kubejoin.run import DEFAULT_TIMEOUT
+from kubejoin.run import DEFAULT_TIMEOUT, StepLimits
 from kubejoin.systems import registry
 from kubejoin.systems.kubeadm.profile import CA_PATH
 
@@ -47,11 +47,13 @@ class JoinRequest:
     node: LocalNode
     desired: Desired
     timeout: float
+    limits: StepLimits | None
     notes: tuple[Finding, ...]
 
 
 def read_join_request(options: JoinOptions) -> JoinRequest:
-    options, profile_options, notes = _with_configuration(options)
+    options = replace(options, targets=read_targets(options.targets))
+    options, profile_options, limits, notes = _with_configuration(options)
     serving = read_serving_mode(options.serving_cert)
     profile = _profile(options, profile_options)
     issuer = registry.read_issuer(listed(options.targets), options, profile)
@@ -74,7 +76,13 @@ def read_join_request(options: JoinOptions) -> JoinRequest:
         start=not options.no_start,
     )
     node = LocalNode(profile, Ledger(profile.root), profile.root.flags())
-    return JoinRequest(options, issuer, node, desired, options.timeout or DEFAULT_TIMEOUT, notes)
+    timeout = options.timeout or (sum(astuple(limits)) if limits else DEFAULT_TIMEOUT)
+    return JoinRequest(options, issuer, node, desired, timeout, limits, notes)
+
+
+def read_targets(values: Sequence[str]) -> list[str]:
+    """The targets, without the `sudo kubeadm join` of a line that was pasted whole."""
+    return without_command(listed(values))
 
 
 def read_serving_mode(mode: ServingMode) -> ServingMode:
@@ -92,15 +100,20 @@ def read_node_ips(values: Sequence[str]) -> tuple[Address, ...]:
     return given
 
 
-def _with_configuration(options: JoinOptions) -> tuple[JoinOptions, dict[str, str], tuple[Finding, ...]]:
-    """Fill in from `--config` what the flags leave open. Lists of the kubelet's settings add up."""
+def _with_configuration(
+    options: JoinOptions,
+) -> tuple[JoinOptions, dict[str, str], StepLimits | None, tuple[Finding, ...]]:
+    """Fill in from `--config` what the flags leave open. Lists of the kubelet's settings add up.
+
+    `--timeout` takes the place of all the file's timeouts.
+    """
     if options.config is None:
-        return options, {}, ()
-    from kubejoin.systems.kubeadm.join_configuration import parse_join_configuration
+        return options, {}, None, ()
+    from kubejoin.systems.kubeadm.join_configuration import read_join_configuration
 
     path = Path(options.config)
     with as_input(f"The configuration {path}", fix="Compare it with `kubeadm config print join-defaults`."):
-        file = parse_join_configuration(read_file(path), path.absolute().parent)
+        file = read_join_configuration(path)
         ca_path = PurePosixPath(file.ca_cert_path or "/")
         if file.ca_cert_path and (
             not ca_path.is_absolute() or ".." in ca_path.parts or ca_path.suffix != ".crt"
@@ -127,7 +140,6 @@ def _with_configuration(options: JoinOptions) -> tuple[JoinOptions, dict[str, st
         ignore_preflight_errors=[*file.ignore_preflight_errors, *options.ignore_preflight_errors],
         skip_phases=[*file.skip_phases, *options.skip_phases],
         dry_run=options.dry_run or file.dry_run,
-        timeout=options.timeout or file.timeout,
     )
     notes = tuple(
         info(
@@ -137,7 +149,8 @@ def _with_configuration(options: JoinOptions) -> tuple[JoinOptions, dict[str, st
         )
         for kind in file.other_kinds
     )
-    return merged, {CA_PATH: str(ca_path)} if file.ca_cert_path else {}, notes
+    kept = {CA_PATH: str(ca_path)} if file.ca_cert_path else {}
+    return merged, kept, None if options.timeout else file.limits, notes
 
 
 def _profile(options: JoinOptions, profile_options: dict[str, str]) -> Profile:

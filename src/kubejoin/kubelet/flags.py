@@ -1,12 +1,13 @@
 """The kubelet's command line: what the operator may add to it, and the env file that carries it."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kubejoin.findings import Cause, Failure, Malformed, error
 from kubejoin.formats.version import Release
+from kubejoin.host import words
+from kubejoin.host.env_file import assignment
 
 Flag = tuple[str, str]
 
@@ -26,7 +27,6 @@ _UNSAFE = {
     "`": "a backtick",
     "\\": "a backslash",
 }
-_VALUE_PART = re.compile(r""""((?:[^"\\]|\\.)*)"?|'([^']*)'?|((?:[^"'\\\n]|\\.)+)""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def with_extra_args(own: Sequence[Flag], extra: Sequence[Flag]) -> list[Flag]:
 
 def env_file(flags: Sequence[Flag]) -> str:
     """The content of kubeadm-flags.env, which systemd and sh read as the same inert text."""
-    words = []
+    listed = []
     for name, value in flags:
         if not value.isprintable():
             raise Failure(
@@ -134,41 +134,6 @@ def env_file(flags: Sequence[Flag]) -> str:
                     fix="Choose a name or a --root folder without one.",
                 )
             )
-        word = f"--{name}={value}"
         # Only a --root folder can need quotes. systemd honours them when it splits the variable.
-        words.append(shlex.quote(word) if re.search(r"""[ '"\\]""", word) else word)
-    escaped = re.sub(r'["$`\\]', r"\\\g<0>", " ".join(words))
-    return f'{KUBEADM_ARGS}="{escaped}"\n'
-
-
-def flags_in_env(text: str, variable: str) -> dict[str, str]:
-    """The flags that an env file assigns to `variable`. The last one wins; a bare flag reads as `true`."""
-    value = _assigned(text.replace("\r\n", "\n"), variable)
-    try:
-        words = shlex.split(value)
-    except ValueError:
-        words = value.split()
-    flags = {}
-    for word, following in zip(words, [*words[1:], "-"], strict=False):
-        if word.startswith("--") and len(word) > 2:
-            name, equals, given = word[2:].partition("=")
-            if not equals:
-                given = "true" if following.startswith("-") else following
-            flags[name.replace("_", "-")] = given
-    return flags
-
-
-def _assigned(text: str, variable: str) -> str:
-    starts = list(re.finditer(rf"(?m)^[ \t]*(?:export[ \t]+|\$)?{re.escape(variable)}[ \t]*=[ \t]*", text))
-    if not starts:
-        return ""
-    parts, position = [], starts[-1].end()
-    if not text.startswith(('"', "'"), position):
-        return text[position:].replace("\\\n", "").partition("\n")[0]
-    while part := _VALUE_PART.match(text, position):
-        position = part.end()
-        if part[3] and part[3].lstrip().startswith("#"):
-            break
-        escaped = (part[1] or part[3] or "").replace("\\\n", "")
-        parts.append(part[2] or re.sub(r'\\(["$`\\])', r"\1", escaped))
-    return "".join(parts)
+        listed.append(words.quote(f"--{name}={value}"))
+    return assignment(KUBEADM_ARGS, " ".join(listed))

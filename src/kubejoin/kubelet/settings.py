@@ -67,7 +67,7 @@ def safe_defaults(systemd: bool) -> Json:
 
 
 def kubelet_configuration(
-    base: Json, settings: KubeletSettings, place: KubeletPlace, kubeadm: Json | None = None
+    base: Json, settings: KubeletSettings, place: KubeletPlace, kubeadm: Json | None
 ) -> Json:
     """config.yaml. As in kubeadm, patches have the last word on everything but the runtime's endpoint."""
     configuration = TYPE | copy.deepcopy(base)
@@ -111,17 +111,12 @@ def own_client_ca(base: Json, kubeadm: Json | None) -> str | None:
     return named if isinstance(named, str) and named not in defaults else None
 
 
-def instance_configuration(place: KubeletPlace, kubeadm: Json | None = None) -> Json | None:
+def instance_configuration(place: KubeletPlace, kubeadm: Json | None) -> Json | None:
     """instance-config.yaml, or None where kubeadm writes no such file."""
     return {"containerRuntimeEndpoint": place.cri_socket} if _runtime(place, kubeadm).node_local else None
 
 
-def node_annotations(place: KubeletPlace, kubeadm: Json | None) -> dict[str, str]:
-    """The annotations that `kubeadm join` puts on the Node, and that `kubeadm upgrade node` needs."""
-    return _runtime(place, kubeadm).annotations
-
-
-def flags_env(settings: KubeletSettings, place: KubeletPlace, kubeadm: Json | None = None) -> str:
+def flags_env(settings: KubeletSettings, place: KubeletPlace, kubeadm: Json | None) -> str:
     """kubeadm-flags.env."""
     cloud = bool(dict(settings.extra_args).get("cloud-provider"))
     flags: list[Flag] = [

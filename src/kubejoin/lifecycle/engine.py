@@ -114,7 +114,8 @@ class Lifecycle:
                 # Some of what decides the rest can be read only with the new certificate.
                 assert self.session
                 pending = self.node.ledger.pending
-                self.observer.cluster.issued = self.session.obtain(self.plan.identity, pending)
+                with self._run.at_most(self._run.limits.certificates):
+                    self.observer.cluster.issued = self.session.obtain(self.plan.identity, pending)
                 self.examine()
             while self.plan.actions and not self.plan.refusals:
                 done = {action.what for action in self.changes.actions}
@@ -132,7 +133,8 @@ class Lifecycle:
         self._is_current = False
         if applied.enrolment:
             self._run.note(*applied.findings)
-            applier.join(applied.enrolment)
+            with self._run.at_most(self._run.limits.certificates):
+                applier.join(applied.enrolment)
         else:
             try:
                 applier.change(lambda: self._restart_if_owed(applier), client_first=client_first)
@@ -181,7 +183,8 @@ class Lifecycle:
             service.restart()
             self.observer.note_restart(run)
             self._restarted = run.clock.monotonic()
-            self._looking = self._run.at_least(RESTART_SECONDS).without_retries()
+            watching = self._run.within(self._run.limits.agent)
+            self._looking = watching.at_least(RESTART_SECONDS).without_retries()
             self._run.say("start", f"Started {service.unit}")
             self.desired = replace(desired, watches_agent=self._wait)
         elif service is None:

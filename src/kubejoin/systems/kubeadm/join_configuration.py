@@ -1,23 +1,28 @@
 """Reads a kubeadm JoinConfiguration, v1beta2 to v1beta4."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from kubejoin.findings import Malformed, unsupported
 from kubejoin.formats.documents import load_all
 from kubejoin.formats.duration import parse_duration
 from kubejoin.formats.fields import Fields
+from kubejoin.host.reading import read_file
 from kubejoin.kubelet.flags import Taint, extra_arg, parse_cri_socket
+from kubejoin.run import StepLimits
 
 _KIND = "JoinConfiguration"
 _V1BETA2 = "kubeadm.k8s.io/v1beta2"
 _V1BETA3 = "kubeadm.k8s.io/v1beta3"
 _V1BETA4 = "kubeadm.k8s.io/v1beta4"
 
-_WORKER_WAITS = ("discovery", "kubeletHealthCheck", "tlsBootstrap")
+_WORKER_WAITS = ("discovery", "tlsBootstrap", "kubeletHealthCheck")
+_DEFAULT_LIMITS = StepLimits(300, 300, 240)  # cmd/kubeadm/app/constants/constants.go
 _OTHER_WAITS = ("kubernetesAPICall", "controlPlaneComponentHealthCheck", "etcdAPICall", "upgradeManifests")
 _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
 
@@ -41,12 +46,23 @@ class JoinConfiguration:
     ca_cert_path: str | None = None
     skip_phases: tuple[str, ...] = ()
     dry_run: bool = False
-    timeout: float | None = None
+    limits: StepLimits | None = None
     other_kinds: tuple[str, ...] = ()
 
 
-def parse_join_configuration(data: bytes, base: Path) -> JoinConfiguration:
-    """`base` is the folder that relative paths start from."""
+def read_join_configuration(path: Path) -> JoinConfiguration:
+    """The JoinConfiguration in a file."""
+    return parse_join_configuration(read_file(path), partial(_found, path.absolute().parent))
+
+
+def _found(beside: Path, named: str) -> Path:
+    """A relative path starts at the working directory, as in kubeadm, or else at the file's folder."""
+    here = Path(named).absolute()
+    return beside / named if not os.path.lexists(here) and os.path.lexists(beside / named) else here
+
+
+def parse_join_configuration(data: bytes, locate: Callable[[str], Path]) -> JoinConfiguration:
+    """The JoinConfiguration in `data`. `locate` finds a file or a folder that it names."""
     top, other_kinds = _choose_document(data)
     version = top.text("apiVersion")
     if not version:
@@ -70,17 +86,17 @@ def parse_join_configuration(data: bytes, base: Path) -> JoinConfiguration:
         tls_bootstrap_token=discovery.text("tlsBootstrapToken") or by_token.text("token") or None,
         pins=tuple(by_token.texts("caCertHashes")),
         unsafe_skip_ca_verification=by_token.flag("unsafeSkipCAVerification"),
-        discovery_file=_discovery_file(discovery, base),
+        discovery_file=_discovery_file(discovery, locate),
         node_name=node.text("name") or None,
         cri_socket=_cri_socket(node),
         taints=tuple(_taint(taint) for taint in node.children("taints")),
         extra_args=_extra_args(node, version),
-        patches=base / patches if patches else None,
+        patches=locate(patches) if patches else None,
         ignore_preflight_errors=tuple(node.texts("ignorePreflightErrors")),
         ca_cert_path=_ca_cert_path(top),
         skip_phases=tuple(top.texts("skipPhases")),
         dry_run=top.flag("dryRun"),
-        timeout=_deadline(top),
+        limits=_limits(top),
         other_kinds=other_kinds,
     )
 
@@ -152,13 +168,13 @@ def _check_image_settings(node: Fields) -> None:
         raise Malformed(f"{node.name('imagePullPolicy')} must be one of {', '.join(_PULL_POLICIES)}")
 
 
-def _discovery_file(discovery: Fields, base: Path) -> str | None:
+def _discovery_file(discovery: Fields, locate: Callable[[str], Path]) -> str | None:
     if not discovery.has("file"):
         return None
     location = discovery.child("file").text("kubeConfigPath")
     if not location:
         raise Malformed("discovery.file has no kubeConfigPath")
-    return location if "://" in location else str(base / location)
+    return location if "://" in location else str(locate(location))
 
 
 def _cri_socket(node: Fields) -> str | None:
@@ -191,13 +207,17 @@ def _ca_cert_path(top: Fields) -> str | None:
     return path or None
 
 
-def _deadline(top: Fields) -> float | None:
-    """A worker's waits follow one another, so those that the file sets add up to the deadline."""
+def _limits(top: Fields) -> StepLimits | None:
+    """A timeout limits its own step alone. None if the file sets none that a worker has."""
     timeouts = top.child("timeouts")
     for key in _OTHER_WAITS:
         _seconds(timeouts, key)
-    waits = [_seconds(top.child("discovery"), "timeout"), *(_seconds(timeouts, key) for key in _WORKER_WAITS)]
-    return sum(waits) or None
+    discovery, certificates, agent = (_seconds(timeouts, key) for key in _WORKER_WAITS)
+    discovery = discovery or _seconds(top.child("discovery"), "timeout")
+    if not (discovery or certificates or agent):
+        return None
+    usual = _DEFAULT_LIMITS
+    return StepLimits(discovery or usual.discovery, certificates or usual.certificates, agent or usual.agent)
 
 
 def _seconds(section: Fields, key: str) -> float:

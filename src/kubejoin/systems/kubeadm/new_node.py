@@ -1,5 +1,6 @@
 """The settings that a join gives a new kubelet, and the checks of its host. Nothing here writes."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from kubejoin.findings import Cause, Finding, Json, error, warning
 from kubejoin.formats import documents
+from kubejoin.formats.fields import dig
 from kubejoin.host import checks, machine
 from kubejoin.host.facts import HostFacts
 from kubejoin.host.files import PUBLIC, Absent, File, State
@@ -62,6 +64,7 @@ class NewKubelet:
             findings.append(_without_cluster_configuration(cluster, self.settings.cluster_dns))
         if not self.root.is_host:
             return findings
+        findings += self._missing_client_ca()
         return findings + checks.judge(
             self.facts,
             server_release=enrolment.cluster.release if enrolment.cluster else None,
@@ -69,6 +72,20 @@ class NewKubelet:
             swap_allowed=swap_allowed or self.given.get("fail-swap-on") == "false",
             ignore=enrolment.ignore,
         )
+
+    def _missing_client_ca(self) -> Iterator[Finding]:
+        """A join keeps the cluster's own clientCAFile, and has no way to fetch it."""
+        cluster = self.enrolment.settings
+        named = contents.own_client_ca(cluster.kubelet or {}, cluster.kubeadm)
+        if named is None or named != dig(self._configuration, "authentication", "x509", "clientCAFile"):
+            return
+        path = self.root.path(CONFIGURATION).parent / named
+        if "client-ca-file" not in self.given and path != self.ca_file and not os.path.lexists(path):
+            yield error(
+                Cause.KUBELET_CONFIG_WRONG,
+                f"The cluster's kubelet-config names {named} as its clientCAFile, and this machine has no such file.",
+                fix="Copy it from another node of this cluster, then run the same command again.",
+            )
 
     def _lost_flags(self) -> Iterator[Finding]:
         """A unit that does not read kubeadm-flags.env must itself give what the operator asked for."""

@@ -1,5 +1,6 @@
 """A kubelet that has kubeadm's files, or whose own unit says where its files are."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +9,14 @@ from kubejoin.background import Background
 from kubejoin.enroll.base import Identity
 from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error
 from kubejoin.formats.version import Release
-from kubejoin.host.facts import CONTAINERD, HostFacts, gather, installed_release
+from kubejoin.host.facts import CONTAINERD, HostFacts, find_kubelet, gather, installed_release
 from kubejoin.host.files import State
 from kubejoin.host.services import find_services
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.kubelet import command_line
 from kubejoin.kubelet.command_line import CommandLine, Variable
 from kubejoin.kubelet.configuration import with_settings
+from kubejoin.kubelet.flag_check import arguments_after_join, check_flags
 from kubejoin.kubelet.flags import KUBEADM_ARGS, node_ip_flags
 from kubejoin.kubelet.kubeadm_releases import runtime_naming
 from kubejoin.kubelet.layout import Layout, path_in
@@ -44,6 +46,7 @@ class KubeletProfile(RotatingKubelet):
     private_folders = ("/var/lib/kubelet",)
 
     _survey: Background[HostFacts] | None = None
+    _flag_check: Background[Finding | None] | None = None
 
     def usual_line(self) -> CommandLine:
         line = command_line.of_kubeadm_drop_in(self.root)
@@ -149,6 +152,14 @@ class KubeletProfile(RotatingKubelet):
             self._survey = Background(
                 lambda: gather(self.settings.cri_socket, run) if self.root.is_host else from_afar()
             )
+            self._flag_check = Background(lambda: self._check_flags(run))
+
+    def _check_flags(self, run: Run) -> Finding | None:
+        line = self.real_line(running=False) or self.usual_line()
+        # A program that a unit under another root names is not this machine's to run.
+        program = (shutil.which(line.program) if self.root.is_host else None) or find_kubelet()
+        arguments = arguments_after_join(line, self.settings.extra_args)
+        return check_flags(program, arguments, min(run.left(), 30)) if program else None
 
     def _new(self, enrolment: Enrolment, run: Run) -> NewKubelet:
         self.prefetch(run)
@@ -161,7 +172,9 @@ class KubeletProfile(RotatingKubelet):
     def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
         if finding := puppets_kubelet(self.root):
             return [finding]
-        return self._new(enrolment, run).findings()
+        findings = self._new(enrolment, run).findings()
+        refused = self._flag_check.result() if self._flag_check else None
+        return [*findings, refused] if refused else findings
 
     def paths(self) -> list[Path]:
         own = [self.root.path(CONFIGURATION), self.root.path(FLAGS)]
