@@ -33,7 +33,7 @@ def test_logs_work_after_repair_and_the_pod_is_not_restarted(net_cluster, worker
 
     before = processes()
     assert "doesn't contain any IP SANs" in logs().stderr
-    assert kubejoin("status", on=worker).succeeded().causes == ["serving-cert-self-signed"]
+    kubejoin("status", on=worker).failed("serving-cert-self-signed")
     assert approving(cluster, "repair", on=worker).succeeded().result["started"]
     check_mended()
 
