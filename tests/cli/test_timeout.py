@@ -22,14 +22,7 @@ OPERANDS = {
 }
 
 
-def every_command(failing, reason):
-    mark = pytest.mark.xfail(reason=reason)
-    return pytest.mark.parametrize(
-        "name", [pytest.param(n, marks=mark if n == failing else ()) for n in TIMED]
-    )
-
-
-@every_command("doctor join", "it does not make its run with start_run")
+@pytest.mark.parametrize("name", TIMED)
 def test_zero_is_refused_before_anything_is_done(name, tmp_path):
     flags = {param.name for param in TIMED[name].params}
     where = ["--root", tmp_path] if "root" in flags else ["--kubeconfig", tmp_path / "none"]
@@ -44,7 +37,7 @@ def test_the_library_refuses_what_the_command_line_cannot_spell(seconds, tmp_pat
     assert (report.exit_code, report.findings[0].summary) == (2, "--timeout is not above zero.")
 
 
-@every_command("status", "its command does not pass default_timeout")
+@pytest.mark.parametrize("name", TIMED)
 def test_the_help_gives_the_commands_own_default(name):
     own = {"status": "15s", "doctor join": "20s", "doctor node": "20s"}
     own["approver run"] = "5m with --once, else never"

@@ -44,8 +44,13 @@ def test_an_empty_root_is_empty_again(join, leave, root):
     before = exactly(root)
     assert str(root / KUBECONFIG) in leave("--dry-run").succeeded().result["removed"]
     assert exactly(root) == before
+    planned = leave("--dry-run", output=None).succeeded().out
+    order = [
+        planned.index(step) for step in (f"kubectl drain {name}", "kubejoin leave", "kubectl delete node")
+    ]
+    assert order == sorted(order)
     said = leave(output=None).succeeded().out
-    assert f"kubectl drain {name}" in said and f"kubectl delete node {name}" in said
+    assert f"kubectl delete node {name}" in said and "kubectl drain" not in said  # It would wait for ever.
     assert list(root.iterdir()) == []
     assert leave().succeeded().result["changed"] is False
     assert list(root.iterdir()) == []

@@ -9,11 +9,13 @@ import kubejoin
 from kubejoin.cli import flags, member
 from kubejoin.cli.certificates import certificate_lines, line, time_left, unchecked_lines
 from kubejoin.cli.console import Console
+from kubejoin.run import STATUS_TIMEOUT
 
 
 @click.command(
     "status",
     cls=flags.Command,
+    default_timeout=STATUS_TIMEOUT,
     epilog="\b\nExample:\n  kubejoin status --metrics-file /var/lib/node_exporter/kubejoin.prom",
 )
 @flags.flag("--metrics-file", metavar="FILE", help="Also write Prometheus textfile metrics to FILE.")

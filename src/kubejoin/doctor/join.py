@@ -29,7 +29,7 @@ from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.model import Step
 from kubejoin.options import JoinOptions
-from kubejoin.run import Listener, Run
+from kubejoin.run import DOCTOR_TIMEOUT, Listener, Run, start_run
 from kubejoin.systems.karmada import enrolment, register
 from kubejoin.systems.karmada import request as member_request
 from kubejoin.systems.karmada.generation import Generation
@@ -65,7 +65,6 @@ _STEP_OF_A_PLAN = _STEP_OF | {
     Cause.NODE_NAME_TAKEN: "name",
 }
 _STEP_SECONDS = 3.2  # With the probes that follow, dropped packets are explained within 5 s.
-_TIMEOUT = 20.0
 
 
 class JoinDiagnosis(TypedDict, total=False):
@@ -83,7 +82,7 @@ def diagnose_join(options: JoinOptions, *, progress: Listener | None = None) -> 
     """
     # A silent server must leave time for the probes that explain its silence.
     step = options.timeout * 2 / 3 if options.timeout else _STEP_SECONDS
-    run = Run(options.timeout or _TIMEOUT, progress, retries=False, step_seconds=step)
+    run = start_run(options, progress, default=DOCTOR_TIMEOUT, retries=False, step_seconds=step)
 
     is_member = options.profile == "karmada"
     checks = Checklist(run, STEPS)

@@ -59,6 +59,11 @@ class CommandLine:
     program: str
     arguments: tuple[Argument, ...] = ()
 
+    @property
+    def kubeadm_args(self) -> Variable | None:
+        """The variable in which kubeadm gives the kubelet its flags, if the unit reads it."""
+        return next((each for each in self.variables if each.name == KUBEADM_ARGS), None)
+
     def switch(self, name: str) -> bool | None:
         """A boolean flag, or None if it is not given as one."""
         return boolean(self.flags.get(name))

@@ -46,6 +46,8 @@ class Advice:
     @property
     def server_does_not_verify(self) -> str:
         """For a node that has joined, this means that the cluster's CA or its address has changed."""
+        if self.target_from:
+            return f"The cluster has moved, or its CA was replaced. {self.new_client_certificate}"
         return (
             f"If the cluster has moved, run `{self.kubejoin('repair', 'HOST:PORT')}`. If its CA was replaced, "
             "take its pin and a token from the control plane and run: "

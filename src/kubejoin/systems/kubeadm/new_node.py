@@ -15,7 +15,7 @@ from kubejoin.host.files import PUBLIC, Absent, File, State
 from kubejoin.host.root import Root
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.kubelet import settings as contents
-from kubejoin.kubelet.command_line import CommandLine, Variable, flags_of
+from kubejoin.kubelet.command_line import CommandLine, flags_of
 from kubejoin.kubelet.flags import KUBEADM_ARGS
 from kubejoin.kubelet.layout import PKI, path_in
 from kubejoin.kubelet.settings import KubeletPlace, KubeletSettings
@@ -26,6 +26,12 @@ CONFIGURATION = "/var/lib/kubelet/config.yaml"
 FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 _INSTANCE = "/var/lib/kubelet/instance-config.yaml"
 _BOOTSTRAP = "/etc/kubernetes/bootstrap-kubelet.conf"
+
+
+def reads_flags_file(root: Root, line: CommandLine) -> bool:
+    """Whether the kubelet gets the flags in kubeadm-flags.env, which may be a link."""
+    own = root.path(FLAGS)
+    return line.kubeadm_args is not None and line.kubeadm_args.path in (own, root.locate(FLAGS, root.top))
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class NewKubelet:
     def _lost_flags(self) -> Iterator[Finding]:
         """A unit that does not read kubeadm-flags.env must itself give what the operator asked for."""
         written = flags_of(self._flags_env, KUBEADM_ARGS)
-        if Variable(self.root.path(FLAGS), KUBEADM_ARGS) in self.line.variables:
+        if reads_flags_file(self.root, self.line):
             return
         asked = ["hostname-override", "node-ip", "register-with-taints", *dict(self.settings.extra_args)]
         lost = [name for name in asked if name in written and self.line.flags.get(name) != written[name]]

@@ -25,7 +25,7 @@ from kubejoin.lifecycle.installed import AgentSettings, Installed, exists
 from kubejoin.lifecycle.profile import Adjustment, Enrolment
 from kubejoin.lifecycle.service import AgentService
 from kubejoin.run import Run
-from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet
+from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet, reads_flags_file
 from kubejoin.systems.puppet import puppets_kubelet
 from kubejoin.systems.rotating import ROTATE_SERVING, RotatingKubelet
 from kubejoin.systems.unmanaged import UNMANAGED
@@ -66,14 +66,11 @@ class KubeletProfile(RotatingKubelet):
         return self.root.path(FLAGS).exists() or (exists(self.kubeconfig) and not is_puppets)
 
     def given_flags(self) -> Mapping[str, str]:
-        line, own = self.layout(running=False).line, self._kubeadm_args
+        line = self.layout(running=False).line
+        own = [line.kubeadm_args] if reads_flags_file(self.root, line) else []
         # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it wins over everything that the join writes.
-        others = {name: value for name, value in line.flags.items() if line.origins.get(name) != own}
+        others = {name: value for name, value in line.flags.items() if line.origins.get(name) not in own}
         return dict(self.settings.extra_args) | others
-
-    @property
-    def _kubeadm_args(self) -> Variable:
-        return Variable(self.root.path(FLAGS), KUBEADM_ARGS)
 
     def read(self) -> Installed:
         installed = super().read()
@@ -109,7 +106,7 @@ class KubeletProfile(RotatingKubelet):
         own = self.root.path(CONFIGURATION)
         decides = layout.configuration.origins.get("serverTLSBootstrap", layout.configuration_file)
         is_kubeadms = (
-            line is not None and self._kubeadm_args in line.variables and self.root.path(FLAGS).exists()
+            line is not None and reads_flags_file(self.root, line) and self.root.path(FLAGS).exists()
         )
         return is_kubeadms and decides == own and not layout.line.switch(ROTATE_SERVING)
 
