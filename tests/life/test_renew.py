@@ -9,9 +9,9 @@ import pytest
 from support.aging import EXPIRED, FolderNode, minted, put_in_store
 from support.cli import NODE_IP, finish, kubejoin, read_until, running, trusting
 from support.node import CA as CA_FILE
-from support.node import CLIENT, KUBECONFIG, SERVING, sans, user_of
+from support.node import CLIENT, KUBECONFIG, SERVING, csr_to_approve, sans, user_of
 
-from kubejoin.lab import CA, CAKind
+from kubejoin.lab import CA, CAKind, wait_for
 
 UNITS = "etc/systemd/system"
 
@@ -93,6 +93,20 @@ def test_watch_renews_whenever_one_is_due(node):
         process.send_signal(signal.SIGTERM)
         assert finish(process, seen=seen).succeeded().result["renewed"] == ["client"]
     assert node.certificate(CLIENT).public_key() != old.public_key()
+
+
+def test_watch_renews_the_client_certificate_while_a_serving_csr_waits(node):
+    node.serving(0.8)
+    node.client(0.7 - 10 / 8_640_000)  # Due in ten seconds.
+    old = node.certificate(CLIENT)
+    with running("renew", "--watch", "--root", node.root) as process:
+        waiting = csr_to_approve(read_until(process, "kubectl certificate approve"))
+        wait_for(lambda: node.run("repair").code == 0, "the lock")
+        wait_for(lambda: node.certificate(CLIENT) != old, "a new client certificate", 90)
+        old = node.certificate(SERVING)
+        node.cluster.approve(waiting)
+        wait_for(lambda: node.certificate(SERVING) != old, "a new serving certificate", 90)
+    assert len(node.csrs()) == 2
 
 
 def test_the_timer(cluster, tmp_path):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from support.cli import NODE_IP, files_under, finish, into, kubejoin, new_name, read_until, running, trusting
+from support.cli import NODE_IP, files_under, finish, kubejoin, new_name, read_until, running, trusting
 from support.node import CA, CLIENT, CONFIG, KUBECONFIG, SERVING, certificate, csr_to_approve, load
 
 EXPIRED = 1.5
@@ -43,11 +43,17 @@ class FolderNode:
     def __init__(self, cluster, root):
         self.cluster, self.root, self.name = cluster, root, new_name("life")
         self.token = cluster.token()
-        flags = [*trusting(cluster, self.token), *into(root, self.name), "--serving-cert=never"]
-        kubejoin("join", cluster.endpoint, *flags).succeeded()
+        identity = ["--node-name", self.name, "--node-ip", NODE_IP]
+        self.join_line = ["join", cluster.endpoint, *trusting(cluster, self.token), *identity]
+        self.run(*self.join_line, "--serving-cert=never", "--timeout=30s").succeeded()
 
     def run(self, *words, **options):
         return kubejoin(*words, "--root", self.root, **options)
+
+    def execute(self, program, *words):
+        """Run a command that a fix printed. It must name the root itself."""
+        assert program == "kubejoin" and str(self.root) in words
+        return kubejoin(*words).succeeded()
 
     def approving(self, *words):
         return approving(self.cluster, *words, "--root", self.root)

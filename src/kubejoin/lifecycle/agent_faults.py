@@ -45,7 +45,7 @@ def agent_faults(observed: Observed, member: Membership, now: datetime) -> Itera
 def is_heard(observed: Observed, now: datetime) -> bool:
     """Whether the cluster has lately heard from this very process. Both times are this machine's own."""
     cluster, process = observed.cluster, observed.process
-    if cluster.node is None or process is None:
+    if cluster.node is None or process is None or process.state in ("stopped", "dead"):
         return False
     started = None if process.uptime is None else now - timedelta(seconds=process.uptime)
     lease, heartbeat = cluster.lease_renewed, cluster.node.heartbeat

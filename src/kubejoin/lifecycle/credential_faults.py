@@ -18,7 +18,7 @@ from kubejoin.pki.pin import pins_of
 def file_faults(observed: Observed, member: Membership) -> Iterator[Fault]:
     installed, advice, record = observed.installed, observed.advice, observed.record
     if record and record.phase in ("installing", "leaving"):
-        yield Fault(Check.FILES, unfinished(record, advice.flags))
+        yield Fault(Check.FILES, unfinished(record, advice.flags), blocking=True)
     for path, problem in installed.broken.items():
         summary = f"{path} cannot be used: {problem}."
         if is_denied(problem):
@@ -43,9 +43,7 @@ def file_faults(observed: Observed, member: Membership) -> Iterator[Fault]:
             Cause.CREDENTIAL_FILE_BROKEN, f"{path} will fail later: {why}.", fix=_rewrite(observed)
         )
         yield Fault(Check.FILES, finding, Step.REWRITE, path)
-    # While the cluster refuses the node's CA, there is no telling which of two files is the stale one.
-    failure = observed.cluster.failure
-    for path in () if failure and failure.cause is Cause.NODE_CA_WRONG else observed.stale_files:
+    for path in observed.stale_files:
         summary = f"{path} is missing, or does not go with the node's other files."
         finding = error(Cause.CREDENTIAL_FILE_BROKEN, summary, fix=_rewrite(observed))
         yield Fault(Check.FILES, finding, Step.REWRITE, path)

@@ -32,8 +32,9 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
         Fault(Check.PORT if finding.cause is Cause.KUBELET_API_OPEN else Check.AGENT, finding)
         for finding in installed.settings.faults
     ]
-    # The serving certificate comes last: its faults stop only logs and exec.
-    faults = [*clock_faults(observed, desired), *roots, *way, *agent, *settings, *serving]
+    # What keeps the other advice from working comes first. The serving certificate stops only logs and exec.
+    ranked = sorted([*roots, *way, *agent, *settings, *serving], key=lambda fault: not fault.blocking)
+    faults = [*clock_faults(observed, desired), *ranked]
     if unsupported := unsupported_layout(installed):
         return _without_remedies(faults, unsupported, installed)
     if installed.control_plane_file:

@@ -142,7 +142,9 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     if any(fault.blocking and not (enrol and fault.remedy is Step.ENROL) for fault in faults):
         return Plan(identity, faults=_remaining(faults, [], desired, stuck=True), due_in=due_in)
 
-    actions = _file_changes(observed, desired, faults, enrol) if follows_input else []
+    actions = _server_changes(observed, desired) if follows_input else []
+    actions += _rewrites(desired, faults, follows_input=follows_input)
+    actions += [enrol] if enrol else []
     if pin:
         why = f"It becomes {', '.join(map(str, pin))}."
         actions.append(Action(Step.PIN_ADDRESS, "node's address", why, Cause.NODE_IP_WRONG, ips=pin))
@@ -188,21 +190,22 @@ def _enrolment(desired: Desired, faults: Sequence[Fault]) -> Action | None:
     return Action(Step.ENROL, "client certificate", finding.summary, finding.cause, CLIENT)
 
 
-def _file_changes(
-    observed: Observed, desired: Desired, faults: Sequence[Fault], enrol: Action | None
-) -> list[Action]:
+def _server_changes(observed: Observed, desired: Desired) -> list[Action]:
     installed, verified = observed.installed, observed.cluster.server
-    actions = []
-    if verified:
-        cas = installed.cas.values() if desired.names_a_ca else ()
-        # A join's own --server decides where its kubeconfig points.
-        actions += server_changes(None if desired.join else installed.server, cas, verified)
-    for fault in faults:
-        if fault.remedy is Step.REWRITE:
-            actions.append(
-                Action(Step.REWRITE, f"file {fault.path}", fault.finding.summary, fault.finding.cause)
-            )
-    return [*actions, *([enrol] if enrol else [])]
+    if verified is None:
+        return []
+    cas = installed.cas.values() if desired.names_a_ca else ()
+    # A join's own --server decides where its kubeconfig points.
+    return server_changes(None if desired.join else installed.server, cas, verified)
+
+
+def _rewrites(desired: Desired, faults: Sequence[Fault], *, follows_input: bool) -> Iterator[Action]:
+    """A join that is run again leaves a node alone for as long as it works."""
+    rewrites = [fault for fault in faults if fault.remedy is Step.REWRITE]
+    is_broken = any(fault.finding.severity == "error" for fault in rewrites)
+    if follows_input or (desired.join and is_broken):
+        for fault in rewrites:
+            yield Action(Step.REWRITE, f"file {fault.path}", fault.finding.summary, fault.finding.cause)
 
 
 def _renewable(observed: Observed) -> dict[Role, KeyPair]:

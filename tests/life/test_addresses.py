@@ -1,0 +1,69 @@
+"""When a kubelet is given --node-ip, and what happens when the machine's address changes."""
+
+import pytest
+from support.agreement import approver
+from support.node import SERVING, sans
+from support.real_node import RealNode
+
+from kubejoin.lab import wait_for
+
+pytestmark = pytest.mark.root
+
+
+@pytest.fixture
+def node(net_cluster, worker):
+    return RealNode(net_cluster, worker)
+
+
+def pinned(node):
+    return [flag.partition("=")[2] for flag in node.flags() if flag.startswith("--node-ip")]
+
+
+def test_a_kubelet_that_picks_the_right_address_follows_a_change(node):
+    node.worker.set_default_route(True)
+    assert "--node-ip" not in node.join().err
+    assert (pinned(node), node.addresses()) == ([], [node.worker.ip])
+
+    new = node.worker.change_address()
+    with approver(node.cluster, node.name):
+        node.worker.reboot()
+        wait_for(lambda: node.addresses() == [new], "the new address")
+        node.run("repair").succeeded()
+    assert new in sans(node.worker.path(SERVING)) and pinned(node) == []
+    node.check_logs()
+
+
+def test_a_kubelet_that_would_pick_none_is_pinned_and_repair_moves_it(node):
+    old = node.worker.ip
+    said = node.join().err
+    assert f"Pinning --node-ip to {old}" in said and "would register no address" in said
+    assert pinned(node) == [old]
+
+    new = node.worker.change_address()
+    assert f"repair --node-ip {new}" in node.run("status").failed("node-ip-wrong")["fix"]
+    node.run("repair").failed("node-ip-wrong")
+    node.approved("repair", "--node-ip", new).succeeded()
+    assert (pinned(node), node.addresses()) == ([new], [new])
+    assert sans(node.worker.path(SERVING)) == {node.name, new}
+    node.check_logs()
+
+
+def test_a_kubelet_that_would_pick_another_network_is_pinned(node):
+    # As on a VirtualBox machine, whose default route is on an address that all the others have too.
+    for words in (
+        "link add nat type veth peer name outside",
+        "address add 10.0.2.15/24 dev nat",
+        "link set outside up",
+        "link set nat up",
+        "route add default via 10.0.2.2",
+    ):
+        node.execute("ip", *words.split())
+    assert "would register 10.0.2.15" in node.join().err
+    assert pinned(node) == node.addresses() == [node.worker.ip]
+
+
+def test_a_cloud_providers_kubelet_is_not_pinned_unasked(node):
+    line = [*node.line, "--serving-cert=never", "--kubelet-extra-arg=cloud-provider=external"]
+    outcome = node.run(*line).succeeded()
+    assert pinned(node) == [] and "--cloud-provider=external" in node.flags()
+    assert "cloud controller manager" in str(outcome.findings)

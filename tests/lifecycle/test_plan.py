@@ -1,0 +1,345 @@
+"""The planner's decisions, case by case."""
+
+from dataclasses import replace
+
+import pytest
+from support.observed import (
+    FACTS,
+    FORMER,
+    FORMER_CA,
+    IP,
+    IP6,
+    KUBECONFIG,
+    NAME,
+    NEW_IP,
+    NODE,
+    NOW,
+    RECORD,
+    SERVER,
+    WORKING,
+    change,
+    observed,
+    pair,
+    refused,
+    serves,
+    serving,
+)
+
+from kubejoin.host.machine import Machine
+from kubejoin.lifecycle.certificates import CLIENT, SERVING
+from kubejoin.lifecycle.desires import for_join, for_renew, for_repair
+from kubejoin.lifecycle.membership import current_record, is_same_machine
+from kubejoin.lifecycle.model import Desired, JoinGoal, Step
+from kubejoin.lifecycle.plan import after, plan
+from kubejoin.pki.names import SubjectAltNames
+
+GOAL = JoinGoal(NAME)
+JOIN, REPAIR, RENEW = for_join(GOAL), for_repair(), for_renew()
+WITH_TOKEN = for_repair(has_secret=True)
+
+
+def planned(desired, *changes):
+    return plan(observed(*changes), desired, NOW)
+
+
+def said(result):
+    return ", ".join(f"{finding.severity} {finding.cause}" for finding in result.findings)
+
+
+def steps(result):
+    """What would be done. A plan that is refused does nothing."""
+    actions = () if result.refusals else result.actions
+    return ", ".join(f"{a.step.name.lower()} {a.role.name if a.role else ''}".strip() for a in actions)
+
+
+# The node, what `status` says, and what `repair` does. Where it does nothing, it says what `status` says.
+TABLE = [
+    ("", "", ""),
+    ("joined-by-another-tool", "", ""),
+    ("in-a-folder", "", ""),
+    ("no-lease", "", ""),
+    ("blank", "error node-not-joined", ""),
+    ("reset", "error node-not-joined", ""),
+    ("join-unfinished", "error leftover-state", ""),
+    ("leave-unfinished", "error leftover-state", ""),
+    ("restart-owed", "", "restart"),
+    ("client-due", "", ""),
+    ("client-ending", "warning client-cert-expired", ""),
+    ("client-expired", "error client-cert-expired", ""),
+    ("client-not-yet-valid", "error clock-skew", ""),
+    ("client-lost", "error credential-file-broken", ""),
+    ("client-unreadable", "error credential-file-broken", ""),
+    ("client-refused", "error credential-refused", ""),
+    ("client-of-a-former-ca", "error leftover-state", ""),
+    ("client-for-capitals node-deleted", "error node-name-invalid", ""),
+    ("client-not-a-nodes", "error node-not-registered", ""),
+    ("kubeconfig-lost", "error credential-file-broken", "rewrite"),
+    ("kubeconfig-untidy", "warning credential-file-broken", "rewrite"),
+    ("file-stale", "error credential-file-broken", "rewrite"),
+    ("file-denied", "error file-access-failed", ""),
+    ("ca-file-empty", "error credential-file-broken", "rewrite"),
+    ("ca-file-foreign", "warning node-ca-wrong", ""),
+    ("ca-replaced file-stale", "error node-ca-wrong, error credential-file-broken", ""),
+    ("outage", "error api-server-down", ""),
+    ("tls-ends-early", "error tls-terminated-in-path", ""),
+    ("clock-refuses-the-server", "error clock-skew", ""),
+    ("serving-ending", "warning serving-cert-expired", ""),
+    ("serving-expired", "error serving-cert-expired", "request serving"),
+    ("serving-missing", "error serving-csr-unapproved", "request serving"),
+    ("serving-missing in-a-folder", "warning serving-csr-unapproved", "request serving"),
+    ("serving-lacks-the-address", "error node-ip-wrong", "request serving"),
+    ("serving-lacks-the-name", "warning node-ip-wrong", "request serving"),
+    ("serving-of-a-former-ca", "error node-ca-wrong", "request serving"),
+    ("serving-self-signed", "error serving-cert-self-signed", "request serving"),
+    ("serving-self-signed kubelets-unverified", "info serving-cert-self-signed", "request serving"),
+    (
+        "serving-self-signed-and-expired kubelets-unverified",
+        "info serving-cert-self-signed, warning serving-cert-expired",
+        "request serving",
+    ),
+    ("serving-dropped-by-an-upgrade", "error serving-cert-self-signed", "serve_stored serving"),
+    ("serving-until-an-upgrade", "warning serving-cert-self-signed", "serve_stored serving"),
+    ("serving-until-an-upgrade kubelets-ask", "", ""),
+    ("serving-until-an-upgrade joined-by-another-tool", "", ""),
+    ("stopped", "error node-not-registered", "restart"),
+    ("crash-looping", "error kubelet-config-wrong", ""),
+    ("starting", "error node-not-registered", "restart"),
+    ("only-the-old-process-was-heard", "error node-not-registered", "restart"),
+    ("lease-stale", "error node-not-registered", "restart"),
+    ("node-deleted", "error node-not-registered", "restart"),
+    ("node-of-another-machine", "error node-not-registered", "restart"),
+    ("node-not-annotated", "warning kubelet-config-wrong", "annotate"),
+    ("node-awaits-the-cloud", "warning node-ip-wrong", ""),
+    ("no-network-plug-in", "warning node-not-ready", ""),
+    ("runtime-down", "error node-not-ready", ""),
+    ("address-changed", "error node-ip-wrong", ""),
+    ("renamed-by-a-flag", "error node-name-mismatch", ""),
+    ("host-renamed", "warning node-name-mismatch", ""),
+    ("host-renamed stopped", "error node-name-mismatch", ""),
+    ("port-closed", "error kubelet-port-blocked", "restart"),
+    ("port-serves-an-older-one", "error credential-file-broken", "restart"),
+]
+
+
+@pytest.mark.parametrize(("changes", "findings", "repairs"), TABLE, ids=[row[0] for row in TABLE])
+def test_status_and_repair(changes, findings, repairs):
+    status, repair = (planned(desired, *changes.split()) for desired in (Desired(), REPAIR))
+    assert (said(status), steps(repair)) == (findings, repairs)
+    assert said(repair) == ("" if repairs else findings)
+
+
+@pytest.mark.parametrize(
+    ("changes", "actions", "findings"),
+    [
+        ("", "", ""),
+        ("client-due", "", ""),
+        ("client-due stopped", "request client", "warning node-not-registered"),
+        ("client-ending", "request client", ""),
+        ("client-ending serving-ending", "request client, request serving", ""),
+        ("client-expired", "", "error client-cert-expired"),
+        ("serving-due", "", ""),
+        ("serving-expired", "request serving", ""),
+        ("serving-expired serving-named-by-a-flag", "", "error serving-cert-expired"),
+        ("serving-self-signed", "", "warning serving-cert-self-signed"),
+        ("serving-dropped-by-an-upgrade", "", "error serving-cert-self-signed"),
+        ("outage", "", "warning api-server-down"),
+        ("crash-looping", "", "error kubelet-config-wrong"),
+        ("plug-in", "", "warning layout-unsupported"),
+        ("unsupported", "", "error layout-unsupported, warning layout-unsupported"),
+        ("control-plane", "", "error control-plane-host"),
+    ],
+)
+def test_renew(changes, actions, findings):
+    result = planned(RENEW, *changes.split())
+    assert (steps(result), said(result)) == (actions, findings)
+
+
+def test_renew_goes_before_a_kubelet_whose_serving_requests_nobody_approves():
+    assert steps(planned(for_renew(approve=True), "serving-due")) == "request serving"
+    assert "left to kubelet" in planned(RENEW, "client-due").notes[0][1]
+    assert planned(RENEW, "client-due").due_in[CLIENT] == pytest.approx(12 * 86400)
+
+
+def test_certificates_are_judged_by_the_clusters_clock():
+    ahead = change(installed__client=pair(7.4), installed__serving=serving(7.4), process=None)
+    result = planned(RENEW, "clock-ahead", ahead)
+    assert (steps(result), said(result)) == ("", "error clock-skew")
+
+
+@pytest.mark.parametrize(
+    ("changes", "actions", "findings"),
+    [
+        ("", "", ""),
+        ("blank", "configure, enrol client, request serving", ""),
+        ("reset", "configure, enrol client, request serving", ""),
+        ("blank kubelets-unverified", "configure, enrol client", ""),
+        (
+            "blank kubelets-unverified token-redeemed",
+            "configure, enrol client",
+            "info serving-cert-self-signed",
+        ),
+        ("blank kubelets-unverified token-bound", "configure, enrol client, request serving", ""),
+        ("blank serving-named-by-a-flag", "configure, enrol client", "warning kubelet-config-wrong"),
+        ("blank clock-ahead", "", "error clock-skew"),
+        ("join-not-started", "configure", ""),
+        ("leave-unfinished", "", "error leftover-state"),
+        ("client-expired", "enrol client", ""),
+        ("client-lost", "enrol client", ""),
+        ("kubeconfig-lost", "rewrite", ""),
+        ("kubeconfig-untidy", "", "warning credential-file-broken"),
+        ("serving-expired", "request serving", ""),
+        ("serving-self-signed", "", "warning serving-cert-self-signed"),
+        ("crash-looping", "", "error kubelet-config-wrong"),
+        ("node-deleted", "", "error node-not-registered"),
+        ("no-network-plug-in", "", "warning node-not-ready"),
+        ("ca-replaced", "", "error leftover-state, error node-ca-wrong"),
+        ("another-profile", "", "error leftover-state"),
+        ("control-plane", "", ""),
+        ("control-plane blank", "configure, enrol client, request serving", ""),
+        ("blank control-plane", "", "error control-plane-host"),
+    ],
+)
+def test_join(changes, actions, findings):
+    result = planned(JOIN, *changes.split())
+    assert (steps(result), said(result)) == (actions, findings)
+
+
+def test_a_join_that_only_replaces_credentials_says_that_given_settings_are_not_applied():
+    result = planned(for_join(replace(GOAL, has_settings=True)), "client-expired")
+    assert (result.enrolment, said(result)) == (None, "info option-unsupported")
+
+
+def test_a_join_without_a_serving_certificate_says_that_the_kubelet_will_ask():
+    result = planned(for_join(GOAL, serving="never"), "blank", "kubelets-ask", "token-redeemed")
+    assert said(result) == "info serving-csr-unapproved" and not result.enrolment.signed_serving
+
+
+@pytest.mark.parametrize("changes", [["ca-replaced"], ["another-profile"], []])
+def test_another_membership_is_replaced_only_with_force(changes):
+    name, reached = (None if changes else "w2"), change(cluster__failure=None, cluster__node=None)
+    assert planned(for_join(GOAL, name=name), *changes, reached).refusals
+    forced = planned(for_join(GOAL, name=name, force=True), *changes, reached)
+    assert forced.enrolment and not forced.refusals
+
+
+def test_force_does_not_move_a_node_to_a_cluster_that_nobody_vouched_for():
+    unpinned = change(cluster__facts=replace(FACTS, vouched=False), cluster__failure=None)
+    [refusal] = planned(for_join(GOAL, force=True), "ca-replaced", unpinned).refusals
+    assert "pin or CA file" in refusal.fix
+
+
+def test_a_name_that_another_machine_has():
+    taken = change(cluster__node=replace(NODE, machine_id="b" * 32), cluster__registered=True)
+    assert said(planned(JOIN, "blank", taken)) == "error node-name-taken"
+    assert not planned(JOIN, "blank", taken, "token-bound").refusals
+    assert "Taking over" in planned(for_join(GOAL, force=True), "blank", taken).notes[0][1]
+    assert "own" in planned(JOIN, "blank", change(cluster__node=NODE)).notes[0][1]
+
+
+@pytest.mark.parametrize(
+    ("node", "machine", "is_same"),
+    [
+        ({"system_uuid": "U"}, Machine("rebuilt", "u"), True),
+        ({"system_uuid": "U"}, Machine("a" * 32, "cloned"), False),
+        ({"system_uuid": "U", "addresses": SubjectAltNames()}, Machine("a container", "u"), False),
+        ({"ready": False}, Machine("rebuilt", ""), True),
+        ({}, Machine("other", ""), False),
+    ],
+)
+def test_whose_node_it_is(node, machine, is_same):
+    assert is_same_machine(replace(NODE, **node), machine, (IP,)) is is_same
+
+
+def test_a_record_says_nothing_of_a_node_that_another_tool_has_joined_since():
+    assert current_record(RECORD, WORKING.installed) is RECORD
+    assert current_record(None, WORKING.installed) is None
+    for other in (observed("ca-replaced"), observed(change(installed__client=pair(name="system:node:w2")))):
+        record = current_record(RECORD, other.installed)
+        assert (record.origin, record.previous) == ("repair", RECORD)
+
+
+@pytest.mark.parametrize(
+    ("changes", "given", "pinned", "is_explained"),
+    [
+        ("", (), (), False),
+        ("", (IP,), (IP,), False),
+        ("kubelet-picks-no-address", (), (IP,), True),
+        ("kubelet-picks-no-address cloud-provider", (), (), False),
+        ("cloud-provider", (IP,), (IP,), False),
+    ],
+)
+def test_when_a_new_node_is_pinned(changes, given, pinned, is_explained):
+    result = planned(for_join(GOAL, ips=given), "blank", *changes.split())
+    assert (result.enrolment.pinned_ips, bool(result.notes)) == (pinned, is_explained)
+
+
+def test_repair_moves_the_address_and_the_certificate_follows():
+    result = planned(for_repair(ips=(NEW_IP,)), "address-changed")
+    assert (steps(result), said(result)) == ("pin_address, request serving", "")
+    assert result.action(Step.REQUEST).names == SubjectAltNames.of([NAME, NEW_IP])
+
+
+def test_moving_one_family_keeps_the_other_and_their_order():
+    dual = change(host__addresses=(NEW_IP, IP6), installed__settings__pinned_ips=(IP6, IP))
+    assert planned(for_repair(ips=(NEW_IP,)), dual).action(Step.PIN_ADDRESS).ips == (IP6, NEW_IP)
+
+
+def test_an_address_that_is_not_moved_is_not_claimed():
+    for desired, changes in (
+        (for_join(GOAL, ips=(NEW_IP,)), []),
+        (for_repair(ips=(NEW_IP,)), ["address-not-editable"]),
+    ):
+        result = planned(desired, "address-changed", *changes)
+        assert not result.action(Step.PIN_ADDRESS) and said(result).startswith("error node-ip-wrong")
+
+
+def test_a_new_ca_takes_the_operators_word_and_brings_new_certificates():
+    former = refused(
+        installed__client=pair(ca=FORMER),
+        installed__cas={KUBECONFIG: FORMER_CA},
+        installed__server=replace(SERVER, ca=FORMER_CA),
+    )
+    old_serving = serves(serving(ca=FORMER))
+    result = planned(for_repair(has_secret=True, names_a_ca=True), former, old_serving)
+    assert steps(result) == "replace_ca, enrol client, request serving"
+    assert steps(planned(for_repair(names_a_ca=True), former)) == ""
+    assert steps(planned(REPAIR, "endpoint-moved")) == "move_endpoint"
+
+
+def test_urgent_work_does_not_wait_for_a_serving_certificate_that_nothing_needs():
+    changes = ["client-expired", "serving-self-signed", "kubelets-unverified"]
+    result = planned(WITH_TOKEN, *changes)
+    assert (steps(result), result.explained) == ("enrol client", {SERVING})
+    always = for_repair(has_secret=True, serving="always")
+    assert steps(planned(always, *changes)) == "enrol client, request serving"
+
+
+def test_verification_asks_for_nothing_twice_and_waives_no_outage():
+    forced = for_renew(force=True)
+    first = planned(forced)
+    assert steps(first) == "request client, request serving"
+    rest = after(forced, first, went_without=False, restarted=True)
+    assert (steps(planned(rest)), said(planned(rest))) == ("", "")
+    for fault in ("outage", "stopped"):
+        assert said(planned(rest, fault)).startswith("error")
+    rest = after(REPAIR, planned(REPAIR, "stopped"), went_without=False, restarted=True)
+    assert (steps(planned(rest, "stopped")), said(planned(rest, "stopped"))) == (
+        "",
+        "error node-not-registered",
+    )
+
+
+def test_advice_suits_the_system_and_does_not_follow_another_users_kubeconfig():
+    own = change(advice__target_from=("add-node", "TARGET"))
+    for fault in ("client-expired", "ca-replaced", "renamed-by-a-flag"):
+        assert "`add-node`" in planned(Desired(), fault, own).findings[0].fix
+    untrusted = change(advice__kubeconfig_is_trusted=False)
+    for fault in ("client-expired", "renamed-by-a-flag"):
+        fix = planned(Desired(), fault, untrusted).findings[0].fix
+        assert "--discovery-token-ca-cert-hash PIN" in fix and SERVER.endpoint.url not in fix
+
+
+def test_a_layout_that_is_not_understood_is_never_called_broken():
+    result = planned(Desired(), "client-unreadable", "unsupported", "serving-expired")
+    assert said(result) == "error layout-unsupported, error serving-cert-expired"
+    assert {finding.fix for finding in result.findings} == {"Use that program."}
