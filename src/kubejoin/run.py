@@ -99,7 +99,7 @@ class Run:
     ) -> None:
         self.clock = clock or Clock()
         self._stop = stop or threading.Event()
-        self._retries = retries
+        self.retries = retries
         self._step_seconds = step_seconds
         self._timeout = timeout
         self._start = self.clock.monotonic()
@@ -141,7 +141,7 @@ class Run:
     def without_retries(self) -> "Run":
         """A part of this run in which the first fault is final."""
         part = copy.copy(self)
-        part._retries = False
+        part.retries = False
         return part
 
     def left(self) -> float:
@@ -184,7 +184,7 @@ class Run:
             try:
                 return action()
             except TransientFailure as fault:
-                if not self._retries:
+                if not self.retries:
                     raise Failure(fault.finding) from fault
                 if earlier and not self.left():
                     # The deadline cut this attempt short, so the one before it knows more.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from support.observed import (
+    CA_FILE,
     FACTS,
     FORMER,
     FORMER_CA,
@@ -29,7 +30,7 @@ from kubejoin.host.machine import Machine
 from kubejoin.lifecycle.certificates import CLIENT, SERVING
 from kubejoin.lifecycle.desires import for_join, for_renew, for_repair
 from kubejoin.lifecycle.membership import current_record, is_same_machine
-from kubejoin.lifecycle.model import Desired, JoinGoal, Step
+from kubejoin.lifecycle.model import ClusterView, Desired, JoinGoal, Step
 from kubejoin.lifecycle.plan import after, plan
 from kubejoin.pki.names import SubjectAltNames
 
@@ -189,6 +190,19 @@ def test_certificates_are_judged_by_the_clusters_clock():
         ("kubeconfig-untidy", "", "warning credential-file-broken"),
         ("serving-expired", "request serving", ""),
         ("serving-self-signed", "", "warning serving-cert-self-signed"),
+        ("serving-until-an-upgrade", "", "warning serving-cert-self-signed"),
+        ("serving-lacks-the-name", "", "warning node-ip-wrong"),
+        ("serving-dropped-by-an-upgrade", "serve_stored serving", ""),
+        ("serving-dropped-by-an-upgrade kubelets-unverified", "", "warning serving-cert-self-signed"),
+        ("endpoint-moved", "", ""),
+        ("endpoint-moved client-expired", "enrol client", ""),
+        ("endpoint-dead", "", "error api-server-down"),
+        ("endpoint-dead client-expired", "move_endpoint, enrol client", ""),
+        ("ca-file-is-a-bundle client-expired", "enrol client", ""),
+        ("failed-kubeadm-join", "configure, enrol client, request serving", ""),
+        ("only-the-store-is-left", "rewrite", ""),
+        ("only-the-store-is-left client-of-a-former-ca", "configure, enrol client, request serving", ""),
+        ("blank in-a-folder clock-ahead", "configure, enrol client, request serving", "warning clock-skew"),
         ("crash-looping", "", "error kubelet-config-wrong"),
         ("node-deleted", "", "error node-not-registered"),
         ("no-network-plug-in", "", "warning node-not-ready"),
@@ -206,7 +220,7 @@ def test_join(changes, actions, findings):
 
 def test_a_join_that_only_replaces_credentials_says_that_given_settings_are_not_applied():
     result = planned(for_join(replace(GOAL, has_settings=True)), "client-expired")
-    assert (result.enrolment, said(result)) == (None, "info option-unsupported")
+    assert (result.enrolment, said(result)) == (None, "warning option-unsupported")
 
 
 def test_a_join_without_a_serving_certificate_says_that_the_kubelet_will_ask():
@@ -343,3 +357,35 @@ def test_a_layout_that_is_not_understood_is_never_called_broken():
     result = planned(Desired(), "client-unreadable", "unsupported", "serving-expired")
     assert said(result) == "error layout-unsupported, error serving-cert-expired"
     assert {finding.fix for finding in result.findings} == {"Use that program."}
+
+
+def test_a_rejoin_moves_a_working_endpoint_only_where_the_operator_says():
+    for server, moves in (
+        (SERVER.endpoint, True),
+        (observed("endpoint-moved").installed.server.endpoint, False),
+    ):
+        result = planned(for_join(replace(GOAL, server=server)), "endpoint-moved", "client-expired")
+        assert bool(result.action(Step.MOVE_ENDPOINT)) is moves
+
+
+def test_a_pin_that_the_node_has_already_leaves_the_operators_bundle_alone():
+    pinned = for_repair(names_a_ca=True)
+    assert steps(planned(pinned, "ca-file-is-a-bundle")) == ""
+    assert planned(pinned, "ca-file-foreign").action(Step.REPLACE_CA).paths == (CA_FILE,)
+
+
+def test_a_stopped_kubelet_is_started_whether_or_not_a_request_is_approved():
+    assert steps(planned(REPAIR, "serving-self-signed", "stopped")) == "request serving, restart"
+    assert steps(planned(REPAIR, "serving-self-signed", "kubelets-unverified", "stopped")) == "restart"
+    assert steps(planned(REPAIR, "node-not-annotated", "port-closed")) == "restart, annotate"
+
+
+def test_renew_does_nothing_without_a_server():
+    result = planned(for_renew(force=True), "kubeconfig-lost", change(cluster=ClusterView()))
+    assert (steps(result), said(result)) == ("", "error credential-file-broken")
+
+
+def test_of_two_addresses_of_one_family_the_first_is_pinned():
+    both = change(host__addresses=(IP, NEW_IP))
+    assert planned(for_repair(ips=(NEW_IP, IP)), both).action(Step.PIN_ADDRESS).ips == (NEW_IP,)
+    assert not planned(for_repair(ips=(IP, NEW_IP)), both).action(Step.PIN_ADDRESS)

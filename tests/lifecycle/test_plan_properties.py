@@ -44,6 +44,8 @@ def test_a_command_that_does_nothing_and_succeeds_hides_no_error_of_status(chang
     planned, status = plan(node, desired, NOW), plan(node, Desired(), NOW)
     if not planned.actions and not errors(planned):
         waived = [fault.finding.as_warning() for fault in planned.faults if fault.waiver in desired.waivers]
+        if desired.join and not node.host.live:  # The agent will go by another machine's clock.
+            waived += [finding for finding in planned.findings if finding.cause == "clock-skew"]
         assert [finding for finding in errors(status) if finding.as_warning() not in waived] == []
 
 

@@ -168,6 +168,15 @@ CHANGES = {
         installed__cas={KUBECONFIG: FORMER_CA},
     ),
     "endpoint-moved": change(installed__server=Server(Endpoint("192.0.2.99", 6443), CA)),
+    "endpoint-dead": change(
+        installed__server=Server(Endpoint("192.0.2.99", 6443), CA),
+        cluster__own_endpoint_failure=error(Cause.API_SERVER_DOWN, "Nothing answers.", fix="Start it."),
+    ),
+    "ca-file-is-a-bundle": change(installed__cas={KUBECONFIG: CA, CA_FILE: (*CA, *FORMER_CA)}),
+    "failed-kubeadm-join": refused(
+        installed=Installed(KUBECONFIG, cas={CA_FILE: CA}), record=None, cluster__access=Access.UNTRIED
+    ),
+    "only-the-store-is-left": change(installed__server=None, installed__cas={}),
     "outage": unreachable(Cause.API_SERVER_DOWN, may_pass=True),
     "tls-ends-early": refused(cluster__access=Access.ANONYMOUS),
     "clock-ahead": change(cluster__clock_offset=730 * 86400.0),

@@ -34,7 +34,11 @@ def pin_for_a_joined_node(observed: Observed, given: tuple[Address, ...]) -> tup
     An address that no interface has, such as a floating one, can go only into the serving certificate.
     """
     host, settings, node = observed.host, observed.installed.settings, observed.cluster.node
-    usable = tuple(ip for ip in given if ip in host.addresses or not host.live)
+    own = [ip for ip in given if ip in host.addresses or not host.live]
+    # A kubelet takes one address of each family.
+    usable = tuple(
+        ip for i, ip in enumerate(own) if all(ip.version != earlier.version for earlier in own[:i])
+    )
     current = settings.pinned_ips or (node.addresses.ips if node else ())
     if not settings.can_pin or set(usable) <= set(current):
         return ()

@@ -9,13 +9,14 @@ from kubejoin.enroll.serving import ServingRequest
 from kubejoin.findings import Cause, Failure, Finding, Pending, error
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.server import Credential, Server
-from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role, seconds_until, threshold
+from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Adjustment, Credentials, Enrolment
+from kubejoin.lifecycle.renewal import due_in
 from kubejoin.lifecycle.requests import Request, file_request
 from kubejoin.lifecycle.writer import Changes, Writer
 from kubejoin.pki.keys import KeyPair
@@ -57,6 +58,7 @@ class Applier:
     ) -> None:
         self.writer = Writer(node, plan.identity.name, observed.installed, changes, run)
         self.unanswered: Unanswered | None = None
+        self.plans_restart = bool(plan.enrolment or plan.action(Step.RESTART))
         self._profile, self._ledger, self._session = node.profile, node.ledger, session
         self._connections, self._changes, self._run = connections, changes, run
         self._observed, self._desired, self._plan = observed, desired, plan
@@ -95,9 +97,7 @@ class Applier:
         """Change a node that has joined. With `client_first`, no wait outlasts its client certificate's turn."""
         plan, installed = self._plan, self._observed.installed
         if any(action.step in _FILE_STEPS for action in plan.actions):
-            moves = plan.enrols or self._desired.repairs
-            server = self._chosen_server() if moves or installed.server is None else installed.server
-            self._store(installed, server, {CLIENT: self._issued.client} if self._issued else {})
+            self._store(installed, self._next_server(), {CLIENT: self._issued.client} if self._issued else {})
         pin = plan.action(Step.PIN_ADDRESS)
         if pin or plan.action(Step.SERVE_STORED):
             self._adjust(signed_serving=plan.action(Step.SERVE_STORED) is not None, pin=pin)
@@ -135,9 +135,10 @@ class Applier:
                     raise
             # The node gets back to work, and other commands may run, while a person is waited for.
             before_a_long_wait()
+            due = due_in(replace(self._observed, installed=before), self._desired, self._run.clock.now())
+            limit = due.get(CLIENT) if client_first and action.role == SERVING else None
             with self._ledger.unlocked(self._run):
-                limit = _until_due(before, self._run) if client_first and action.role == SERVING else None
-                pair = request.wait(limit)
+                pair = request.wait(limit and max(limit, 0.0))
             now = self._profile.read()
             self.writer.reload(now)
             if (now.server, now.node_name) != (before.server, before.node_name):
@@ -147,9 +148,8 @@ class Applier:
         pair = self._from_the_secret(action) or self._obtain(action, self._as_the_node(before), wait)
         if pair is None:
             return
-        if _held(now, action.role) == _held(
-            before, action.role
-        ):  # Otherwise another run, or the kubelet, was first.
+        # Another run, or the kubelet, may have been first.
+        if _held(now, action.role) == _held(before, action.role):
             self._store(now, now.server or self._verified, {action.role: pair})
         if action.role == SERVING:
             self._adjust(signed_serving=True)
@@ -187,7 +187,8 @@ class Applier:
         client = new.get(CLIENT, installed.node_client)
         served = new.get(SERVING, installed.serving or installed.unused_serving)
         steps = self._profile.store(Credentials(server, client, served, self._issued))
-        spared = () if self._plan.action(Step.REPLACE_CA) else installed.ca_files
+        new_ca = self._plan.action(Step.REPLACE_CA)
+        spared = installed.ca_files - set(new_ca.paths if new_ca else ())
         record = self.writer.record
         record = replace(
             record,
@@ -195,6 +196,7 @@ class Applier:
             ca_pins=pins_of(server.ca),
             serving_names=tuple(new[SERVING].leaf.names.texts()) if SERVING in new else record.serving_names,
             approve=record.approve or self._desired.approve,
+            profile_options=self._profile.options if self._desired.join else record.profile_options,
         )
         self.writer.write(record, [step for step in steps if step.path not in spared], "mending")
 
@@ -202,6 +204,16 @@ class Applier:
         cluster_asks = self._observed.cluster.settings.kubelet_asks
         adjustment = Adjustment(signed_serving, cluster_asks, pin.ips if pin else ())
         self.writer.write(self.writer.record, self._profile.adjust(adjustment), "mending")
+
+    def _next_server(self) -> Server:
+        """The server for a joined node's kubeconfig. A join changes only what its plan names."""
+        installed = self._observed.installed
+        # Some issuers name the API server only together with the credentials.
+        if self._desired.join is None or self._verified != self._observed.cluster.server:
+            return self._verified
+        moves = self._plan.action(Step.MOVE_ENDPOINT)
+        server = self._chosen_server() if moves or installed.server is None else installed.server
+        return replace(server, ca=installed.ca or server.ca)
 
     def _chosen_server(self) -> Server:
         installed, goal = self._observed.installed, self._desired.join
@@ -240,12 +252,6 @@ def _held(installed: Installed, role: Role) -> KeyPair | None:
 def _covering(issued: IssuedCredentials | None, action: Action) -> KeyPair | None:
     pair = issued.serving if issued else None
     return pair if pair and not action.names - pair.leaf.names else None
-
-
-def _until_due(installed: Installed, run: Run) -> float | None:
-    if (client := installed.node_client) is None:
-        return None
-    return max(0.0, seconds_until(threshold(agent_rotates=False), client.leaf, run.clock.now()))
 
 
 def _changed_meanwhile() -> Finding:

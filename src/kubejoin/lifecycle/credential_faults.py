@@ -10,7 +10,7 @@ from kubejoin.lifecycle.advice import PIN_FLAG, Advice
 from kubejoin.lifecycle.certificates import CLIENT, Validity, date_finding, validity
 from kubejoin.lifecycle.installed import is_denied
 from kubejoin.lifecycle.membership import Membership, unfinished
-from kubejoin.lifecycle.model import Access, Check, Fault, Observed, Step, Waiver
+from kubejoin.lifecycle.model import Access, Check, Desired, Fault, Observed, Step, Waiver
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.pin import pins_of
 
@@ -122,6 +122,24 @@ def cluster_faults(observed: Observed) -> Iterator[Fault]:
             fix=f"Make the load balancer or proxy at {endpoint} pass TCP through.",
         )
         yield Fault(Check.CLUSTER, finding, blocking=True)
+
+
+def endpoint_faults(observed: Observed, desired: Desired) -> Iterator[Fault]:
+    """A join's target works, and the server that the agent uses does not."""
+    failure, own, target = (
+        observed.cluster.own_endpoint_failure,
+        observed.installed.server,
+        observed.cluster.server,
+    )
+    # A join has warned of an endpoint that its own --server chose.
+    if failure and own and target and not (desired.join and desired.join.server):
+        finding = replace(
+            failure,
+            evidence=(*failure.evidence, f"{observed.installed.kubeconfig} names {own.endpoint}"),
+            fix=f"If the cluster has moved to {target.endpoint}, run: "
+            + observed.advice.kubejoin("repair", str(target.endpoint)),
+        )
+        yield Fault(Check.CLUSTER, finding, Step.MOVE_ENDPOINT)
 
 
 def for_a_joined_node(finding: Finding, advice: Advice) -> Finding:

@@ -31,7 +31,6 @@ def for_join(
         name=name,
         ips=ips,
         has_secret=True,
-        names_a_ca=True,
         approve=approve,
         force=force,
         start=Start.AFTER_CHANGE if start else Start.NEVER,

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from kubejoin.findings import Cause, Finding, warning
 from kubejoin.host.checks import clock_finding
 from kubejoin.lifecycle.agent_faults import agent_faults, name_faults
-from kubejoin.lifecycle.credential_faults import client_faults, cluster_faults, file_faults
+from kubejoin.lifecycle.credential_faults import client_faults, cluster_faults, endpoint_faults, file_faults
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed
@@ -14,14 +14,14 @@ from kubejoin.lifecycle.serving_faults import serving_faults
 
 
 def diagnose(observed: Observed, desired: Desired, member: Membership, now: datetime) -> list[Fault]:
-    """The faults are the same for every command. `desired` only names the checks to ignore."""
+    """The faults are the same for every command. A join may only ignore a check, or choose an endpoint."""
     installed, true_time = observed.installed, cluster_time(observed.cluster, now)
     roots = [
         *file_faults(observed, member),
         *client_faults(observed, member, true_time),
         *name_faults(observed, member, now),
     ]
-    way = list(cluster_faults(observed))
+    way = [*cluster_faults(observed), *endpoint_faults(observed, desired)]
     serving = list(serving_faults(observed, true_time))
     agent = list(agent_faults(observed, member, now))
     if any(fault.finding.severity == "error" for fault in roots) or any(fault.blocking for fault in way):
@@ -45,6 +45,8 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
 
 def clock_faults(observed: Observed, desired: Desired) -> list[Fault]:
     finding = clock_finding(observed.cluster.clock_offset, desired.join.ignore if desired.join else ())
+    if finding and desired.join and not observed.host.live:
+        finding = finding.as_warning()  # The agent will run on another machine, by another clock.
     return [Fault(Check.CLUSTER, finding)] if finding else []
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from kubejoin.enroll.base import ClusterFacts
-from kubejoin.findings import Cause, Failure, error, warning
+from kubejoin.findings import Cause, Failure, Finding, error, warning
 from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Credential, Server
@@ -31,16 +31,23 @@ def written_server(
             run.say("trust", f"cluster-info advertises {contact.advertised}; keeping {endpoint}")
         return verified
     server = replace(verified, endpoint=endpoint, tls_server_name=None)
+    if failure := probe(server, run):
+        finding = warning(
+            Cause.ADVERTISED_ADDRESS_UNREACHABLE,
+            f"The agent will use {endpoint}, which does not work from here now.",
+            failure.summary,
+            *failure.evidence,
+            fix=f"Leave out --server to keep {verified.endpoint}. Or: {failure.fix}",
+        )
+        run.warn(finding)
+    return server
+
+
+def probe(server: Server, run: Run) -> Finding | None:
+    """Why no verified request reaches `server` now. It sends no credential."""
     try:
         with Api(server, Credential(), run.within(_PROBE_SECONDS)) as api:
             api.attempt("GET", "/version")
     except Failure as failure:
-        finding = warning(
-            Cause.ADVERTISED_ADDRESS_UNREACHABLE,
-            f"The agent will use {endpoint}, which does not work from here now.",
-            failure.finding.summary,
-            *failure.finding.evidence,
-            fix=f"Leave out --server to keep {verified.endpoint}. Or: {failure.finding.fix}",
-        )
-        run.warn(finding)
-    return server
+        return failure.finding
+    return None

@@ -10,7 +10,7 @@ from kubejoin.host.files import State
 from kubejoin.lifecycle.apply import Applier
 from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.installed import Installed
-from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start, Step
+from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe import Observer
 from kubejoin.lifecycle.plan import after, plan
@@ -91,7 +91,7 @@ class Lifecycle:
 
     def report(self) -> None:
         """Put the latest plan's findings in the report, and end the run if it is refused."""
-        self._run.note(*(fault.finding for fault in self.plan.faults))
+        self._run.note(*(fault.finding for fault in self.plan.faults), *self.plan.caveats)
         if self.plan.refusals:
             raise Failure(*self.plan.refusals)
 
@@ -131,6 +131,7 @@ class Lifecycle:
         applied, applier = self.plan, self._applier()
         self._announce("Replacing")
         self._is_current = False
+        self._run.note(*applied.caveats)
         if applied.enrolment:
             self._run.note(*applied.findings)
             with self._run.at_most(self._run.limits.certificates):
@@ -150,10 +151,7 @@ class Lifecycle:
 
     def _finish(self, applier: Applier, applied: Plan) -> None:
         writer, unanswered = applier.writer, applier.unanswered
-        if applied.enrolment or applied.action(Step.RESTART):
-            self._restart(applier)
-        else:
-            self._restart_if_owed(applier)
+        self._restart_if_owed(applier)
         if not applied.enrolment:
             applier.drop_pending()
         started = self._restarted is not None
@@ -171,7 +169,8 @@ class Lifecycle:
             self._run.note(unanswered.for_a_started_kubelet() if follows else unanswered.warning)
 
     def _restart_if_owed(self, applier: Applier) -> None:
-        if applier.writer.owes_restart:
+        if applier.plans_restart or applier.writer.owes_restart:
+            applier.plans_restart = False
             self._restart(applier)
 
     def _restart(self, applier: Applier) -> None:

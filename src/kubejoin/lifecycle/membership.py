@@ -13,6 +13,7 @@ from kubejoin.lifecycle.certificates import Validity, validity
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.model import Desired, JoinGoal, Observed
 from kubejoin.lifecycle.record import Record
+from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.names import Address, node_name_of
 from kubejoin.pki.pin import pins_of
 
@@ -56,7 +57,9 @@ def _for_a_join(observed: Observed, desired: Desired, goal: JoinGoal, now: datet
     if record and record.profile != observed.profile:
         return new if desired.force else replace(new, objections=(other_profile(record, observed.profile),))
 
-    client = installed.spare or installed.client
+    client, server = installed.spare or installed.client, observed.cluster.server
+    if client and not installed.cas and not (server and chains_to(client.chain, server.ca or ())):
+        return new  # Nothing but the certificate says whose node this was, and it was another cluster's.
     held = node_name_of(client.leaf.common_name) if client else None
     if held and desired.name not in (None, held):
         return new if desired.force else replace(new, objections=(_other_name(held, new.name),))
@@ -66,7 +69,9 @@ def _for_a_join(observed: Observed, desired: Desired, goal: JoinGoal, now: datet
         lapsed = validity(client.leaf, now) is Validity.EXPIRED and installed.settings.complete
         return Membership(held, Credential(pair=client), is_new=not (is_set_up or lapsed))
     registers = record.node_name if record else installed.settings.name or observed.host.default_name
-    lost_its_certificate = is_set_up and bool(installed.cas) and desired.name in (None, registers)
+    # A CA file and settings alone are what a failed `kubeadm join` leaves, or what Puppet lays out beforehand.
+    was_a_node = installed.cas and (installed.server or installed.broken or record)
+    lost_its_certificate = is_set_up and was_a_node and desired.name in (None, registers)
     return Membership(registers, Credential()) if lost_its_certificate and not client else new
 
 

@@ -53,6 +53,8 @@ class ClusterView:
     """What discovery showed, in a run that has a target."""
     failure: Finding | None = None
     failure_may_pass: bool = False
+    own_endpoint_failure: Finding | None = None
+    """Why the server in the agent's kubeconfig does not work, where a join's target is another."""
     access: Access = Access.UNTRIED
     reply: str = ""
     registered: bool | None = None
@@ -175,7 +177,7 @@ class Desired:
     ips: tuple[Address, ...] = ()
     has_secret: bool = False
     names_a_ca: bool = False
-    """Whether the operator said which CA to trust. Only then may the node's change."""
+    """Whether the operator said which CA a joined node is to trust. Only then may its CA change."""
     approve: bool = False
     force: bool = False
     start: Start = Start.NEVER
@@ -244,6 +246,7 @@ class Action:
     role: Role | None = None
     names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
     ips: tuple[Address, ...] = ()
+    paths: tuple[Path, ...] = ()
     optional: bool = False
     """Whether the command goes on without it."""
 
@@ -256,6 +259,8 @@ class Plan:
     actions: tuple[Action, ...] = ()
     faults: tuple[Fault, ...] = ()
     refusals: tuple[Finding, ...] = ()
+    caveats: tuple[Finding, ...] = ()
+    """What must be said of `actions`, although no later plan will show it."""
     enrolment: Enrolment | None = None
     """Set when the node's settings are to be written, as for a new node."""
     notes: tuple[tuple[str, str], ...] = ()
@@ -271,7 +276,9 @@ class Plan:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(dict.fromkeys([*self.refusals, *(fault.finding for fault in self.faults)]))
+        return tuple(
+            dict.fromkeys([*self.refusals, *(fault.finding for fault in self.faults), *self.caveats])
+        )
 
     def action(self, step: Step, role: Role | None = None) -> Action | None:
         return next((a for a in self.actions if a.step is step and role in (None, a.role)), None)

@@ -14,6 +14,7 @@ from kubejoin.kube.transport import Reply
 from kubejoin.lifecycle.address import route_ips
 from kubejoin.lifecycle.certificates import SERVING
 from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.endpoint import probe
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Access, ClusterView, Desired, Observed
 from kubejoin.lifecycle.node import LocalNode
@@ -35,7 +36,15 @@ class ClusterObserver:
 
     def view(self, observed: Observed, desired: Desired, member: Membership, run: Run) -> ClusterView:
         """A failure to ask is part of the view, beside what was learnt before it."""
-        view, readers = observed.cluster, []
+        view, readers, own = observed.cluster, [], observed.installed.server
+        if (
+            desired.join
+            and not member.is_new
+            and own
+            and view.server
+            and own.endpoint != view.server.endpoint
+        ):
+            view = replace(view, own_endpoint_failure=probe(own, run))
         try:
             if view.server and member.credential:
                 api = self._connections.api(view.server, member.credential, run)
@@ -53,7 +62,8 @@ class ClusterObserver:
             may_pass = isinstance(failure, TransientFailure) or isinstance(
                 failure.__cause__, TransientFailure
             )
-            return replace(view, failure=failure.finding, failure_may_pass=may_pass and self._session is None)
+            # A run that retries has waited for it to pass already.
+            return replace(view, failure=failure.finding, failure_may_pass=may_pass and not run.retries)
 
     def _with_the_secret(
         self, session: Session, view: ClusterView, observed: Observed, desired: Desired, member: Membership

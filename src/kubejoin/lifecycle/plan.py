@@ -8,11 +8,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from kubejoin.enroll.base import Identity
-from kubejoin.findings import Cause, Finding, info
-from kubejoin.lifecycle import address, serving_plan
-from kubejoin.lifecycle.certificates import CLIENT, DUE, SERVING, Role, seconds_until, threshold
+from kubejoin.findings import Cause, Finding, warning
+from kubejoin.lifecycle import address, renewal, server_changes, serving_plan
+from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.lifecycle.credential_faults import cluster_faults
-from kubejoin.lifecycle.diagnose import clock_faults, cluster_time, diagnose, unsupported_layout
+from kubejoin.lifecycle.diagnose import clock_faults, diagnose, unsupported_layout
 from kubejoin.lifecycle.membership import (
     Membership,
     is_same_machine,
@@ -36,9 +36,7 @@ from kubejoin.lifecycle.model import (
     Waiver,
 )
 from kubejoin.lifecycle.profile import Enrolment
-from kubejoin.lifecycle.server_changes import server_changes
-from kubejoin.pki.keys import KeyPair
-from kubejoin.pki.names import SubjectAltNames, node_name_of
+from kubejoin.pki.names import SubjectAltNames
 
 _WITHOUT_RESTART = (Step.ANNOTATE,)
 
@@ -99,7 +97,7 @@ def _new_node(
     identity = Identity(member.name, ips, spec.extra_names)
     pin, why_pinned = address.pin_for_a_new_node(observed, desired.ips)
     findings = [fault.finding for fault in cluster_faults(observed)]
-    findings += [fault.finding for fault in clock_faults(observed, desired) if observed.host.live]
+    findings += [fault.finding for fault in clock_faults(observed, desired)]
 
     actions = [Action(Step.CONFIGURE, "node's settings", "It is a new node.", Cause.KUBELET_CONFIG_WRONG)]
     if cluster.issued or cluster.access is not Access.ACCEPTED:
@@ -138,11 +136,12 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     wanted_pin = address.pin_for_a_joined_node(observed, desired.ips)
     pin = wanted_pin if follows_input else ()
     identity = serving_plan.identity_of_a_joined_node(observed, member.name, spec, desired.ips, pin)
-    due_in = _due_in(observed, desired, now)
-    if any(fault.blocking and not (enrol and fault.remedy is Step.ENROL) for fault in faults):
+    due_in = renewal.due_in(observed, desired, now)
+    is_blocked = any(fault.blocking and not (enrol and fault.remedy is Step.ENROL) for fault in faults)
+    if is_blocked or not (observed.cluster.server or enrol):
         return Plan(identity, faults=_remaining(faults, [], desired, stuck=True), due_in=due_in)
 
-    actions = _server_changes(observed, desired) if follows_input else []
+    actions = server_changes.for_a_node(observed, desired) if follows_input else []
     actions += _rewrites(desired, faults, follows_input=follows_input)
     actions += [enrol] if enrol else []
     if pin:
@@ -150,24 +149,25 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
         actions.append(Action(Step.PIN_ADDRESS, "node's address", why, Cause.NODE_IP_WRONG, ips=pin))
     elif unapplied := address.not_applied(observed, desired.ips, would_pin=bool(wanted_pin)):
         faults.append(Fault(Check.ADDRESSES, unapplied))
-    actions += _renewals(observed, desired, due_in)
+    actions += renewal.requests(observed, desired, due_in)
 
     asked = SubjectAltNames.of(desired.ips) | spec.extra_names
+    has_other_work = bool(actions or _restart(observed, desired, faults, actions))
     request = serving_plan.for_a_joined_node(
-        observed, spec, identity, faults, asked, has_other_work=bool(actions)
+        observed, spec, identity, faults, asked, has_other_work=has_other_work
     )
     if request and (obstacle := observed.installed.settings.obstacles.get(SERVING)):
         faults.insert(0, Fault(Check.LAYOUT, serving_plan.blocked(request, obstacle)))
     elif request:
         actions.append(request)
-    actions += _agent_changes(observed, desired, faults, actions)
+    actions += filter(None, [_restart(observed, desired, faults, actions)])
+    actions += _annotations(desired, faults)
 
-    if enrol and desired.join and desired.join.has_settings:
-        faults.append(Fault(Check.LAYOUT, _settings_kept(observed)))
     return Plan(
         identity,
         tuple(actions),
         _remaining(faults, actions, desired),
+        caveats=(_settings_kept(observed),) if enrol and desired.join and desired.join.has_settings else (),
         notes=tuple(_notes(observed, desired, due_in, now, enrols=enrol is not None)),
         explained=frozenset({SERVING} if actions and not request and spec.need is Need.FIT else ()),
         grace=max((fault.grace for fault in faults), default=0.0),
@@ -190,15 +190,6 @@ def _enrolment(desired: Desired, faults: Sequence[Fault]) -> Action | None:
     return Action(Step.ENROL, "client certificate", finding.summary, finding.cause, CLIENT)
 
 
-def _server_changes(observed: Observed, desired: Desired) -> list[Action]:
-    installed, verified = observed.installed, observed.cluster.server
-    if verified is None:
-        return []
-    cas = installed.cas.values() if desired.names_a_ca else ()
-    # A join's own --server decides where its kubeconfig points.
-    return server_changes(None if desired.join else installed.server, cas, verified)
-
-
 def _rewrites(desired: Desired, faults: Sequence[Fault], *, follows_input: bool) -> Iterator[Action]:
     """A join that is run again leaves a node alone for as long as it works."""
     rewrites = [fault for fault in faults if fault.remedy is Step.REWRITE]
@@ -208,55 +199,26 @@ def _rewrites(desired: Desired, faults: Sequence[Fault], *, follows_input: bool)
             yield Action(Step.REWRITE, f"file {fault.path}", fault.finding.summary, fault.finding.cause)
 
 
-def _renewable(observed: Observed) -> dict[Role, KeyPair]:
-    """A certificate that the operator brought from elsewhere is not the cluster's to replace."""
-    installed = observed.installed
-    held = {CLIENT: installed.client, SERVING: installed.signed_serving}
-    return {
-        role: pair
-        for role, pair in held.items()
-        if pair and node_name_of(pair.leaf.common_name) and role not in installed.settings.obstacles
-    }
-
-
-def _due_in(observed: Observed, desired: Desired, now: datetime) -> dict[Role, float]:
-    runs = observed.process is not None and observed.process.state == "running"
-    # Where this node approves for itself, nobody approves the kubelet's own serving requests.
-    approves = desired.approve or (observed.record and observed.record.approve)
-    rotated = observed.installed.settings.rotates - ({SERVING} if approves else set())
-    moment = cluster_time(observed.cluster, now) or now
-    return {
-        role: seconds_until(threshold(agent_rotates=runs and role in rotated), pair.leaf, moment)
-        for role, pair in _renewable(observed).items()
-    }
-
-
-def _renewals(observed: Observed, desired: Desired, due_in: dict[Role, float]) -> Iterator[Action]:
-    held = _renewable(observed)
-    for spec in desired.certificates:
-        is_due = spec.renewal is Renewal.WHEN_DUE and due_in.get(spec.role, 1) <= 0
-        if spec.role in held and (is_due or spec.renewal is Renewal.NOW):
-            role, why = spec.role, "It is due." if is_due else "That was asked for."
-            names = held[role].leaf.names
-            yield Action(Step.REQUEST, f"{role.name} certificate", why, role.expired, role, names)
-
-
-def _agent_changes(
+def _restart(
     observed: Observed, desired: Desired, faults: Sequence[Fault], others: Sequence[Action]
-) -> Iterator[Action]:
-    """Any change of files restarts the agent, so a restart is an action only where it is the whole change."""
+) -> Action | None:
+    """A change of files restarts the agent anyway. A request does not, for as long as it waits."""
     unit, record = observed.advice.unit, observed.record
+    if not desired.certificates or any(action.step is not Step.REQUEST for action in others):
+        return None
+    stuck = next((fault.finding for fault in faults if fault.remedy is Step.RESTART), None)
+    if stuck and desired.start is Start.WHENEVER_NEEDED:
+        return Action(Step.RESTART, f"{unit} process", stuck.summary, stuck.cause)
+    if record and record.phase == "mending" and not others:
+        why = "An earlier run changed its files, and did not get as far as restarting it."
+        return Action(Step.RESTART, f"{unit} process", why, Cause.LEFTOVER_STATE)
+    return None
+
+
+def _annotations(desired: Desired, faults: Sequence[Fault]) -> Iterator[Action]:
     for fault in faults:
         if fault.remedy is Step.ANNOTATE and (desired.repairs or desired.join):
             yield Action(Step.ANNOTATE, "Node's annotations", fault.finding.summary, fault.finding.cause)
-    if others or not desired.certificates:
-        return
-    stuck = next((fault.finding for fault in faults if fault.remedy is Step.RESTART), None)
-    if stuck and desired.start is Start.WHENEVER_NEEDED:
-        yield Action(Step.RESTART, f"{unit} process", stuck.summary, stuck.cause)
-    elif record and record.phase == "mending":
-        why = "An earlier run changed its files, and did not get as far as restarting it."
-        yield Action(Step.RESTART, f"{unit} process", why, Cause.LEFTOVER_STATE)
 
 
 def _remaining(
@@ -291,19 +253,14 @@ def _notes(
     observed: Observed, desired: Desired, due_in: dict[Role, float], now: datetime, *, enrols: bool
 ) -> Iterator[tuple[str, str]]:
     if desired.join and not desired.join.configured:
-        kept = ", and keeps its settings; only its credentials change" if enrols else ""
-        yield "check", f"This machine has already joined{kept}"
-    for role, pair in _renewable(observed).items():
-        is_left = due_in[role] > 0 >= seconds_until(DUE, pair.leaf, now)
-        if is_left and desired.spec(role).renewal is Renewal.WHEN_DUE:
-            yield (
-                role.name,
-                f"The {role.name} certificate is left to {observed.advice.unit}, which rotates it",
-            )
+        kept = ", and keeps its settings" if enrols or desired.join.has_settings else ""
+        yield "check", f"This machine has already joined{kept}{'; only its credentials change' * enrols}"
+    for role in renewal.left_to_the_agent(observed, desired, due_in, now):
+        yield role.name, f"The {role.name} certificate is left to {observed.advice.unit}, which rotates it"
 
 
 def _settings_kept(observed: Observed) -> Finding:
-    return info(
+    return warning(
         Cause.OPTION_UNSUPPORTED,
         "The node keeps the settings that it has, so those that were given for its kubelet are not applied.",
         fix=f"To apply them, run `{observed.advice.kubejoin('leave')}` or your system's reset, and join again.",

@@ -55,6 +55,12 @@ def for_a_joined_node(
         return None
     held, stored = installed.signed_serving, installed.signed_serving or installed.unused_serving
     curable = [fault for fault in faults if fault.check is Check.SERVING and fault.remedy]
+    if spec.need is Need.IF_EXPECTED:  # A join leaves alone what works, whatever could be better.
+        curable = [
+            fault
+            for fault in curable
+            if fault.finding.severity == "error" or fault.finding.cause is Cause.SERVING_CSR_UNAPPROVED
+        ]
     reasons = [
         (fault.finding.cause, fault.finding.summary) for fault in curable if fault.remedy is Step.REQUEST
     ]

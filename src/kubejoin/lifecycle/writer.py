@@ -45,8 +45,10 @@ class Writer:
 
     def reload(self, installed: Installed) -> None:
         """Read the record again, as after a time without the lock."""
-        self._stored = current_record(self._ledger.load(), installed)
-        self.record = self._stored or Record("repair", "joined", self._profile.name, self._name, "", ())
+        profile, self._stored = self._profile, current_record(self._ledger.load(), installed)
+        self.record = self._stored or Record(
+            "repair", "joined", profile.name, self._name, "", (), profile.options
+        )
         self._settled: Phase = "joined" if self.owes_restart else self.record.phase
 
     @property

@@ -159,7 +159,7 @@ class RotatingKubelet(Profile):
         others.ca(named)
         ours = {pin for ca in (found.cas.get(self.kubeconfig), others.cas.get(own)) for pin in pins_of(ca)}
         is_a_copy = not ours.isdisjoint(pins_of(others.cas.get(named))) and named.resolve() != own.resolve()
-        return [named, own] if is_a_copy else [own]
+        return [own, named] if is_a_copy else [own]
 
     def store(self, credentials: Credentials) -> list[State]:
         layout = self.layout()
