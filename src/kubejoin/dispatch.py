@@ -2,8 +2,6 @@
 
 import threading
 from dataclasses import MISSING, fields
-from importlib import import_module
-from typing import Any
 
 from kubejoin.findings import Finding, Report, unsupported
 from kubejoin.options import (
@@ -19,12 +17,8 @@ from kubejoin.run import Listener
 
 _Options = JoinOptions | StatusOptions | RenewOptions | RepairOptions | LeaveOptions
 
-# Each is imported when it is chosen. A profile that is not named here is a node's.
-_NODE = {verb: f"commands.{verb}" for verb in ("join", "status", "renew", "repair", "leave")}
-_MEMBERS = {
-    "karmada": {verb: f"systems.karmada.{verb}" for verb in ("status", "renew", "repair", "leave")}
-    | {"join": "systems.karmada.register"}
-}
+# A profile that is not a member cluster's is a node's. Each command is imported only when it is chosen.
+_MEMBER = "karmada"
 _ONLY_FOR_MEMBERS = {each.name for each in fields(AgentOptions)} | {"karmada_config", "karmada_context"}
 _ALSO_FOR_MEMBERS = {each.name for each in fields(RegisterOptions)} | {"profile", "metrics_file", "watch"}
 
@@ -34,37 +28,59 @@ def join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
 
     Every failure, bad input included, comes back as a report with findings; check `Report.ok`.
     """
-    return _call("join", options, progress=progress)
+    if is_member(options):
+        from kubejoin.systems.karmada.register import join as command
+    else:
+        from kubejoin.commands.join import join as command
+    return _refusal(options) or command(options, progress=progress)
 
 
 def status(options: StatusOptions, *, progress: Listener | None = None) -> Report:
     """Report on the node. It fails unless the node's credentials, its agent and its Node all work."""
-    return _call("status", options, progress=progress)
+    if is_member(options):
+        from kubejoin.systems.karmada.status import status as command
+    else:
+        from kubejoin.commands.status import status as command
+    return _refusal(options) or command(options, progress=progress)
 
 
 def renew(
     options: RenewOptions, *, progress: Listener | None = None, stop: threading.Event | None = None
 ) -> Report:
     """Renew what is due. With `watch` it goes on until `stop` is set, and returns the last round's report."""
-    return _call("renew", options, progress=progress, stop=stop)
+    if is_member(options):
+        from kubejoin.systems.karmada.renew import renew as command
+    else:
+        from kubejoin.commands.renew import renew as command
+    return _refusal(options) or command(options, progress=progress, stop=stop)
 
 
 def repair(options: RepairOptions, *, progress: Listener | None = None) -> Report:
-    """`result["actions"]` lists what was mended, or with `dry_run` what would be."""
-    return _call("repair", options, progress=progress)
+    """`result["actions"]` lists what was repaired, or with `dry_run` what would be."""
+    if is_member(options):
+        from kubejoin.systems.karmada.repair import repair as command
+    else:
+        from kubejoin.commands.repair import repair as command
+    return _refusal(options) or command(options, progress=progress)
 
 
 def leave(options: LeaveOptions, *, progress: Listener | None = None) -> Report:
     """Undo a join."""
-    return _call("leave", options, progress=progress)
+    if is_member(options):
+        from kubejoin.systems.karmada.leave import leave as command
+    else:
+        from kubejoin.commands.leave import leave as command
+    return _refusal(options) or command(options, progress=progress)
 
 
-def _call(verb: str, options: _Options, **keywords: Any) -> Report:
-    if misplaced := misplaced_options(options):
-        return Report({}, misplaced, 2)
-    home = _MEMBERS.get(options.profile or "", _NODE)[verb]
-    report: Report = getattr(import_module(f"kubejoin.{home}"), verb)(options, **keywords)
-    return report
+def is_member(options: _Options) -> bool:
+    """Whether the command is about a member cluster, and not about this machine."""
+    return options.profile == _MEMBER
+
+
+def _refusal(options: _Options) -> Report | None:
+    misplaced = misplaced_options(options)
+    return Report({}, misplaced, 2) if misplaced else None
 
 
 def misplaced_options(options: _Options) -> tuple[Finding, ...]:
@@ -74,7 +90,7 @@ def misplaced_options(options: _Options) -> tuple[Finding, ...]:
         for each in fields(options)
         if getattr(options, each.name) not in (each.default, []) and each.default is not MISSING
     ]
-    if options.profile in _MEMBERS:
+    if is_member(options):
         known = (
             _ONLY_FOR_MEMBERS
             | _ALSO_FOR_MEMBERS
@@ -84,7 +100,7 @@ def misplaced_options(options: _Options) -> tuple[Finding, ...]:
         fix = "Leave it out: it is for nodes."
     else:
         wrong, where = [name for name in given if name in _ONLY_FOR_MEMBERS], "for a node"
-        fix = f"Add --profile {' or '.join(_MEMBERS)} if you mean a member cluster. Otherwise leave it out."
+        fix = f"Add --profile {_MEMBER} if you mean a member cluster. Otherwise leave it out."
     return tuple(
         unsupported(f"The option {name.replace('_', '-')} {where}", fix=fix).finding for name in wrong
     )

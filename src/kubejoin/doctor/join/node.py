@@ -1,0 +1,106 @@
+"""`doctor join` for a node."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from kubejoin.commands.request import read_join_request
+from kubejoin.doctor.approval import Approval, Outlook, is_bound
+from kubejoin.doctor.checklist import Checklist
+from kubejoin.doctor.join.examination import STEP_OF, JoinDiagnosis, JoinExamination
+from kubejoin.enroll.base import Session
+from kubejoin.findings import Cause
+from kubejoin.lifecycle.apply import other_apis
+from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.model import Step
+from kubejoin.options import JoinOptions
+from kubejoin.run import Run
+
+_STEP_OF_A_PLAN = STEP_OF | {
+    Cause.VERSION_SKEW: "version",
+    Cause.NODE_NAME_MISMATCH: "name",
+    Cause.NODE_NAME_TAKEN: "name",
+}
+
+
+class NodeExamination(JoinExamination):
+    """The join's own plan, with probes for what a plan cannot know: the way in, rights and approval."""
+
+    def __init__(
+        self, options: JoinOptions, checks: Checklist, run: Run, resources: ExitStack, result: JoinDiagnosis
+    ) -> None:
+        super().__init__(checks, run, resources, result)
+        self.request = read_join_request(options)
+        run.note(*self.request.notes)
+        checks.passed("input", f"profile {self.request.node.profile.name}")
+
+    def perform(self) -> None:
+        request, goal = self.request, self.request.desired.join
+        assert goal
+        request.node.profile.prefetch(self.run)
+        session = self._connect(request.issuer)
+        lifecycle = Lifecycle(request.node, request.desired, self.run, self.resources, session)
+        if session and session.api:
+            lifecycle.observer.cluster.token_is_bound = partial(is_bound, session.api)
+        plan = lifecycle.examine()
+        if session:
+            self._describe(session, goal.ignore)
+            self._check_requests(session, lifecycle)
+            kept = (
+                lifecycle.observed.installed.settings.keeps_kubeconfig and lifecycle.observed.installed.server
+            )
+            self._check_addresses(session, goal.server if plan.enrols and not kept else None)
+        self._take_findings(lifecycle)
+        self.result.update(
+            {"node_name": plan.identity.name, "node_ips": [str(ip) for ip in plan.identity.ips]}
+        )
+
+    def _check_requests(self, session: Session, lifecycle: Lifecycle) -> None:
+        """Whether the CSRs that the plan would file would become certificates."""
+        checks, plan, observed = self.checks, lifecycle.plan, lifecycle.observed
+        spends_secret = plan.enrols and observed.cluster.issued is None
+        if not self._check_secret(session, is_needed=spends_secret or bool(plan.refusals)) or not session.api:
+            return
+        with checks.step("rights", "it may ask for a certificate" if spends_secret else "not needed"):
+            if spends_secret:
+                session.check_rights()
+        if checks.failed("rights"):
+            return
+        with checks.step("approval"):
+            pending = self.request.node.ledger.pending
+            approval = Approval(session.api, plan.identity, pending if pending.is_readable() else None)
+            outlooks = [approval.client() if spends_secret else Outlook("the client certificate is issued")]
+            if request := plan.action(Step.REQUEST):
+                others = other_apis(observed, lifecycle.desired, session, lifecycle.connections, self.run)
+                others += lifecycle.observer.cluster.node_apis
+                approve = lifecycle.desired.approve
+                outlooks.append(
+                    approval.serving(request.names, others, approve=approve, insist=not request.optional)
+                )
+            if doubt := next((each for each in outlooks if not each.known), None):
+                checks.skipped("approval", doubt.words)
+            else:
+                checks.passed("approval", "; ".join(each.words for each in outlooks))
+
+    def _take_findings(self, lifecycle: Lifecycle) -> None:
+        checks, plan, observed = self.checks, lifecycle.plan, lifecycle.observed
+        for finding in plan.findings:
+            # What a join says of its own outcome is no fault of the machine or the cluster.
+            if finding.severity != "info" and finding not in self.run.findings:
+                checks.found(_STEP_OF_A_PLAN.get(finding.cause, "host"), finding)
+        name, facts = plan.identity.name, observed.cluster.facts
+        if facts and plan.enrolment is None:
+            checks.passed("name", f"this machine has already joined as {name}")
+        elif observed.cluster.registered is not None:
+            checks.passed("name", f"{name} is free, or is this machine's")
+        elif lifecycle.session and lifecycle.session.api and not checks.failed("token"):
+            checks.skipped("name", "the token may not read Nodes")
+        if not observed.host.live:
+            for step in ("version", "host"):
+                checks.skipped(step, "--root skips host checks")
+        elif plan.enrolment is None:
+            checks.skipped("version", "the node keeps its kubelet")
+            checks.passed("host", "the node works" if plan.agent_works else "ready for its new credentials")
+        else:
+            checks.passed("host", "ready for the agent")
+            if facts and facts.release:
+                checks.passed("version", f"suits Kubernetes {facts.release}")
