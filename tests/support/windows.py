@@ -12,7 +12,7 @@ from support.node import certificate
 CONFIG = "k/config"
 SCRIPT = "CalicoWindows/kubernetes/kubelet-service.ps1"
 CRT, KEY = "var/lib/kubelet/pki/kubelet.crt", "var/lib/kubelet/pki/kubelet.key"
-ADDRESS = "192.0.2.21"  # Only ever written into Nodes and certificates.
+ADDRESS = "192.0.2.21"  # Dialled only under Wine, in a network namespace that has it.
 CALICO_FLAGS = (
     "--enable-debugging-handlers",
     "--cluster-dns=10.152.183.10",

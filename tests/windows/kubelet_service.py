@@ -1,20 +1,33 @@
 """A stand-in for the kubelet as a Windows service: kubelet_service.py NODE_NAME.
 
-At each start it keeps a copy of the certificate that it would serve, and reports its Node's heartbeat.
+At each start it keeps a copy of its certificate, serves that on port 10250, and reports its Node's heartbeat.
 """
 
 import ctypes
 import os
 import shutil
+import socket
+import ssl
 import sys
 import threading
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 STOP, STOPPED, RUNNING = 1, 1, 4
+PKI = "C:/var/lib/kubelet/pki"
 advapi = ctypes.WinDLL("advapi32")
 advapi.RegisterServiceCtrlHandlerW.restype = ctypes.c_void_p
 stopping = threading.Event()
+
+
+def answer_handshakes():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{PKI}/kubelet.crt", f"{PKI}/kubelet.key")
+    with socket.create_server(("0.0.0.0", 10250)) as port:
+        while True:
+            with suppress(OSError), context.wrap_socket(port.accept()[0], server_side=True):
+                pass
 
 
 def report_to_the_cluster():
@@ -27,7 +40,7 @@ def report_to_the_cluster():
     with Api(server_of(cluster), credential_of(user), Run(60, None)) as api:
         path = f"/api/v1/nodes/{sys.argv[1]}"
         node = api.get_or_none(path)
-        beat = datetime.now(UTC) + timedelta(seconds=len(list(Path("C:/k").glob("served-*"))))
+        beat = datetime.now(UTC)
         ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{beat:%Y-%m-%dT%H:%M:%SZ}"}
         node["status"]["conditions"] = [ready]
         api.expect(api.call("PUT", f"{path}/status", node))
@@ -43,8 +56,9 @@ def on_control(control):
 def serve(_count, _arguments):
     handle = ctypes.c_void_p(advapi.RegisterServiceCtrlHandlerW("kubelet", on_control))
     starts = len(list(Path("C:/k").glob("served-*")))
-    shutil.copy("C:/var/lib/kubelet/pki/kubelet.crt", f"C:/k/served-{starts + 1}")
+    shutil.copy(f"{PKI}/kubelet.crt", f"C:/k/served-{starts + 1}")
     advapi.SetServiceStatus(handle, (ctypes.c_uint32 * 7)(0x10, RUNNING, STOP))
+    threading.Thread(target=answer_handshakes, daemon=True).start()
     report_to_the_cluster()
     stopping.wait()
     advapi.SetServiceStatus(handle, (ctypes.c_uint32 * 7)(0x10, STOPPED))
