@@ -2,14 +2,24 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist image dist-windows test-dist docs bench demo test test-windows lint setup
+.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
 
-test: lint
+check: setup
+	@$(MAKE) --no-print-directory --jobs=3 --output-sync lint test-planner test-quick
+
+test-planner: setup
+	$(BIN)/coverage run -m pytest --quiet --no-lab tests/lifecycle
+	$(BIN)/coverage report
+
+test-quick: setup
+	$(BIN)/pytest --quiet -rfE --no-lab --ignore=tests/lifecycle --numprocesses=2
+
+test: lint test-planner
 	$(BIN)/python -m kubejoin.lab
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile
+	$(BIN)/pytest --ignore=tests/lifecycle --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 test-windows: setup
 	$(BIN)/python tests/windows/wine.py

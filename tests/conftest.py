@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kubejoin.lab import ControlPlane, LabError, Worker, preinstall
+from kubejoin.lab import ControlPlane, LabError, Worker, cache, preinstall
 
 settings.register_profile(
     "kubejoin", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -17,12 +17,36 @@ settings.load_profile("kubejoin")
 _worker_numbers = itertools.count(1)
 
 
-def pytest_sessionstart() -> None:
-    # Downloads may need the proxy variables, so they come first.
-    try:
-        preinstall()
-    except LabError as error:
-        pytest.exit(str(error), returncode=1)
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--no-lab", action="store_true", help="leave out the tests that need the lab's programs")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("--no-lab"):
+        config.hook.pytest_deselected(items=[item for item in items if _needs_lab(item)])
+        items[:] = [item for item in items if not _needs_lab(item)]
+    # Each process takes a file at a time. With the slow files first, they all end together.
+    slow = {item.path for item in items if _is_slow(item)}
+    items.sort(key=lambda item: item.path not in slow)
+
+
+def _is_slow(item: pytest.Item) -> bool:
+    return bool(item.get_closest_marker("root") or item.get_closest_marker("lab"))
+
+
+def _needs_lab(item: pytest.Item) -> bool:
+    return _is_slow(item) or not {"cluster", "net_cluster"}.isdisjoint(item.fixturenames)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if session.config.getoption("--no-lab"):
+        # A test that starts a cluster of its own shows it by looking for the programs.
+        cache.cache_dir = lambda: pytest.skip("needs the lab's programs")
+    else:
+        try:
+            preinstall()  # Downloads may need the proxy variables, so they come first.
+        except LabError as error:
+            pytest.exit(str(error), returncode=1)
     for name in list(os.environ):
         ours = name.startswith("KUBEJOIN_") and name != "KUBEJOIN_LAB_CACHE"
         if ours or name == "KUBECONFIG" or name.lower().endswith("_proxy"):

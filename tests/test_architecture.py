@@ -5,8 +5,6 @@ from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
-from support.cli import kubejoin as kubejoin_command
-
 import kubejoin
 from kubejoin.findings import Cause
 from kubejoin.findings.catalogue import causes
@@ -99,7 +97,3 @@ def test_every_cause_is_in_the_catalogue():
 def test_no_slug_is_written_as_text():
     texts = [node.value for tree in modules() for node in ast.walk(tree) if isinstance(node, ast.Constant)]
     assert sorted(text for text in texts if text in set(Cause)) == sorted(Cause)  # The enum's own.
-
-
-def test_the_troubleshooting_page_is_the_catalogue():
-    assert (DOCS / "troubleshooting.md").read_text() == kubejoin_command("explain", output="markdown").out

@@ -37,13 +37,6 @@ def test_the_troubleshooting_page_is_the_catalogue():
     assert page == (TOP / "docs/troubleshooting.md").read_text(), "run make docs"
 
 
-def test_every_cause_in_the_code_has_an_entry():
-    made = re.compile(r'\b(?:error|warning|info|graded)\(\s*"([a-z0-9]+(?:-[a-z0-9]+)+)",')
-    used = {slug for path in (TOP / "src").rglob("*.py") for slug in made.findall(path.read_text())}
-    assert len(used) > 45
-    assert used - set(causes()) == set()
-
-
 def test_no_fix_turns_verification_off_or_resets():
     for cause in causes().values():
         assert set(cause.fixes) <= set(DISTRIBUTIONS)

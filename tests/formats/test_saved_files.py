@@ -68,7 +68,7 @@ def test_a_kubeconfig_or_discovery_file_with_relative_paths(save, tmp_path):
 @forms
 def test_a_join_configuration(save, tmp_path):
     data = save(join_configuration({"file": {"kubeConfigPath": "d.conf"}, "tlsBootstrapToken": TOKEN}))
-    read = parse_join_configuration(data, tmp_path)
+    read = parse_join_configuration(data, tmp_path.joinpath)
     assert (read.discovery_file, read.tls_bootstrap_token) == (str(tmp_path / "d.conf"), TOKEN)
 
 

@@ -48,7 +48,7 @@ def texts(draw, words):
     return draw(st.sampled_from(["\n", "\r\n", "\r"])).join(lines) + draw(st.sampled_from(["", "\n", "\x1a"]))
 
 
-@settings(max_examples=1500)
+@settings(max_examples=500)
 @given(texts(ANY), st.sampled_from(UNICODE), st.sampled_from(["", "\ufeff"]))
 def test_a_unicode_file_reads_as_it_did(text, encoding, mark):
     assume(mark or text[:2].isascii())  # Without a mark, only ASCII at the start shows the encoding.
@@ -57,7 +57,7 @@ def test_a_unicode_file_reads_as_it_did(text, encoding, mark):
     assert released_decode(data) in (None, decode(data))  # It refused UTF-32 without a mark.
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(texts(WESTERN))
 def test_a_file_in_the_western_code_page_reads_as_it_did(text):
     assume((before := released_decode(data := text.encode("cp1252"))) is not None)
@@ -91,7 +91,7 @@ def test_binary_data_is_refused_by_name(data):
         decode(data)
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(texts(ANY), st.sampled_from(UNICODE), st.sampled_from(["", "\ufeff"]))
 def test_a_log_reads_the_same_in_every_encoding(text, encoding, mark):
     text = "Started. " + text

@@ -73,7 +73,7 @@ def test_each_check_is_named_and_can_be_ignored(check: str, cause: str, changes:
 
 def test_all_faults_are_reported_with_errors_first() -> None:
     found = findings(swap_devices=("/swap",), swap_allowed=None, port_in_use=True, node_ips=["127.0.0.1"])
-    assert [each.cause for each in found] == ["leftover-state", "node-ip-wrong", "clock-skew"]
+    assert [each.cause for each in found] == ["leftover-state", "node-ip-wrong", "host-not-ready"]
     assert found[1].fix.endswith("--node-ip 192.0.2.7")
 
 

@@ -4,9 +4,12 @@ import re
 import signal
 import subprocess
 
+import pytest
 from support.cli import kubejoin, running
 
 from kubejoin.lab import POD_GREETING
+
+pytestmark = pytest.mark.lab
 
 
 def test_the_demo_joins_a_node_with_a_bound_token_and_then_diagnoses_a_broken_join():

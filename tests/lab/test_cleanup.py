@@ -12,6 +12,8 @@ import pytest
 
 from kubejoin.lab import cgroups, wait_for
 
+pytestmark = pytest.mark.lab
+
 LOOPBACK = """
 import sys
 from kubejoin.lab import ControlPlane

@@ -42,7 +42,11 @@ STATES = [
     State("serving-expired", lambda node: node.serving(EXPIRED), "serving-cert-expired", BOTH),
     State("serving-ending", lambda node: node.serving(0.95), "serving-cert-expired", severity="warning"),
     State(
-        "serving-lost", lambda node: (node.root / SERVING).unlink(), "serving-csr-unapproved", BOTH, "warning"
+        "serving-lost",
+        lambda node: (node.root / SERVING).unlink(),
+        "serving-csr-unapproved",
+        ("repair",),
+        "warning",
     ),
     State("serving-of-a-former-ca", lambda node: node.serving(0.1, stranger()), "node-ca-wrong", BOTH),
     State("serving-lacks-an-address", new_address, "node-ip-wrong", BOTH),

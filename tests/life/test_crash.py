@@ -17,10 +17,12 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from support.cli import files_under, into, trusting
-from support.interrupt import interrupter
+from support.forks import run_forked
 from support.node import CA, CLIENT, CONFIG, FLAGS, KUBECONFIG, SERVING, certificate, load
 
 from kubejoin.lab import CAKind, ControlPlane
+
+pytestmark = pytest.mark.lab
 
 NAME = "crash"
 RECORD = "var/lib/kubejoin/record.json"
@@ -51,12 +53,6 @@ def self_approving_cluster():
 def clusters():
     with self_approving_cluster() as home, self_approving_cluster() as other:
         yield home, other
-
-
-@pytest.fixture
-def run():
-    with interrupter() as runner:
-        yield runner
 
 
 def accepted_by(root):
@@ -110,20 +106,20 @@ class Scenario:
         if self.restored is None:
             self.new.api("DELETE", self.new.csr_path)
 
-    def check_and_finish(self, run):
+    def check_and_finish(self):
         root, states = self.root, {cluster and cluster.url for cluster in (self.old, self.new)}
         if self.restored is not None:
             assert accepted_by(root) in {*states, None}
             # After a leave that got to its end, another would undo the membership that it brought back.
             if not self.new or files_under(root) != self.restored:
-                succeed(run, self.words)
+                succeed(self.words)
             assert files_under(root) == self.restored
             return
         assert accepted_by(root) in states
         kept = {private_key(path) for path in (root / PENDING).glob("*.key")}
         # Likewise, `renew --force` after one that got to its end is a new renewal.
         if self.words[0] != "renew" or kept or not self.new.csrs():
-            succeed(run, self.words)
+            succeed(self.words)
             assert not [name for name in files_under(root) if "draft" in name or PENDING in name]
         assert accepted_by(root) == self.new.url
         assert json.loads((root / RECORD).read_text())["phase"] == "joined"
@@ -134,14 +130,14 @@ class Scenario:
         assert len(requests) == 2 and set(map(requested_key, requests)) == keys
 
 
-def succeed(run, words):
-    code, output, seconds = run(words)
-    assert code == 0, output
-    return seconds
+def succeed(words):
+    ending = run_forked(words)
+    assert ending.code == 0, ending
+    return ending.seconds
 
 
 @pytest.fixture(params=["join", "forced-join", "renew", "repair", "leave", "leave-forced"])
-def scenario(request, clusters, run, tmp_path):
+def scenario(request, clusters, tmp_path):
     (home, other), root = clusters, tmp_path.resolve() / "node"
     root.mkdir()
     here = ["--root", root, "--timeout=30s"]
@@ -152,7 +148,7 @@ def scenario(request, clusters, run, tmp_path):
 
     if request.param == "join":
         return Scenario(root, join(home), None, home)
-    succeed(run, join(home))
+    succeed(join(home))
     match request.param:
         case "forced-join":
             return Scenario(root, [*join(other), "--force"], home, other)
@@ -163,32 +159,32 @@ def scenario(request, clusters, run, tmp_path):
         case "leave":
             return Scenario(root, ["leave", *here], home, None, {})
     before = files_under(root)
-    succeed(run, [*join(other), "--force"])
+    succeed([*join(other), "--force"])
     return Scenario(root, ["leave", *here], other, home, before)
 
 
 @pytest.mark.timeout(900)
-def test_killed_between_every_two_file_operations(scenario, run, record_property):
+def test_killed_between_every_two_file_operations(scenario, record_property):
     for point in itertools.count(1):
         scenario.reset()
-        code, output, _ = run(scenario.words, before=point)
-        assert code in (0, KILLED), output
+        ending = run_forked(scenario.words, kill_before=point)
+        assert ending.code in (0, KILLED), ending
         try:
-            scenario.check_and_finish(run)
+            scenario.check_and_finish()
         except Exception as problem:
-            problem.add_note(f"killed before file operation {point}, having said:\n{output}")
+            problem.add_note(f"killed before file operation {point}, having said:\n{ending.err}")
             raise
-        if code == 0:
+        if ending.code == 0:
             break
     record_property("points", point - 1)
     assert point > 20
 
 
-def test_killed_at_random_times(scenario, run):
+def test_killed_at_random_times(scenario):
     scenario.reset()
-    whole, chance = succeed(run, scenario.words), random.Random(scenario.words[0])
+    whole, chance = succeed(scenario.words), random.Random(scenario.words[0])
     for _ in range(8):
         scenario.reset()
-        code, output, _ = run(scenario.words, after=whole * chance.random())
-        assert code in (0, KILLED), output
-        scenario.check_and_finish(run)
+        ending = run_forked(scenario.words, kill_after=whole * chance.random())
+        assert ending.code in (0, KILLED), ending
+        scenario.check_and_finish()

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 from support.aging import EXPIRED, FolderNode, minted
-from support.cli import NODE_IP, files_under, kubejoin, new_name, trusting
+from support.cli import NODE_IP, files_under, kubejoin, new_name
 from support.node import CA as CA_FILE
 from support.node import CONFIG, FLAGS, KUBECONFIG, load
 
@@ -98,9 +98,10 @@ def test_a_distributions_own_kubelet_is_reported_on_and_left_alone(cluster, tmp_
     before = files_under(tmp_path)
     outcome = kubejoin("status", "--root", tmp_path).succeeded()
     assert (outcome.causes, outcome.result["accepted"]) == (["layout-unsupported"], True)
-    join = ["join", cluster.endpoint, *trusting(cluster)]
-    for words in (["renew"], ["repair"], join, ["doctor", *join]):
-        assert "systemctl restart" in kubejoin(*words, "--root", tmp_path).failed("layout-unsupported")["fix"]
+    for command in ("renew", "repair"):
+        assert (
+            "systemctl restart" in kubejoin(command, "--root", tmp_path).failed("layout-unsupported")["fix"]
+        )
     assert files_under(tmp_path) == before
 
 

@@ -86,6 +86,7 @@ TABLE = [
     ("clock-refuses-the-server", "error clock-skew", ""),
     ("serving-ending", "warning serving-cert-expired", ""),
     ("serving-expired", "error serving-cert-expired", "request serving"),
+    ("serving-expired-and-withheld", "error serving-cert-expired", "request serving"),
     ("serving-missing", "error serving-csr-unapproved", "request serving"),
     ("serving-missing in-a-folder", "warning serving-csr-unapproved", "request serving"),
     ("serving-lacks-the-address", "error node-ip-wrong", "request serving"),
@@ -389,3 +390,15 @@ def test_of_two_addresses_of_one_family_the_first_is_pinned():
     both = change(host__addresses=(IP, NEW_IP))
     assert planned(for_repair(ips=(NEW_IP, IP)), both).action(Step.PIN_ADDRESS).ips == (NEW_IP,)
     assert not planned(for_repair(ips=(IP, NEW_IP)), both).action(Step.PIN_ADDRESS)
+
+
+def test_a_target_that_the_nodes_ca_did_not_sign_for_needs_a_secret():
+    assert said(planned(REPAIR, change(cluster__server=None))) == "error node-ca-wrong"
+
+
+def test_new_credentials_from_an_issuer_that_names_its_server_later_change_no_endpoint():
+    assert steps(planned(WITH_TOKEN, "client-expired", change(cluster__server=None))) == "enrol client"
+
+
+def test_before_the_cluster_is_verified_a_join_keeps_nothing_of_the_node():
+    assert planned(JOIN, change(cluster=ClusterView())).enrolment

@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from support.forks import run_forked
+
 KUBEJOIN = (sys.executable, "-m", "kubejoin")
 NODE_IP = "192.0.2.77"  # Only ever written into certificates and files.
 
@@ -52,9 +54,13 @@ class Outcome:
         return self.findings[0]
 
 
+def _with_output(words, output):
+    return [*map(str, words), *(["-o", output] if output else [])]
+
+
 def start(*words, on=None, env=None, output="json"):
     """Start kubejoin here, or `on` a lab worker."""
-    argv = [*KUBEJOIN, *map(str, words), *(["-o", output] if output else [])]
+    argv = [*KUBEJOIN, *_with_output(words, output)]
     if on:
         return on.popen(*argv, env=env)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -69,8 +75,10 @@ def finish(process, input=None, seen=""):
     return Outcome(process.returncode, out, seen + err)
 
 
-def kubejoin(*words, input=None, **options):
-    return finish(start(*words, **options), input)
+def kubejoin(*words, input=None, on=None, env=None, output="json"):
+    if input is None and on is None and env is None:
+        return Outcome(*run_forked(_with_output(words, output))[:3])
+    return finish(start(*words, on=on, env=env, output=output), input)
 
 
 @contextmanager

@@ -184,6 +184,7 @@ CHANGES = {
     "serving-due": serves(serving(0.8)),
     "serving-ending": serves(serving(0.95)),
     "serving-expired": serves(serving(1.5)),
+    "serving-expired-and-withheld": change(installed__serving=serving(1.5), process__served=()),
     "serving-missing": serves(None),
     "serving-lacks-the-address": serves(serving(ips=(NEW_IP,))),
     "serving-lacks-the-name": serves(serving(dns=())),

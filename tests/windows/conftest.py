@@ -7,7 +7,6 @@ from windows.wine import windows
 
 from kubejoin.lab import netlink
 
-
 CLONE_NEWNET = 0x40000000
 
 

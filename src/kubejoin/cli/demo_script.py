@@ -73,12 +73,12 @@ class _Demo:
         self._show_node()
         if self.worker:
             self._outlast_maintenance(self.worker)
-        self.console.heading(
-            "A join that goes wrong: the same line, with a token that the cluster never made"
-        )
+        self.console.heading("A join that goes wrong: a new folder, and a token that the cluster never made")
         at = line.index("--token") + 1
         broken = [*line[:at], new_token(), *line[at + 1 :]]
-        self._on_node(["doctor", *broken, *(() if self.worker else in_folder)], status=1)
+        self._on_node(
+            ["doctor", *broken, "--root", "/srv/new" if self.worker else f"{self.folder}-2"], status=1
+        )
         if keep:
             # A shell's background job inherits an ignored SIGINT.
             signal.signal(signal.SIGINT, signal.default_int_handler)

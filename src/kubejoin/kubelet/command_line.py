@@ -1,5 +1,6 @@
 """The kubelet's real command line: that of its process, or the one that its unit gives it."""
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,8 @@ from kubejoin.host.unit_file import Service
 from kubejoin.kubelet.arguments import boolean, flags_among
 from kubejoin.kubelet.flags import KUBEADM_ARGS
 
+NO_CONFIG = f"{os.devnull}/kubejoin-flag-check"
+"""The --config of a kubelet that kubejoin starts only to check flags. That one is not the node's."""
 _KUBELET = re.compile(r"kubelet([-_.]v?[0-9][-.0-9a-z]*)?")
 _KUBEADM_DROP_IN = "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"
 # Debian's package names the first file of the operator's, and the RPM the second.
@@ -73,7 +76,8 @@ def of_process() -> CommandLine | None:
     """The command line of the kubelet that runs on this machine."""
     for process in processes.run_by_root("kubelet"):
         line = _line(process.program, [(word, None) for word in process.arguments], (), process.folder)
-        if line.flags.get("version", "false") == "false" and not line.switch("help"):
+        only_prints = line.flags.get("version", "false") != "false" or line.switch("help")
+        if not only_prints and line.flags.get("config") != NO_CONFIG:
             return line
     return None
 

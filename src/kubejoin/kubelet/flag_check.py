@@ -5,7 +5,6 @@ Given a --config that cannot exist, it ends there, having written nothing. That 
 which returns before feature gates and node labels are judged.
 """
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 from kubejoin.findings import Cause, Finding, error
 from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.kubelet.arguments import flags_among
-from kubejoin.kubelet.command_line import Argument, CommandLine, Variable
+from kubejoin.kubelet.command_line import NO_CONFIG, Argument, CommandLine, Variable
 from kubejoin.kubelet.flags import KUBEADM_ARGS, Flag
 
 _IN_EVERY_RELEASE = re.compile(r"--(config|kubeconfig|bootstrap-kubeconfig)=.*")
@@ -68,12 +67,11 @@ def harmless(words: Sequence[str]) -> list[str]:
 
     It goes by single words, so that no doubt about which word is a value can let a real --config through.
     """
-    nowhere = f"{os.devnull}/kubejoin-flag-check"
-    result = [f"--config={nowhere}"]
+    result = [f"--config={NO_CONFIG}"]
     for previous, word in zip(["", *words], words, strict=False):
         name, equals, _ = word.partition("=")
         if previous == "--config":
-            result.append(nowhere)
+            result.append(NO_CONFIG)
         elif name == "--config" and equals:
             result.append(result[0])
         else:

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from kubejoin.findings import Cause, Finding, command, error, warning
 from kubejoin.kube.nodes import Node, Readiness
 from kubejoin.lifecycle.address import route_ips
+from kubejoin.lifecycle.certificates import Validity, validity
 from kubejoin.lifecycle.membership import Membership, is_same_machine
 from kubejoin.lifecycle.model import Check, Fault, Observed, Process, Step, Waiver
 from kubejoin.pki.names import SubjectAltNames
@@ -39,7 +40,7 @@ def agent_faults(observed: Observed, member: Membership, now: datetime) -> Itera
             yield from _address_faults(observed, node)
             yield from _readiness(observed, node)
             yield from _annotations(observed, node)
-        yield from _port_faults(observed, process)
+        yield from _port_faults(observed, process, now)
 
 
 def is_heard(observed: Observed, now: datetime) -> bool:
@@ -144,8 +145,10 @@ def _annotations(observed: Observed, node: Node) -> Iterator[Fault]:
         yield Fault(Check.AGENT, finding, Step.ANNOTATE)
 
 
-def _port_faults(observed: Observed, process: Process) -> Iterator[Fault]:
+def _port_faults(observed: Observed, process: Process, now: datetime) -> Iterator[Fault]:
     advice, on_disk = observed.advice, observed.installed.serving
+    if on_disk and process.served == () and validity(on_disk.leaf, now) is Validity.EXPIRED:
+        return  # A kubelet serves nothing in place of an expired certificate, and a restart does not help.
     if process.served is None:
         summary = f"{advice.unit} is not serving on {process.endpoint}."
         finding = error(Cause.KUBELET_PORT_BLOCKED, summary, fix=advice.restart)

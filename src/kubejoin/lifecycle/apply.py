@@ -84,7 +84,7 @@ class Applier:
             serving_names=tuple(enrolment.identity.names.texts()) if enrolment.signed_serving else (),
         )
         self.writer.record = record = replace(record, approve=record.approve or self._desired.approve)
-        stored = self._profile.store(Credentials(server, client, pair, self._issued))
+        stored = self._profile.store(Credentials(server, client, pair, self._issued, for_a_new_node=True))
         # A new node starts working with its last file; one that works already must go on working.
         wanted = [*stored, *configuration] if installed.client else [*configuration, *stored]
         self.writer.write(

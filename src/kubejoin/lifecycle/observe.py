@@ -59,6 +59,15 @@ class Observer:
         )
 
     def observe(self, desired: Desired, run: Run) -> Observed:
+        """An agent may rotate a certificate meanwhile. Its files would then seem wrong, so they are read again."""
+        observed = self._observe(desired, run)
+        if observed.stale_files:
+            before, now = observed.installed, self._profile.read()
+            if (now.client, now.serving) != (before.client, before.serving):
+                return self._observe(desired, run)
+        return observed
+
+    def _observe(self, desired: Desired, run: Run) -> Observed:
         observed = self.files()
         live = observed.host.live
         if live:  # An address may change while a command waits.

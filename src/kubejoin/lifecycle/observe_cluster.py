@@ -18,6 +18,7 @@ from kubejoin.lifecycle.endpoint import probe
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Access, ClusterView, Desired, Observed
 from kubejoin.lifecycle.node import LocalNode
+from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run
 
 
@@ -48,7 +49,7 @@ class ClusterObserver:
         try:
             if view.server and member.credential:
                 api = self._connections.api(view.server, member.credential, run)
-                view = _as_the_agent(view, api, member.name)
+                view = _as_the_agent(view, api, _certified_name(member))
                 readers += [api] if view.access is Access.ACCEPTED else []
             if self._session and desired.has_secret and (member.is_new or not readers):
                 view = self._with_the_secret(self._session, view, observed, desired, member)
@@ -100,6 +101,12 @@ class ClusterObserver:
             expected = self._node.profile.annotations(view.node.release, self._settings)
             return replace(view, lease_renewed=renewed, annotations=expected)
         return view
+
+
+def _certified_name(member: Membership) -> str:
+    """The only Node that a node's certificate may read is the one that it names, capitals included."""
+    pair = member.credential.pair
+    return (pair and node_name_of(pair.leaf.common_name)) or member.name
 
 
 def _as_the_agent(view: ClusterView, api: Api, name: str) -> ClusterView:

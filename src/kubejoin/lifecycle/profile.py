@@ -32,6 +32,7 @@ class Credentials:
     serving: KeyPair | None
     issued: IssuedCredentials | None = None
     """What this run's secret obtained. A system's own issuer may put more in it."""
+    for_a_new_node: bool = False
 
 
 @dataclass(frozen=True)

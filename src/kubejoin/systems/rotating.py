@@ -143,7 +143,7 @@ class RotatingKubelet(Profile):
             faults=tuple(_unreadable(layout)),
         )
 
-    def _ca_files(self, layout: Layout, found: Installed, *, issuing: bool = False) -> list[Path]:
+    def _ca_files(self, layout: Layout, found: Installed, *, is_new: bool = False) -> list[Path]:
         """The files that should hold the cluster's CA. A clientCAFile with a CA of its own is the operator's."""
         own, named = self.ca_file, layout.path("client-ca-file", "authentication", "x509", "clientCAFile")
         if (
@@ -151,9 +151,9 @@ class RotatingKubelet(Profile):
             or named == own
             or (self.root.folder and named.as_posix().endswith(self.root.logical(own)))
         ):
-            return [own] if named or issuing or exists(own) or not layout.is_configured else []
+            return [own] if named or is_new or exists(own) or not layout.is_configured else []
         if not exists(own):
-            return [*([own] if issuing or not found.present else []), *([named] if found.present else [])]
+            return [*([own] if is_new or not found.present else []), *([named] if found.present else [])]
         others = FileReader(self.root)
         others.ca(own)
         others.ca(named)
@@ -175,7 +175,7 @@ class RotatingKubelet(Profile):
         unchanged = credentials.serving and credentials.serving == before.serving
         if not unchanged or servers.is_plain_file:
             steps += servers.holding(credentials.serving)
-        for path in self._ca_files(layout, before, issuing=credentials.issued is not None):
+        for path in self._ca_files(layout, before, is_new=credentials.for_a_new_node):
             if server.ca and before.cas.get(path) != server.ca:
                 steps.append(File(path, bundle_pem(server.ca).encode(), PUBLIC))
         entry = clients.entry_for(client) if client else None
