@@ -58,7 +58,7 @@ def test_hosts_without_systemd(tmp_path: Path) -> None:
 def test_restart_reloads_and_enables(tmp_path: Path) -> None:
     systemd(tmp_path, Run(5)).restart("kubelet")
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert calls[1:] == ["daemon-reload", "enable kubelet", "restart kubelet"]
+    assert calls[1:] == ["enable --no-reload kubelet", "daemon-reload", "restart kubelet"]
 
 
 def test_a_failure_has_the_programs_words(tmp_path: Path) -> None:

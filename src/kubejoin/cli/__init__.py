@@ -1,8 +1,10 @@
 """The command line: parse, call the library, render."""
 
+import gc
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -67,6 +69,7 @@ def kubejoin() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    _start_quickly()
     arguments = _as_own_line(list(sys.argv[1:] if arguments is None else arguments))
     try:
         sys.exit(kubejoin.main(arguments, prog_name="kubejoin", standalone_mode=False) or 0)
@@ -93,6 +96,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             error(Cause.INTERNAL_ERROR, summary, fix="Run it again with -v, and report the traceback."),
             1,
         )
+
+
+def _start_quickly() -> None:
+    """Imports are most of a command's time. These settings are the whole process's, so the library has none."""
+    gc.set_threshold(50_000)  # Imports make many objects and next to no garbage.
+    # Beautiful Soup only decodes text here. It works without its CSS engine, which is most of its import.
+    sys.modules.setdefault("soupsieve", None)  # type: ignore[arg-type]
+    warnings.filterwarnings("ignore", module="bs4.css")
 
 
 def _as_own_line(arguments: list[str]) -> list[str]:

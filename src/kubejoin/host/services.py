@@ -106,8 +106,8 @@ class Systemd:
         self._must("daemon-reload")
 
     def restart(self, unit: str) -> None:
+        enabled = self._try("enable", "--no-reload", unit)  # A reload is slow, so one serves for both.
         self.reload()
-        enabled = self._try("enable", unit)
         self._must("restart", unit)
         if not enabled.ok:  # Where /etc is read-only, say. The unit runs all the same.
             self._run.note(
