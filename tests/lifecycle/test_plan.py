@@ -329,6 +329,15 @@ def test_urgent_work_does_not_wait_for_a_serving_certificate_that_nothing_needs(
     assert steps(planned(always, *changes)) == "enrol client, request serving"
 
 
+@pytest.mark.parametrize("restart", ["restart-owed", "stopped"])
+def test_a_restart_does_not_put_off_a_serving_certificate_that_is_owed_or_needs_no_wait(restart):
+    changes = ["serving-self-signed", "kubelets-unverified", restart]
+    assert steps(planned(REPAIR, *changes)) == "restart"
+    assert "request serving" in steps(planned(for_repair(approve=True), *changes))
+    for owed in (change(has_pending_serving=True), change(installed__settings__needs_serving=True)):
+        assert "request serving" in steps(planned(REPAIR, *changes, owed))
+
+
 def test_verification_asks_for_nothing_twice_and_waives_no_outage():
     forced = for_renew(force=True)
     first = planned(forced)

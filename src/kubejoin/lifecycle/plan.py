@@ -152,9 +152,10 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     actions += renewal.requests(observed, desired, due_in)
 
     asked = SubjectAltNames.of(desired.ips) | spec.extra_names
-    has_other_work = bool(actions or _restart(observed, desired, faults, actions))
+    # With --approve nobody is waited for, so a restart loses nothing by following the request.
+    is_urgent = not desired.approve and _restart(observed, desired, faults, actions) is not None
     request = serving_plan.for_a_joined_node(
-        observed, spec, identity, faults, asked, has_other_work=has_other_work
+        observed, spec, identity, faults, asked, has_other_work=bool(actions), has_urgent_restart=is_urgent
     )
     if request and (obstacle := observed.installed.settings.obstacles.get(SERVING)):
         faults.insert(0, Fault(Check.LAYOUT, serving_plan.blocked(request, obstacle)))

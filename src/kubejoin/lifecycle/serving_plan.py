@@ -48,6 +48,7 @@ def for_a_joined_node(
     asked: SubjectAltNames,
     *,
     has_other_work: bool,
+    has_urgent_restart: bool,
 ) -> Action | None:
     """`asked` are the names and addresses that the operator gave."""
     installed, cluster = observed.installed, observed.cluster
@@ -84,8 +85,10 @@ def for_a_joined_node(
         if spec.need is Need.IF_EXPECTED or spec.need is Need.ALWAYS or spec.extra_names or had_one or owed:
             reasons.append((Cause.SERVING_CERT_SELF_SIGNED, "The node has none."))
         # A self-signed one does no harm meanwhile, so urgent work does not wait for an approval.
+        # A restart alone does not put off one that is owed, or a rerun would drop an interrupted repair.
+        is_urgent = has_other_work or (has_urgent_restart and not owed)
         expected = cluster.settings.expects_serving_certificate
-        if spec.need is Need.FIT and installed.serving and has_other_work and not expected:
+        if spec.need is Need.FIT and installed.serving and is_urgent and not expected:
             return None
     return _request(observed, spec, identity.names, *reasons[0]) if reasons else None
 
