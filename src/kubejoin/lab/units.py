@@ -99,6 +99,7 @@ def unit_files() -> dict[str, str | Path]:
         f"{_LOCAL}/multi-user.target.wants/kubelet.service": Path(KUBELET_UNIT),
         f"{_LOCAL}/multi-user.target.wants/containerd.service": Path(_PACKAGED, "containerd.service"),
         f"{_LOCAL}/containerd.service.d/no-modules.conf": "[Service]\nExecStartPre=\n",
+        f"{_LOCAL}/containerd.service.d/first.conf": "[Unit]\nBefore=kubelet.service\n",
         f"{_LOCAL}/default.target": Path(_PACKAGED, "multi-user.target"),
         **{f"{_LOCAL}/{unit}": nothing for unit in _MASKED},
         **{f"/etc/tmpfiles.d/{name}.conf": nothing for name in ("tmp", "systemd-tmp", "x11")},
