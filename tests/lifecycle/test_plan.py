@@ -294,6 +294,13 @@ def test_repair_moves_the_address_and_the_certificate_follows():
     assert result.action(Step.REQUEST).names == SubjectAltNames.of([NAME, NEW_IP])
 
 
+def test_a_serving_request_waits_only_for_a_node_that_has_yet_to_move():
+    moving = planned(for_repair(ips=(NEW_IP,)), "address-changed")
+    assert moving.action(Step.REQUEST).ips == (NEW_IP,)
+    staying = planned(for_repair(ips=(IP,)), serves(serving(ca=FORMER)))
+    assert staying.action(Step.REQUEST).ips == ()
+
+
 def test_moving_one_family_keeps_the_other_and_their_order():
     dual = change(host__addresses=(NEW_IP, IP6), installed__settings__pinned_ips=(IP6, IP))
     assert planned(for_repair(ips=(NEW_IP,)), dual).action(Step.PIN_ADDRESS).ips == (IP6, NEW_IP)

@@ -49,6 +49,15 @@ def pin_for_a_joined_node(observed: Observed, given: tuple[Address, ...]) -> tup
     return (*kept, *usable) if kept[:1] == list(settings.pinned_ips[:1]) else (*usable, *kept)
 
 
+def awaited(observed: Observed, pin: tuple[Address, ...]) -> tuple[Address, ...]:
+    """The pinned addresses, if the Node will report them only after the agent's next start."""
+    node, settings = observed.cluster.node, observed.installed.settings
+    ips = pin or settings.pinned_ips
+    if node is None or settings.external_cloud or not set(ips) <= set(observed.host.addresses):
+        return ()
+    return () if set(ips) <= set(node.addresses.ips) else ips
+
+
 def not_applied(observed: Observed, given: tuple[Address, ...], *, would_pin: bool) -> Finding | None:
     """A warning about given addresses that the Node does not get. `would_pin` says that `repair` would."""
     node, serving, advice = observed.cluster.node, observed.installed.signed_serving, observed.advice

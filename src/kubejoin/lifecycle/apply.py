@@ -8,6 +8,7 @@ from kubejoin.enroll.base import IssuedCredentials, Session
 from kubejoin.enroll.serving import ServingRequest
 from kubejoin.findings import Cause, Failure, Finding, Pending, error
 from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Credential, Server
 from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.lifecycle.connections import Connections
@@ -20,10 +21,12 @@ from kubejoin.lifecycle.renewal import due_in
 from kubejoin.lifecycle.requests import Request, file_request
 from kubejoin.lifecycle.writer import Changes, Writer
 from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.names import Address
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Run
 
 _BRIEF_SECONDS = 3.0
+_MOVE_SECONDS = 25.0  # Two of the kubelet's status updates.
 _FILE_STEPS = (Step.REPLACE_CA, Step.MOVE_ENDPOINT, Step.REWRITE, Step.ENROL)
 
 
@@ -93,7 +96,7 @@ class Applier:
         self.writer.save(replace(self.writer.record, phase="installed"))
         self._ledger.pending.discard("client" if self.unanswered else "")
 
-    def change(self, before_a_long_wait: Callable[[], None], *, client_first: bool) -> None:
+    def change(self, restart_if_owed: Callable[[], None], *, client_first: bool) -> None:
         """Change a node that has joined. With `client_first`, no wait outlasts its client certificate's turn."""
         plan, installed = self._plan, self._observed.installed
         if any(action.step in _FILE_STEPS for action in plan.actions):
@@ -110,7 +113,9 @@ class Applier:
         due = [a.role for a in requests if a.role and self._desired.spec(a.role).renewal is Renewal.WHEN_DUE]
         self._ledger.pending.discard_keys([pair.key for role in due if (pair := _held(installed, role))])
         for action in requests:
-            self._replace_certificate(action, before_a_long_wait, client_first=client_first)
+            if action.ips:
+                self._move_the_node(action.ips, restart_if_owed)
+            self._replace_certificate(action, restart_if_owed, client_first=client_first)
 
     def drop_pending(self) -> None:
         """At a run's end. Another command's serving request still waits, unless this run made it needless."""
@@ -120,8 +125,23 @@ class Applier:
         else:
             pending.discard_all_but(serving.LABEL)
 
+    def _move_the_node(self, ips: tuple[Address, ...], restart_if_owed: Callable[[], None]) -> None:
+        """A kubelet asks for a serving certificate for the addresses that its Node has when it starts.
+
+        While those are the old ones, that certificate would replace the new one as soon as it is approved.
+        If the Node does not move in time, the verification says why.
+        """
+        restart_if_owed()
+        waiting = self._run.within(min(_MOVE_SECONDS, self._run.left() / 2))
+        api = self._as_the_node(self._profile.read())
+        while self._changes.started and waiting.left():
+            node = api.get_or_none(node_path(self._plan.identity.name))
+            if node and set(ips) <= set(Node.of(node).addresses.ips):
+                return
+            waiting.sleep(0.2)
+
     def _replace_certificate(
-        self, action: Action, before_a_long_wait: Callable[[], None], *, client_first: bool
+        self, action: Action, restart_if_owed: Callable[[], None], *, client_first: bool
     ) -> None:
         assert action.role
         before = now = self._profile.read()
@@ -134,7 +154,7 @@ class Applier:
                 if self._run.left() < 1:
                     raise
             # The node gets back to work, and other commands may run, while a person is waited for.
-            before_a_long_wait()
+            restart_if_owed()
             due = due_in(replace(self._observed, installed=before), self._desired, self._run.clock.now())
             limit = due.get(CLIENT) if client_first and action.role == SERVING else None
             with self._ledger.unlocked(self._run):

@@ -246,6 +246,7 @@ class Action:
     role: Role | None = None
     names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
     ips: tuple[Address, ...] = ()
+    """The addresses to pin or, for a request, those that the Node must report first."""
     paths: tuple[Path, ...] = ()
     optional: bool = False
     """Whether the command goes on without it."""

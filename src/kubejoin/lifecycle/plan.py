@@ -135,7 +135,10 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     follows_input = desired.repairs or enrol is not None
     wanted_pin = address.pin_for_a_joined_node(observed, desired.ips)
     pin = wanted_pin if follows_input else ()
-    identity = serving_plan.identity_of_a_joined_node(observed, member.name, spec, desired.ips, pin)
+    awaited = address.awaited(observed, pin)
+    identity = serving_plan.identity_of_a_joined_node(
+        observed, member.name, spec, desired.ips, pin or awaited
+    )
     due_in = renewal.due_in(observed, desired, now)
     is_blocked = any(fault.blocking and not (enrol and fault.remedy is Step.ENROL) for fault in faults)
     if is_blocked or not (observed.cluster.server or enrol):
@@ -160,7 +163,7 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     if request and (obstacle := observed.installed.settings.obstacles.get(SERVING)):
         faults.insert(0, Fault(Check.LAYOUT, serving_plan.blocked(request, obstacle)))
     elif request:
-        actions.append(request)
+        actions.append(replace(request, ips=awaited))
     actions += filter(None, [_restart(observed, desired, faults, actions)])
     actions += _annotations(desired, faults)
 
