@@ -1,13 +1,12 @@
 """When a kubelet is given --node-ip, and what happens when the machine's address changes."""
 
-import base64
-
 import pytest
 from cryptography import x509
 from support.agreement import approver
-from support.node import SERVING, sans
+from support.node import SERVING, names_in, sans
 from support.real_node import RealNode
 
+from kubejoin.kube.csr import SERVING_SIGNER, Csr
 from kubejoin.lab import wait_for
 
 pytestmark = pytest.mark.root
@@ -22,14 +21,9 @@ def pinned(node):
     return [flag.partition("=")[2] for flag in node.flags() if flag.startswith("--node-ip")]
 
 
-def serving_requests(node):
-    query = "?fieldSelector=spec.signerName=kubernetes.io/kubelet-serving"
-    found = {}
-    for csr in node.cluster.api("GET", node.cluster.csr_path + query)["items"]:
-        request = x509.load_pem_x509_csr(base64.b64decode(csr["spec"]["request"]))
-        names = request.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        found[csr["metadata"]["name"]] = {str(name.value) for name in names}
-    return found
+def serving_requests_for(node, address):
+    serving = [csr for csr in map(Csr, node.cluster.csrs()) if csr.signer == SERVING_SIGNER]
+    return [csr.name for csr in serving if address in names_in(x509.load_pem_x509_csr(csr.request))]
 
 
 def test_a_kubelet_that_picks_the_right_address_follows_a_change(node):
@@ -55,11 +49,11 @@ def test_a_kubelet_that_would_pick_none_is_pinned_and_repair_moves_it(node):
     new = node.worker.change_address()
     assert f"repair --node-ip {new}" in node.run("status").failed("node-ip-wrong")["fix"]
     node.run("repair").failed("node-ip-wrong")
-    before = [name for name, names in serving_requests(node).items() if old in names]
+    before = serving_requests_for(node, old)
     node.approved("repair", "--node-ip", new).succeeded()
     assert (pinned(node), node.addresses()) == ([new], [new])
     assert sans(node.worker.path(SERVING)) == {node.name, new}
-    assert [name for name, names in serving_requests(node).items() if old in names] == before
+    assert serving_requests_for(node, old) == before
     node.check_logs()
 
 

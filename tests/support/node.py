@@ -19,9 +19,13 @@ def certificate(path):
     return x509.load_pem_x509_certificate(path.read_bytes())
 
 
-def sans(path):
-    names = certificate(path).extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+def names_in(certificate_or_request):
+    names = certificate_or_request.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     return {str(name.value) for name in names}
+
+
+def sans(path):
+    return names_in(certificate(path))
 
 
 def load(path):

@@ -132,9 +132,11 @@ class Applier:
         If the Node does not move in time, the verification says why.
         """
         restart_if_owed()
+        if not self._changes.started:
+            return
         waiting = self._run.within(min(_MOVE_SECONDS, self._run.left() / 2))
         api = self._as_the_node(self._profile.read())
-        while self._changes.started and waiting.left():
+        while waiting.left():
             node = api.get_or_none(node_path(self._plan.identity.name))
             if node and set(ips) <= set(Node.of(node).addresses.ips):
                 return
