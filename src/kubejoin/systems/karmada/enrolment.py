@@ -15,7 +15,8 @@ from kubejoin.kube.server import Credential
 from kubejoin.pki.keys import KeyPair
 from kubejoin.pki.pin import pins_of
 from kubejoin.systems.karmada import changes, control_plane, objects
-from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND, Generation, detect
+from kubejoin.systems.karmada.bootstrap import detect
+from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND, Generation
 from kubejoin.systems.karmada.mark import Mark
 from kubejoin.systems.karmada.member import Member, files_of
 from kubejoin.systems.karmada.objects import Object

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from kubejoin.findings import Cause, Failure, error
 from kubejoin.kube import csr as csr_api
-from kubejoin.kube.api import Api
 from kubejoin.pki.names import NODE_USER_PREFIX, NODES_GROUP
 from kubejoin.pki.request import Subject
 
@@ -55,18 +53,3 @@ GENERATIONS = (CURRENT, EARLY)  # An upgraded control plane may grant both, so t
 
 def of_user(user: str) -> Generation | None:
     return next((each for each in GENERATIONS if user.startswith(each.user_prefix)), None)
-
-
-def detect(token: Api) -> Generation:
-    for each in GENERATIONS:
-        if token.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource=each.subresource):
-            return each
-    raise Failure(
-        error(
-            Cause.BOOTSTRAP_RBAC_MISSING,
-            f"{token.server.endpoint} accepts the token, and would approve no agent for it.",
-            *(f"it may not create {csr_api.RESOURCE}/{each.subresource}" for each in GENERATIONS),
-            fix=f"Make a token in the default group with `{NEW_TOKEN_COMMAND}`. If Karmada's operator installed this "
-            "control plane, first apply Karmada's artifacts/deploy/bootstrap-token-configuration.yaml to it.",
-        )
-    )

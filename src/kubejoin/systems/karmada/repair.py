@@ -5,16 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from kubejoin.enroll.base import Session
-from kubejoin.enroll.inputs import read_issuer
 from kubejoin.findings import Failure, Report, unsupported
 from kubejoin.lifecycle.server_changes import server_changes
 from kubejoin.options import RepairOptions
 from kubejoin.run import Listener, start_run
 from kubejoin.systems.karmada import changes, control_plane, enrolment, objects
-from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
+from kubejoin.systems.karmada.bootstrap import read_issuer
 from kubejoin.systems.karmada.mark import Mark
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member, MemberResult, open_member
-from kubejoin.systems.karmada.request import as_urls
 
 
 class MemberRepairResult(MemberResult, total=False):
@@ -40,9 +38,7 @@ def repair(options: RepairOptions, *, progress: Listener | None = None) -> Repor
             result["dry_run"], result["actions"], result["changed"] = options.dry_run, [], False
             work: _Repair | None = None
             try:
-                issuer = read_issuer(
-                    as_urls(options.targets), options, held.nearby, new_token_command=NEW_TOKEN_COMMAND
-                )
+                issuer = read_issuer(options.targets, options, held.nearby)
                 with closing(issuer.connect(run)) as session:
                     work = _Repair(member, held, session)
                     for what, why in work.plan(has_token=issuer.has_secret):

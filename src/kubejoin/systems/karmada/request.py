@@ -1,17 +1,17 @@
 """Checks all the input of a registration, before anything is contacted."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kubejoin.enroll.base import Issuer
-from kubejoin.enroll.inputs import read_issuer, read_server
+from kubejoin.enroll.inputs import read_server
 from kubejoin.findings import bad_input
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed
 from kubejoin.options import RegisterOptions
+from kubejoin.systems.karmada.bootstrap import read_issuer
 from kubejoin.systems.karmada.enrolment import SHORTEST_LIFETIME
-from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND
+from kubejoin.systems.karmada.generation import GENERATOR
 from kubejoin.systems.karmada.member import CLUSTER_NAMESPACE, NAMESPACE, read_label
 
 YEAR = 365 * 24 * 3600
@@ -37,18 +37,13 @@ def read_registration(options: RegisterOptions) -> RegistrationRequest:
     server = read_server(options.server)
     namespace = CLUSTER_NAMESPACE if options.cluster_namespace is None else options.cluster_namespace
     return RegistrationRequest(
-        read_issuer(as_urls(options.targets), options, new_token_command=NEW_TOKEN_COMMAND),
+        read_issuer(options.targets, options),
         None if options.cluster_name is None else read_cluster_name(options.cluster_name, "--cluster-name"),
         read_label(namespace, "--cluster-namespace"),
         server,
         _number(options.cert_expiration_seconds, "--cert-expiration-seconds", YEAR, SHORTEST_LIFETIME),
         _number(options.karmada_agent_replicas, "--karmada-agent-replicas", 1, 1),
     )
-
-
-def as_urls(targets: Sequence[str]) -> list[str]:
-    """karmadactl takes a target without a port to mean 443."""
-    return [target if "/" in target else f"https://{target}" for target in listed(targets)]
 
 
 def read_cluster_name(text: str, what: str) -> str:

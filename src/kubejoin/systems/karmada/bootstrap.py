@@ -1,0 +1,35 @@
+"""What a bootstrap token meets at a Karmada control plane."""
+
+from collections.abc import Sequence
+
+from kubejoin.enroll import inputs
+from kubejoin.enroll.base import Issuer
+from kubejoin.findings import Cause, Failure, error
+from kubejoin.kube import csr as csr_api
+from kubejoin.kube.api import Api
+from kubejoin.kube.inputs import listed
+from kubejoin.kube.server import Server
+from kubejoin.options import TrustOptions
+from kubejoin.systems.karmada.generation import GENERATIONS, NEW_TOKEN_COMMAND, Generation
+
+
+def read_issuer(targets: Sequence[str], options: TrustOptions, known: Server | None = None) -> Issuer:
+    """Check the targets, the token and what to trust. Like karmadactl, it takes no port to mean 443."""
+    urls = [target if "/" in target else f"https://{target}" for target in listed(targets)]
+    return inputs.read_issuer(urls, options, known, new_token_command=NEW_TOKEN_COMMAND)
+
+
+def detect(token: Api) -> Generation:
+    """Learn from a token's rights how this Karmada registers agents."""
+    for each in GENERATIONS:
+        if token.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource=each.subresource):
+            return each
+    raise Failure(
+        error(
+            Cause.BOOTSTRAP_RBAC_MISSING,
+            f"{token.server.endpoint} accepts the token, and would approve no agent for it.",
+            *(f"it may not create {csr_api.RESOURCE}/{each.subresource}" for each in GENERATIONS),
+            fix=f"Make a token in the default group with `{NEW_TOKEN_COMMAND}`. If Karmada's operator installed this "
+            "control plane, first apply Karmada's artifacts/deploy/bootstrap-token-configuration.yaml to it.",
+        )
+    )
