@@ -23,6 +23,8 @@ from kubejoin.findings import (
     error,
     printable,
 )
+from kubejoin.findings.advice import PlatformAdvice, SystemAdvice
+from kubejoin.findings.platforms import THIS_PLATFORM
 
 T = TypeVar("T")
 
@@ -85,6 +87,7 @@ class Run:
     """One run of a command, which ends after `timeout` seconds or when `stop` is set.
 
     A doctor's run has no `retries`, and gives each wait on the network `step_seconds` at most.
+    A command sets `advice` as soon as it knows its system, and findings take their commands from it.
     """
 
     def __init__(
@@ -105,6 +108,7 @@ class Run:
         self._start = self.clock.monotonic()
         self._end = math.inf if timeout is None else self._start + timeout
         self.limits = StepLimits()
+        self.advice = SystemAdvice(THIS_PLATFORM)
         self._listener = listener
         self._announced: set[tuple[str, str]] = set()
         self.findings: list[Finding] = []
@@ -142,6 +146,12 @@ class Run:
         """A part of this run in which the first fault is final."""
         part = copy.copy(self)
         part.retries = False
+        return part
+
+    def advising(self, advice: SystemAdvice) -> "Run":
+        """A part of this run that is about another system."""
+        part = copy.copy(self)
+        part.advice = advice
         return part
 
     def left(self) -> float:
@@ -214,7 +224,7 @@ class Run:
         except Failure as failure:
             ending = failure
         except OSError as problem:
-            ending = Failure(file_finding(problem))
+            ending = Failure(file_finding(problem, self.advice.platform))
         finally:
             _reporting.reset(outer)
         found = dict.fromkeys([*(ending.findings if ending else ()), *self.findings])
@@ -261,15 +271,15 @@ def time_left() -> float:
     return run.left() if run else math.inf
 
 
-def file_finding(problem: OSError) -> Finding:
+def file_finding(problem: OSError, platform: PlatformAdvice = THIS_PLATFORM) -> Finding:
     """What to tell the operator when the file system refuses."""
     where = problem.filename2 or problem.filename or "kubejoin's files"
     fixes = {
         errno.ENOSPC: f"Free some space on the file system that holds {where}",
         errno.EDQUOT: f"Raise the quota on the file system that holds {where}",
         errno.EROFS: f"Remount the file system that holds {where} for writing",
-        errno.EACCES: "Run as root, or pass --root DIR to work in a folder of your own",
-        errno.EPERM: f"Run as root, and check that {where} is not immutable (lsattr)",
+        errno.EACCES: platform.get_permission.format(path=where),
+        errno.EPERM: platform.get_permission.format(path=where),
     }
     fix = fixes.get(problem.errno or 0, f"Check {where} and the folders above it")
     return error(

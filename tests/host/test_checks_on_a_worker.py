@@ -25,7 +25,7 @@ found = judge(
 facts.services.restart("kubelet")
 while not (state := facts.services.state("kubelet")).failed and run.left():
     run.sleep(0.05)
-died = why_kubelet_died(facts.services.log("kubelet"), state.exit_status)
+died = why_kubelet_died(facts.services.log("kubelet"), state.exit_status, run.advice, "journalctl")
 print(json.dumps({
     "findings": [finding.summary for finding in found],
     "address": str(facts.addresses[0]),

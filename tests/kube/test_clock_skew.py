@@ -8,6 +8,7 @@ from support.cli import into, kubejoin, trusting
 from support.clock import TWO_YEARS, skewed
 
 from kubejoin.findings import Cause
+from kubejoin.findings.advice import SystemAdvice
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.rejection import why_rejected
 from kubejoin.pki.certificate import load_bundle
@@ -51,7 +52,7 @@ def test_a_ca_that_has_expired_by_the_servers_clock_is_not_blamed_on_ours(cluste
         now, endpoint = ca[0].not_after + TWO_YEARS, Endpoint.parse(cluster.endpoint)
         reason = "certificate has expired"
         return why_rejected(
-            endpoint, "", (Leaf(),), reason, now=now, server_time=server_time, anchors=ca
+            endpoint, "", (Leaf(),), reason, SystemAdvice(), now=now, server_time=server_time, anchors=ca
         ).cause
 
     assert cause(ca[0].not_after + timedelta(days=1)) == Cause.API_CERT_EXPIRED

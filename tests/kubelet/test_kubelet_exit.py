@@ -1,13 +1,19 @@
+from functools import partial
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubejoin.kubelet.exit_causes import why_kubelet_died
+from kubejoin.kubelet import exit_causes
+from kubejoin.systems.kubeadm.advice import ADVICE
 
 STARTED = "Started kubelet.service - kubelet: The Kubernetes Node Agent."
 EXITED = "kubelet.service: Main process exited, code=exited, status=1/FAILURE"
 NOISE = 'E0305 09:56:06.1 1 file.go:1] "Unable to read config path" err="path does not exist"'
 SWAP = "failed to run Kubelet: running with swap on is not supported, please disable swap"
+
+
+why_kubelet_died = partial(exit_causes.why_kubelet_died, advice=ADVICE, log_command="journalctl -u kubelet")
 
 
 def new(message: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from kubejoin.findings.advice import SystemAdvice
 from kubejoin.formats.documents import dump
 from kubejoin.formats.version import Release
 from kubejoin.kubelet.command_line import flags_of
@@ -197,12 +198,19 @@ def test_real_kubelets_accept_the_files(version: str, tmp_path: Path) -> None:
         return done.stderr.splitlines()
 
     lines = log()
-    finding = why_kubelet_died(lines, 1)
+    finding = why_kubelet_died(lines, 1, SystemAdvice(), "")
     assert finding.summary == "The kubelet stopped because it refuses its configuration."
     assert "--event-burst" in finding.evidence[0]
     assert finding.evidence[0].count("invalid configuration") == 1
     assert not [line for line in lines if "lenient" in line or "strict decoding" in line]
 
-    assert why_kubelet_died(log("--no-such=1"), 1).summary.endswith("does not know the flag --no-such.")
-    assert why_kubelet_died(log("--max-pods=x"), 1).summary.endswith("refuses the value of --max-pods.")
-    assert "--node-labels" in why_kubelet_died(log("--node-labels=node-role.kubernetes.io/a=b"), 1).summary
+    assert why_kubelet_died(log("--no-such=1"), 1, SystemAdvice(), "").summary.endswith(
+        "does not know the flag --no-such."
+    )
+    assert why_kubelet_died(log("--max-pods=x"), 1, SystemAdvice(), "").summary.endswith(
+        "refuses the value of --max-pods."
+    )
+    assert (
+        "--node-labels"
+        in why_kubelet_died(log("--node-labels=node-role.kubernetes.io/a=b"), 1, SystemAdvice(), "").summary
+    )

@@ -44,7 +44,7 @@ def fetch_ca(options: CaOptions, *, progress: Listener | None = None) -> Report:
         candidates = [
             UnverifiedServer(read_endpoint(target, "The target")) for target in listed(options.targets)
         ]
-        trust = Trust(inputs.read_pins(options.pins))
+        trust = Trust(inputs.read_pins(options.pins), fetches_the_ca=True)
         if not candidates or not trust.pins or options.out == "":
             raise bad_input(
                 "It needs a target and a pin, and --out may not be empty.",

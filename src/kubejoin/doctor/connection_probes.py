@@ -111,7 +111,7 @@ def _packets_or_server(finding: Finding, server: UnverifiedServer, run: Run) -> 
             fix="On the control plane, check kube-apiserver's load and log, and the balancer in front of it.",
         )
     evidence = (f"it completes when packets are kept to {_SMALL_SEGMENT} bytes, so large ones are dropped",)
-    fix = f"Find the largest packet that passes (ping -M do -s 1472 {endpoint.host}); lower the MTU to it."
+    fix = f"{run.advice.platform.try_large_packet.format(host=endpoint.host)}; lower the MTU to it."
     return replace(finding, evidence=evidence, fix=fix)
 
 

@@ -102,7 +102,7 @@ class BootstrapSession:
         self.api = api
         self._verified = verified
         self._trust = trust
-        self._run = api.run
+        self._run, self._advice = api.run, api.run.advice.control_plane
         self._token: BootstrapToken | None = None
         with suppress(Malformed):
             self._token = BootstrapToken.parse(api.credential.token or "")
@@ -135,7 +135,7 @@ class BootstrapSession:
             self.contact = replace(self.contact, release=self.api.release())
         token = self._trust.token
         if token and not self._trust.ca and self._verified.signature(token) == "missing":
-            self._run.note(discovery_findings.token_not_signed(token))
+            self._run.note(discovery_findings.token_not_signed(token, self._advice))
 
     def check_rights(self) -> None:
         if self.api.can_i("create", csr_api.GROUP, csr_api.RESOURCE) is False:
@@ -183,7 +183,7 @@ class BootstrapSession:
             return self.api.refusal(reply)
         return Failure(
             discovery_findings.token_refused(
-                self._token, self._verified.signature(self._token), reply, self._trust.new_token_command
+                self._token, self._verified.signature(self._token), reply, self._advice
             )
         )
 
@@ -196,7 +196,7 @@ class BootstrapSession:
                 "The cluster accepts the credential, but does not let it ask for a certificate.",
                 evidence,
                 fix="On the control plane, make a token in the usual group with "
-                f"`{self._trust.new_token_command}`, or let "
+                f"{self._advice.new_token}, or let "
                 f"this one ask: {command('kubectl', 'create', 'clusterrolebinding', name, role, f'--user={user}')}",
             )
         )

@@ -33,14 +33,14 @@ from kubejoin.run import Run
 class Trust:
     """What the operator gave to recognise the cluster by.
 
-    With neither `pins` nor `ca`, the token's signature is all there is. `new_token_command` prints a new
-    token and pin on this kind of control plane, and findings advise it.
+    With neither `pins` nor `ca`, the token's signature is all there is. A command that `fetches_the_ca`
+    cannot be given one instead.
     """
 
     pins: tuple[Pin, ...] = ()
     ca: Bundle | None = None
     token: BootstrapToken | None = None
-    new_token_command: str = discovery_findings.NEW_TOKEN_COMMAND
+    fetches_the_ca: bool = False
 
     @property
     def vouched(self) -> bool:
@@ -98,10 +98,10 @@ def verify(candidate: UnverifiedServer, trust: Trust, run: Run) -> Verified:
     """Try once to verify one server."""
     if trust.ca:
         return _verify_by_ca(candidate, trust.ca, trust, run)
-    endpoint = candidate.endpoint
+    endpoint, advice = candidate.endpoint, run.advice.control_plane
 
     first, namespace = _read_claim(candidate, run)
-    claimed, claimed_ca = _complete(candidate, first, _info_in(first))
+    claimed, claimed_ca = _complete(candidate, first, _info_in(first), trust, run)
     if namespace != cluster_info.NAMESPACE and not trust.pins:
         raise Failure(discovery_findings.unsigned_source(endpoint))
 
@@ -110,27 +110,25 @@ def verify(candidate: UnverifiedServer, trust: Trust, run: Run) -> Verified:
         if not anchors:
             raise Failure(
                 discovery_findings.pin_mismatch(
-                    f"the CA that {endpoint} publishes", claimed_ca, trust.pins, trust.new_token_command
+                    f"the CA that {endpoint} publishes", claimed_ca, trust.pins, advice.new_token
                 )
             )
     else:
-        _check_signature(claimed, trust, required=True)
+        _check_signature(claimed, trust, run, required=True)
         anchors = claimed_ca
 
     try:
         second, verified = _read_verified(candidate.trusting(anchors), run, namespace)
     except Rejected as rejected:
         raise Failure(
-            discovery_findings.published_ca_rejects(
-                endpoint, rejected, claimed_ca, anchors, trust.new_token_command
-            )
+            discovery_findings.published_ca_rejects(endpoint, rejected, claimed_ca, anchors, advice)
         ) from None
-    info, ca = _complete(candidate, second, verified.info)
+    info, ca = _complete(candidate, second, verified.info, trust, run)
 
     if info.kubeconfig != claimed.kubeconfig:
         raise Failure(discovery_findings.replies_differ(endpoint))
     for reply in (claimed, info):
-        _check_signature(reply, trust, required=not trust.pins)
+        _check_signature(reply, trust, run, required=not trust.pins)
     return replace(verified, server=candidate.trusting(ca))
 
 
@@ -138,11 +136,13 @@ def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Ru
     anchors = pinned(ca, trust.pins, run.clock.now()) if trust.pins else ca
     if not anchors:
         raise Failure(
-            discovery_findings.pin_mismatch("the CA that was given", ca, trust.pins, trust.new_token_command)
+            discovery_findings.pin_mismatch(
+                "the CA that was given", ca, trust.pins, run.advice.control_plane.new_token
+            )
         )
     _, verified = _read_verified(candidate.trusting(anchors), run)
     if verified.info:
-        _check_signature(verified.info, trust, required=False)
+        _check_signature(verified.info, trust, run, required=False)
     return replace(verified, server=candidate.trusting(ca))
 
 
@@ -173,19 +173,23 @@ def _info_in(reply: Reply) -> ClusterInfo | None:
 
 
 def _complete(
-    candidate: UnverifiedServer, reply: Reply, info: ClusterInfo | None
+    candidate: UnverifiedServer, reply: Reply, info: ClusterInfo | None, trust: Trust, run: Run
 ) -> tuple[ClusterInfo, Bundle]:
+    advice = run.advice.control_plane
     if info is None:
-        raise discovery_findings.no_cluster_info(candidate.endpoint, reply)
+        raise discovery_findings.no_cluster_info(
+            candidate.endpoint, reply, advice, takes_a_ca=not trust.fetches_the_ca
+        )
     try:
         return info, info.ca()
     except Malformed as problem:
-        raise Failure(discovery_findings.cluster_info_unusable(candidate.endpoint, problem)) from None
+        raise Failure(discovery_findings.cluster_info_unusable(candidate.endpoint, problem, advice)) from None
 
 
-def _check_signature(info: ClusterInfo, trust: Trust, *, required: bool) -> None:
+def _check_signature(info: ClusterInfo, trust: Trust, run: Run, *, required: bool) -> None:
+    new_token = run.advice.control_plane.new_token
     signature = info.signature(trust.token) if trust.token else "missing"
     if trust.token and signature == "wrong":
-        raise Failure(discovery_findings.token_wrong(trust.token, trust.new_token_command))
+        raise Failure(discovery_findings.token_wrong(trust.token, new_token))
     if required and signature != "valid":
-        raise discovery_findings.signature_needed(trust.token, trust.new_token_command)
+        raise discovery_findings.signature_needed(trust.token, new_token)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailure, error, warning
+from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube import faults
 from kubejoin.kube.cluster_info import Signature
 from kubejoin.kube.endpoint import Endpoint
@@ -14,12 +15,11 @@ from kubejoin.pki.certificate import Bundle, chains_to
 from kubejoin.pki.pin import Pin
 from kubejoin.pki.token import BootstrapToken
 
-NEW_TOKEN_COMMAND = "kubeadm token create --print-join-command"
 # A token made a moment ago may not have reached the signer or the authenticator yet.
 NEW_TOKEN_SECONDS = 0.8
 
 
-def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin], new_token_command: str) -> Finding:
+def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin], new_token: str) -> Finding:
     """The finding for a CA bundle that none of the pins vouches for."""
     # The real pin is not shown in full: copied from here, it would vouch for whoever answered.
     return error(
@@ -27,7 +27,7 @@ def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin], new_token_comma
         f"No pin matches {what}.",
         *(f"given: {pin}{_mistake(pin, bundle)}" for pin in pins),
         *(f"found: {str(Pin.of(member))[:19]}... for {member.subject}" for member in bundle[:5]),
-        fix=f"On the control plane, print a new line with `{new_token_command}`. If its pin is the one that you gave, "
+        fix=f"On the control plane, print a new line with {new_token}. If its pin is the one that you gave, "
         "another server is answering at this address.",
     )
 
@@ -42,7 +42,7 @@ def _mistake(pin: Pin, bundle: Bundle) -> str:
 
 
 def published_ca_rejects(
-    endpoint: Endpoint, rejected: Rejected, published: Bundle, anchors: Bundle, new_token_command: str
+    endpoint: Endpoint, rejected: Rejected, published: Bundle, anchors: Bundle, advice: ControlPlaneAdvice
 ) -> Finding:
     """Why a server's certificate does not verify against the CA that the server itself publishes."""
     finding, chain = rejected.finding, rejected.chain
@@ -53,8 +53,8 @@ def published_ca_rejects(
             Cause.CA_PIN_MISMATCH,
             f"{endpoint} publishes the pinned CA, but its own certificate comes from one that is not pinned.",
             *finding.evidence,
-            fix=f"If the cluster is changing its CA, print a line with all its pins on the control plane: "
-            f"`{new_token_command}`. Otherwise another server is answering at this address.",
+            fix=f"If the cluster is changing its CA, print a line with all its pins on the control plane, with "
+            f"{advice.new_token}. Otherwise another server is answering at this address.",
         )
     if any(member.issuer == anchor.subject for member in chain for anchor in anchors):
         return error(
@@ -62,7 +62,7 @@ def published_ca_rejects(
             f"The CA that {endpoint} publishes did not sign its certificate, though the issuer's name matches.",
             *finding.evidence,
             fix="Unless the cluster's CA was replaced, another server is answering at this address. If it was, "
-            "use the new CA's pin, and publish that CA from the control plane: kubejoin cluster prepare",
+            f"use the new CA's pin, and publish that CA from the control plane: {advice.prepare}",
         )
     return error(
         Cause.TLS_TERMINATED_IN_PATH,
@@ -83,9 +83,11 @@ def replies_differ(endpoint: Endpoint) -> Finding:
     )
 
 
-def no_cluster_info(endpoint: Endpoint, reply: Reply) -> Failure:
+def no_cluster_info(
+    endpoint: Endpoint, reply: Reply, advice: ControlPlaneAdvice, *, takes_a_ca: bool
+) -> Failure:
     """The failure for a server that answered with something other than cluster-info."""
-    ca_instead = "copy the cluster's CA (kubeadm: /etc/kubernetes/pki/ca.crt) here and pass --ca-file FILE"
+    copy = f"copy {advice.ca_file} here" + (" and pass --ca-file FILE" if takes_a_ca else " yourself")
     if reply.json().get("kind") != "Status" or reply.status not in (401, 403, 404):
         return faults.not_the_api(
             endpoint, f"The service at {endpoint} is not a Kubernetes API server.", str(reply)
@@ -96,7 +98,8 @@ def no_cluster_info(endpoint: Endpoint, reply: Reply) -> Failure:
                 Cause.ANONYMOUS_ACCESS_DENIED,
                 f"{endpoint} refuses anonymous requests, so its CA cannot be discovered with a pin.",
                 str(reply),
-                fix=f"Either {ca_instead}, or use --discovery-file.",
+                fix=f"Either {copy}, or "
+                + ("use --discovery-file." if takes_a_ca else "turn anonymous access on."),
             )
         )
     return Failure(
@@ -104,7 +107,7 @@ def no_cluster_info(endpoint: Endpoint, reply: Reply) -> Failure:
             Cause.CLUSTER_INFO_MISSING,
             f"{endpoint} has no public cluster-info, so its CA cannot be discovered with a pin.",
             str(reply),
-            fix=f"Either {ca_instead}, or run on the control plane: kubejoin cluster prepare",
+            fix=f"Either {copy}, or run on the control plane: {advice.prepare}",
         )
     )
 
@@ -120,26 +123,26 @@ def unsigned_source(endpoint: Endpoint) -> Finding:
     )
 
 
-def cluster_info_unusable(endpoint: Endpoint, problem: Malformed) -> Finding:
+def cluster_info_unusable(endpoint: Endpoint, problem: Malformed, advice: ControlPlaneAdvice) -> Finding:
     """The finding for a cluster-info that holds no usable kubeconfig."""
     return error(
         Cause.CLUSTER_INFO_MISSING,
         f"The kubeconfig in the cluster-info of {endpoint} cannot be used: {problem}.",
-        fix="On the control plane, write it again: kubeadm init phase bootstrap-token",
+        fix=f"On the control plane, write it again: {advice.prepare}",
     )
 
 
-def token_wrong(token: BootstrapToken, new_token_command: str) -> Finding:
+def token_wrong(token: BootstrapToken, new_token: str) -> Finding:
     """The finding for a token whose id the cluster knows and whose secret differs."""
     return error(
         Cause.TOKEN_WRONG,
         f"The cluster knows token {token.id}, but with another secret.",
         f"cluster-info's signature for {token.id} does not verify with the secret that was given",
-        fix=f"Copy the whole token again, or make a new one on the control plane: {new_token_command}",
+        fix=f"Copy the whole token again, or make a new one on the control plane with {new_token}.",
     )
 
 
-def signature_needed(token: BootstrapToken | None, new_token_command: str) -> TransientFailure:
+def signature_needed(token: BootstrapToken | None, new_token: str) -> TransientFailure:
     """The failure of a join without a pin, when cluster-info is not signed for its token."""
     return TransientFailure(
         error(
@@ -147,39 +150,39 @@ def signature_needed(token: BootstrapToken | None, new_token_command: str) -> Tr
             f"cluster-info has no signature for token {token and token.id}, and without a pin nothing else "
             "vouches for this server.",
             "the token has expired or is another cluster's, or the cluster's bootstrap signer is not running",
-            fix=f"Join with a pin, which needs no signature. On the control plane: {new_token_command}",
+            fix=f"Join with a pin, which needs no signature. On the control plane, print one with {new_token}.",
         ),
         retry_for=NEW_TOKEN_SECONDS,
     )
 
 
-def token_not_signed(token: BootstrapToken) -> Finding:
+def token_not_signed(token: BootstrapToken, advice: ControlPlaneAdvice) -> Finding:
     """The warning for a working token that has no signature in cluster-info."""
     return warning(
         Cause.TOKEN_NOT_SIGNED,
         f"Token {token.id} works, but cluster-info has no signature for it. The pin was enough; "
-        "`kubeadm join` would hang.",
+        "a tool that waits for the signature would hang.",
         fix="On the control plane, check that kube-controller-manager runs with "
-        "--controllers=*,bootstrapsigner,tokencleaner and that the token has the signing usage.",
+        f"{advice.token_controllers} and that the token has the signing usage.",
     )
 
 
 def token_refused(
-    token: BootstrapToken, signature: Signature | None, reply: Reply, new_token_command: str
+    token: BootstrapToken, signature: Signature | None, reply: Reply, advice: ControlPlaneAdvice
 ) -> Finding:
     """Why the API server refused a token.
 
     A 401 looks the same for every fault of a token. Its signature in cluster-info tells them apart.
     """
     if signature == "wrong":
-        return token_wrong(token, new_token_command)
+        return token_wrong(token, advice.new_token)
     if signature == "valid":
         return error(
             Cause.BOOTSTRAP_AUTH_DISABLED,
             f"The cluster signed for token {token.id}, and its API server does not accept it.",
             str(reply),
             "a token that expired while the controller manager was down looks the same",
-            fix="Start kube-apiserver with --enable-bootstrap-token-auth=true on every control plane, and "
+            fix=f"{advice.setting('kube-apiserver', '--enable-bootstrap-token-auth=true')} Also "
             f"check that Secret kube-system/bootstrap-token-{token.id} has usage-bootstrap-authentication: true.",
         )
     return error(
@@ -189,5 +192,5 @@ def token_refused(
         f"cluster-info has no signature for {token.id}"
         if signature
         else "a wrong secret, or bootstrap tokens being off, looks the same while cluster-info is not public",
-        fix=f"On the control plane, make a new one: {new_token_command}",
+        fix=f"On the control plane, make a new one with {advice.new_token}.",
     )

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from kubejoin.enroll import discovery_file, discovery_findings
+from kubejoin.enroll import discovery_file
 from kubejoin.enroll.base import Issuer
 from kubejoin.enroll.bootstrap import BootstrapIssuer
 from kubejoin.enroll.discovery import Trust
 from kubejoin.findings import Malformed, as_input, bad_input
+from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.formats.text import decode, unpadded
 from kubejoin.host.reading import read_file, read_standard_input
 from kubejoin.kube.endpoint import Endpoint
@@ -22,8 +23,8 @@ from kubejoin.pki.certificate import Bundle, load_bundle
 from kubejoin.pki.pin import Pin, parse_pins, pins_of
 from kubejoin.pki.token import BootstrapToken
 
-_COPY_AGAIN = "Copy the whole line again; on the control plane, `{}` prints one."
-_KUBEADM = discovery_findings.NEW_TOKEN_COMMAND
+_COPY_AGAIN = "Copy the whole line again, or print a new one on the control plane with {0.new_token}."
+_ANY = ControlPlaneAdvice()
 
 
 def read_server(text: str | None) -> Endpoint | Literal["advertised"] | None:
@@ -32,43 +33,39 @@ def read_server(text: str | None) -> Endpoint | Literal["advertised"] | None:
     return "advertised" if text == "advertised" else read_endpoint(text, "--server")
 
 
-def read_pins(values: Sequence[str], new_token_command: str = _KUBEADM) -> tuple[Pin, ...]:
-    with as_input("The pin (--discovery-token-ca-cert-hash)", fix=_COPY_AGAIN.format(new_token_command)):
+def read_pins(values: Sequence[str], advice: ControlPlaneAdvice = _ANY) -> tuple[Pin, ...]:
+    with as_input("The pin (--discovery-token-ca-cert-hash)", fix=_COPY_AGAIN.format(advice)):
         return parse_pins([values] if isinstance(values, str) else values)
 
 
-def read_ca(path: StrPath | None) -> Bundle | None:
+def read_ca(path: StrPath | None, advice: ControlPlaneAdvice = _ANY) -> Bundle | None:
     if path is None:
         return None
-    with as_input(
-        f"The CA file {path}", fix="Copy the cluster's CA again (kubeadm: /etc/kubernetes/pki/ca.crt)."
-    ):
+    with as_input(f"The CA file {path}", fix=f"Copy {advice.ca_file} again."):
         return load_bundle(read_file(Path(path)))
 
 
-def read_token(text: str | None, what: str, new_token_command: str = _KUBEADM) -> BootstrapToken | None:
-    with as_input(what, fix=_COPY_AGAIN.format(new_token_command)):
+def read_token(text: str | None, what: str, advice: ControlPlaneAdvice = _ANY) -> BootstrapToken | None:
+    with as_input(what, fix=_COPY_AGAIN.format(advice)):
         return None if text is None else BootstrapToken.parse(text)
 
 
 def read_tokens(
-    options: TrustOptions, new_token_command: str = _KUBEADM
+    options: TrustOptions, advice: ControlPlaneAdvice = _ANY
 ) -> tuple[BootstrapToken | None, BootstrapToken | None]:
     """The token that signs cluster-info and the token that authenticates. Either stands in for the other."""
     if options.token is not None and options.token_file is not None:
         raise bad_input("Both --token and --token-file are given.", fix="Give one of them.")
-    general = read_token(options.token, "The token", new_token_command)
+    general = read_token(options.token, "The token", advice)
     if options.token_file is not None:
         # A name that no file has may be the token itself.
         what = (
             f"The token file {options.token_file}" if os.path.lexists(options.token_file) else "--token-file"
         )
         with as_input(what, fix="Give a file that holds one token, or - for standard input."):
-            general = read_token(_only_line(options.token_file), what, new_token_command)
-    discovery = read_token(options.discovery_token, "The discovery token", new_token_command) or general
-    bootstrap = (
-        read_token(options.tls_bootstrap_token, "The TLS bootstrap token", new_token_command) or general
-    )
+            general = read_token(_only_line(options.token_file), what, advice)
+    discovery = read_token(options.discovery_token, "The discovery token", advice) or general
+    bootstrap = read_token(options.tls_bootstrap_token, "The TLS bootstrap token", advice) or general
     return discovery or bootstrap, bootstrap or discovery
 
 
@@ -105,7 +102,7 @@ def read_issuer(
     options: TrustOptions,
     known: Server | None = None,
     *,
-    new_token_command: str = _KUBEADM,
+    advice: ControlPlaneAdvice = _ANY,
 ) -> Issuer:
     """`known` is the server of a node that has joined. It supplies whatever is not given."""
     refuse_stray_words(targets)
@@ -115,13 +112,8 @@ def read_issuer(
             for number, target in enumerate(targets, 1)
         )
     )
-    discovery_token, token = read_tokens(options, new_token_command)
-    trust = Trust(
-        read_pins(options.pins, new_token_command),
-        read_ca(options.ca_file),
-        discovery_token,
-        new_token_command,
-    )
+    discovery_token, token = read_tokens(options, advice)
+    trust = Trust(read_pins(options.pins, advice), read_ca(options.ca_file, advice), discovery_token)
     if options.discovery_file is not None:
         return BootstrapIssuer(
             endpoints, trust, token, discovery_file.locate(str(options.discovery_file)), known

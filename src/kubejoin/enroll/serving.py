@@ -52,7 +52,7 @@ class ServingRequest:
                 continue
             if objections := load_reserved(*self._readers).objections(self._names):
                 summary = f"--approve leaves CSR {name} alone: a node may not have these names."
-                fix = "Choose another --node-name, --node-ip or --san."
+                fix = "Give the node other names: kubejoin repair --node-ip IP --san NAME"
                 run.warn(warning(Cause.IDENTITY_RESERVED, summary, *objections, fix=fix))
                 return
             message = "Approved by kubejoin --approve"

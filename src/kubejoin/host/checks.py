@@ -5,6 +5,8 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from kubejoin.findings import Cause, Finding, command, error, warning
+from kubejoin.findings.advice import PlatformAdvice
+from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.duration import format_duration
 from kubejoin.formats.version import Release
 from kubejoin.host.facts import FORWARDING, KUBELET_FOLDERS, KUBELET_PORT, HostFacts
@@ -46,9 +48,12 @@ def judge(
     return sorted(findings, key=lambda finding: finding.severity != "error")
 
 
-def clock_finding(offset: float | None, ignore: Collection[str] = ()) -> Finding | None:
-    """`offset` is local time minus the server's, in seconds."""
-    return _named("Clock", _clock(offset), ignore)
+def clock_finding(
+    offset: float | None, ignore: Collection[str] | None = None, platform: PlatformAdvice = THIS_PLATFORM
+) -> Finding | None:
+    """`offset` is local time minus the server's, in seconds. Only a join has checks to `ignore`."""
+    finding = _clock(offset, platform)
+    return finding if ignore is None else _named("Clock", finding, ignore)
 
 
 def _named(check: str, finding: Finding | None, ignore: Collection[str]) -> Finding | None:
@@ -186,14 +191,14 @@ def _port(facts: HostFacts) -> Finding | None:
     )
 
 
-def _clock(offset: float | None) -> Finding | None:
+def _clock(offset: float | None, platform: PlatformAdvice) -> Finding | None:
     if offset is None or abs(offset) <= _NOTABLE_OFFSET:
         return None
     return (error if abs(offset) > _BACKDATING else warning)(
         Cause.CLOCK_SKEW,
         f"This host's clock is {format_duration(offset)} {'ahead of' if offset > 0 else 'behind'} the API server's.",
         "Certificates allow for a difference of 5 minutes.",
-        fix="Compare date -u here and on the control plane. On the wrong one: timedatectl set-ntp true",
+        fix=f"Compare the time here and on the control plane. If it is wrong here, {platform.set_clock}.",
     )
 
 

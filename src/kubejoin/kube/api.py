@@ -151,6 +151,7 @@ class Api:
                 self._transport.route.name,
                 rejected.chain,
                 rejected.reason,
+                self.run.advice,
                 now=self.run.clock.now(),
                 server_time=server_time,
                 anchors=self.server.ca or (),

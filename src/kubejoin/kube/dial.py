@@ -53,9 +53,9 @@ def dial(route: Route, context: ssl.SSLContext, run: Run) -> tuple[Wire, Peer]:
         (secured or wire).close()
         if isinstance(problem, ssl.SSLCertVerificationError):
             reason = problem.verify_message
-            finding = why_rejected(route.endpoint, route.name, chain, reason, now=run.clock.now())
+            finding = why_rejected(route.endpoint, route.name, chain, reason, run.advice, now=run.clock.now())
             raise faults.Rejected(finding, chain, reason) from problem
-        raise faults.handshake_failed(route.endpoint, problem) from problem
+        raise faults.handshake_failed(route.endpoint, problem, run.advice) from problem
     return secured, Peer(served_chain(secured.sock), local)
 
 
@@ -68,7 +68,7 @@ def resolve(endpoint: Endpoint, run: Run) -> list[Address]:
     try:
         answer = lookup.result(run.allow(_LOOKUP_SECONDS))
     except OSError as problem:
-        raise faults.unresolved(endpoint, problem) from problem
+        raise faults.unresolved(endpoint, problem, run.advice) from problem
     return [address for address in dict.fromkeys(as_address(str(info[4][0])) for info in answer) if address]
 
 
@@ -84,7 +84,7 @@ def connect(endpoint: Endpoint, run: Run) -> tuple[Wire, Address | None]:
             continue
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return Wire(sock, time.monotonic() + seconds), as_address(sock.getsockname()[0])
-    raise faults.unreachable(endpoint, attempts)
+    raise faults.unreachable(endpoint, attempts, run.advice)
 
 
 def _through(proxy: Proxy, target: Endpoint, run: Run) -> tuple[Wire, Address | None]:

@@ -4,6 +4,7 @@ import errno
 import ssl
 
 from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error
+from kubejoin.findings.advice import SystemAdvice
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import Proxy
 from kubejoin.kube.tunnel import TunnelRefused
@@ -28,27 +29,27 @@ def _words(problem: BaseException) -> str:
     return getattr(problem, "strerror", None) or str(problem) or type(problem).__name__
 
 
-def unresolved(endpoint: Endpoint, problem: OSError) -> TransientFailure:
+def unresolved(endpoint: Endpoint, problem: OSError, advice: SystemAdvice) -> TransientFailure:
     return TransientFailure(
         error(
             Cause.ENDPOINT_DNS_FAILURE,
             f"The name {endpoint.host} does not resolve on this machine.",
             f"looking up {endpoint.host}: {_words(problem)}",
-            fix=f"Add {endpoint.host} to DNS or to this machine's /etc/hosts, or use an address that the "
-            "API server's certificate names.",
+            fix=f"Add {endpoint.host} to DNS or to this machine's {advice.platform.hosts_file}, or use an address "
+            "that the API server's certificate names.",
         )
     )
 
 
-def unreachable(endpoint: Endpoint, attempts: dict[str, OSError]) -> TransientFailure:
+def unreachable(endpoint: Endpoint, attempts: dict[str, OSError], advice: SystemAdvice) -> TransientFailure:
     evidence = [f"connecting to {address}: {_words(problem)}" for address, problem in attempts.items()]
     if any(isinstance(problem, ConnectionRefusedError) for problem in attempts.values()):
         return TransientFailure(
-            _down(endpoint, f"Nothing listens on {endpoint}: the connection is refused.", *evidence)
+            _down(endpoint, advice, f"Nothing listens on {endpoint}: the connection is refused.", *evidence)
         )
     if all(problem.errno == errno.ENETUNREACH for problem in attempts.values()):
         summary = f"This machine has no route to {endpoint}."
-        fix = f"Check the address, and this machine's routes (ip route get {endpoint.host})."
+        fix = f"Check the address. {advice.platform.show_route.format(host=endpoint.host)}."
     else:
         summary = f"Packets to {endpoint} get no answer."
         fix = (
@@ -58,13 +59,14 @@ def unreachable(endpoint: Endpoint, attempts: dict[str, OSError]) -> TransientFa
     return TransientFailure(error(Cause.API_PORT_BLOCKED, summary, *evidence, fix=fix))
 
 
-def interrupted(endpoint: Endpoint, problem: BaseException) -> TransientFailure:
+def interrupted(endpoint: Endpoint, problem: BaseException, advice: SystemAdvice) -> TransientFailure:
     verb = "did not answer in time" if isinstance(problem, TimeoutError) else "closed the connection"
-    return TransientFailure(_down(endpoint, f"The server at {endpoint} {verb}.", _words(problem)))
+    return TransientFailure(_down(endpoint, advice, f"The server at {endpoint} {verb}.", _words(problem)))
 
 
-def _down(endpoint: Endpoint, summary: str, *evidence: str) -> Finding:
-    usual = "" if endpoint.port == 6443 else " (kubeadm's is 6443, MicroK8s's 16443)"
+def _down(endpoint: Endpoint, advice: SystemAdvice, summary: str, *evidence: str) -> Finding:
+    ports = advice.control_plane.usual_ports
+    usual = "" if endpoint.port in ports else f" (usually {' or '.join(map(str, ports))})"
     return error(
         Cause.API_SERVER_DOWN,
         summary,
@@ -86,15 +88,15 @@ def not_the_api(endpoint: Endpoint, summary: str, *evidence: str) -> Failure:
     )
 
 
-def handshake_failed(endpoint: Endpoint, problem: OSError) -> Failure:
+def handshake_failed(endpoint: Endpoint, problem: OSError, advice: SystemAdvice) -> Failure:
     if isinstance(problem, TimeoutError):
         return TransientFailure(
             error(
                 Cause.MTU_BLACKHOLE,
                 f"{endpoint} accepts the connection, but the TLS handshake stalls.",
                 "large packets may be dropped on the path; a hung server looks the same",
-                fix=f"Compare the MTUs on the path (ping -M do -s 1472 {endpoint.host}) and lower this "
-                "machine's or clamp the MSS. If large packets pass, check the API server's load.",
+                fix=f"{advice.platform.try_large_packet.format(host=endpoint.host)}, and lower this "
+                "machine's MTU or clamp the MSS. If large packets pass, check the API server's load.",
             )
         )
     if isinstance(problem, ssl.SSLError) and not isinstance(
@@ -104,7 +106,7 @@ def handshake_failed(endpoint: Endpoint, problem: OSError) -> Failure:
             return not_the_api(endpoint, f"The service at {endpoint} does not speak TLS.", _words(problem))
         if problem.reason and "INTERNAL_ERROR" not in problem.reason:
             return not_the_api(endpoint, f"The service at {endpoint} refuses the handshake.", _words(problem))
-    return interrupted(endpoint, problem)
+    return interrupted(endpoint, problem, advice)
 
 
 def proxy_failed(proxy: Proxy, target: Endpoint, problem: Exception) -> Failure:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from kubejoin.findings import Cause, Finding, error
+from kubejoin.findings.advice import SystemAdvice
 from kubejoin.formats.duration import format_duration
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.pki.certificate import Bundle, stamp
@@ -20,6 +21,7 @@ def why_rejected(
     name: str,
     chain: Bundle,
     reason: str,
+    advice: SystemAdvice,
     *,
     now: datetime,
     server_time: datetime | None = None,
@@ -34,17 +36,16 @@ def why_rejected(
             Cause.API_CERT_SAN_MISSING,
             f"The certificate of the API server at {endpoint} is not valid for {name}.",
             f"it is valid for {chain[0].names}" if chain else reason,
-            fix=f"Use a name or address that it lists. Or add {name} to it on each control plane "
-            "(kubeadm: apiServer.certSANs; k3s and RKE2: --tls-san) and reissue it.",
+            fix=f"Use a name or address that it lists. Or {advice.control_plane.add_name.format(name=name)}.",
         )
     if is_about_dates(reason):
-        return _out_of_date(endpoint, chain, anchors, reason, now, server_time)
+        return _out_of_date(endpoint, chain, anchors, reason, now, server_time, advice)
     return error(
         UNTRUSTED,
         f"The certificate of the server at {endpoint} is not signed by the CA that it should be.",
         reason,
         f"it is {chain[0].subject}, issued by {chain[0].issuer}" if chain else "",
-        fix="Take the CA from this cluster's control plane (kubeadm: /etc/kubernetes/pki/ca.crt), and check "
+        fix=f"Compare the CA with {advice.control_plane.ca_file}, and check "
         f"that {endpoint} is that cluster and that nothing on the way ends TLS.",
     )
 
@@ -62,6 +63,7 @@ def _out_of_date(
     reason: str,
     now: datetime,
     server_time: datetime | None,
+    advice: SystemAdvice,
 ) -> Finding:
     culprit = next((member for member in chain if not member.valid_at(now)), None)
     evidence = [
@@ -80,12 +82,12 @@ def _out_of_date(
             if right_by_the_server
             else f"By this machine's clock, the certificate of {endpoint} is not valid yet.",
             *evidence,
-            fix="Set the time on this machine and on the control plane (timedatectl set-ntp true). "
+            fix=f"Check the time on the control plane, and on this machine {advice.platform.set_clock}. "
             "Reissue a certificate that was made under a wrong clock.",
         )
     return error(
         Cause.API_CERT_EXPIRED,
         f"The certificate of the API server at {endpoint} has expired.",
         *evidence,
-        fix="On each control plane, renew it (kubeadm certs renew apiserver) and restart kube-apiserver.",
+        fix=f"{advice.control_plane.renew_certificate}.",
     )

@@ -217,11 +217,13 @@ class Transport:
             reusable = response.isclosed() and not response.will_close
         except OSError as problem:
             self.run.outages[self.route.endpoint.authority] = time.monotonic()
-            raise faults.interrupted(endpoint, problem) from problem
+            raise faults.interrupted(endpoint, problem, self.run.advice) from problem
         except (BadStatusLine, LineTooLong) as problem:
             raise faults.not_the_api(endpoint, f"The service at {endpoint} does not speak HTTP.") from problem
         except HTTPException as problem:
-            raise faults.interrupted(endpoint, ConnectionError("the reply was cut short")) from problem
+            raise faults.interrupted(
+                endpoint, ConnectionError("the reply was cut short"), self.run.advice
+            ) from problem
         finally:
             if reusable:
                 self._idle.append(wire)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kubejoin.findings import Cause, Finding, error
-from kubejoin.host.services import log_command
+from kubejoin.findings.advice import SystemAdvice
 
 AGAIN = "then run the same command again."
-_FLAG_FILES = "the join's extra arguments, /etc/default/kubelet or the unit (systemctl cat kubelet)"
 _MOST_LINES = 3
 _LONGEST_LINE = 2000
 
@@ -29,10 +28,25 @@ _HARMLESS = re.compile(
 
 
 class _Sign(NamedTuple):
+    """`fix` is a template over the pattern's group `what` and the system's `platform` and `agent` advice."""
+
     pattern: str
     cause: Cause
     summary: str
     fix: str
+
+
+class KnownExit(NamedTuple):
+    """Why a kubelet stopped. `what` is the flag that its message names."""
+
+    cause: Cause
+    summary: str
+    template: str
+    what: str
+
+    def fix(self, advice: SystemAdvice, then: str) -> str:
+        """The fix in one system's commands. `then` ends it."""
+        return f"{self.template.format(platform=advice.platform, agent=advice.agent, what=self.what)} {then}"
 
 
 # The first match decides, so a specific wording comes before a general one that would match it too.
@@ -41,52 +55,51 @@ _SIGNS = (
         r"running with swap on",
         Cause.HOST_NOT_READY,
         "swap is on",
-        "Run swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false with a patch,",
+        "{platform.swap_off}, or set failSwapOn: false in {agent.configuration},",
     ),
     _Sign(
         r"unknown (?:shorthand )?flag: (?P<what>\S{1,80}?)(?:\"|\s|$)",
         Cause.KUBELET_CONFIG_WRONG,
         "it does not know the flag {what}",
-        f"Take {{what}} out of {_FLAG_FILES},",
+        "Take {what} out of {agent.arguments},",
     ),
     _Sign(
         r"invalid argument .{0,300} for \\?\"(?:-\w, )?(?P<what>--[\w-]{1,80})",
         Cause.KUBELET_CONFIG_WRONG,
         "it refuses the value of {what}",
-        f"Correct {{what}} in {_FLAG_FILES},",
+        "Correct {what} in {agent.arguments},",
     ),
     _Sign(
         r"labels specified with --node-labels",
         Cause.KUBELET_CONFIG_WRONG,
         "a node may not give itself one of the labels in --node-labels",
-        "Take that label out of --node-labels (an admin can set it later with kubectl label node),",
+        "Take that label out of --node-labels= in {agent.arguments} (an admin can set it later with kubectl "
+        "label node),",
     ),
     _Sign(
         r"not run on a host using cgroup v1|cgroup v1 support is (?:unsupported|disabled)",
         Cause.HOST_NOT_READY,
         "this host uses cgroup v1",
-        "Boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false with a patch,",
+        "{platform.use_cgroup_v2}, or set failCgroupV1: false in {agent.configuration},",
     ),
     _Sign(
         r"cgroup driver.{0,40} is different from|systemd not running on this host"
         r"|systemd cgroup manager not available",
         Cause.HOST_NOT_READY,
         "its cgroup driver does not suit this host or its runtime",
-        "Give the runtime and the kubelet (cgroupDriver, with a patch) the same driver: systemd where "
-        "systemd runs, else cgroupfs,",
+        "{platform.match_cgroup_driver}; the kubelet's is cgroupDriver in {agent.configuration},",
     ),
     _Sign(
         r"unknown service runtime\.v1",
         Cause.HOST_NOT_READY,
         "the container runtime does not serve the CRI version that it needs",
-        'Take "cri" out of disabled_plugins in /etc/containerd/config.toml (kubelet 1.26 and later also '
-        "need containerd 1.6), run systemctl restart containerd,",
+        "{agent.enable_cri},",
     ),
     _Sign(
         r"address already in use|Only one usage of each socket address",
         Cause.LEFTOVER_STATE,
         "another program holds one of its ports",
-        "Find the program with ss -ltnp '( sport = :10250 or sport = :10248 )' and stop it,",
+        "{platform.find_listener} and stop it,",
     ),
     _Sign(
         r"unable to load (?:client CA file|bootstrap kubeconfig)|invalid kubeconfig|error loading config file"
@@ -95,99 +108,94 @@ _SIGNS = (
         r"|private key does not match public key|bootstrap client certificate.{0,200} expired",
         Cause.CREDENTIAL_FILE_BROKEN,
         "it cannot use its kubeconfig, a certificate or a key",
-        "Check that the file named above is readable, and that the unit (systemctl cat kubelet) passes "
-        "--kubeconfig=/etc/kubernetes/kubelet.conf,",
+        "Check that the file named above is readable, and that --kubeconfig= in {agent.arguments} names the "
+        "node's kubeconfig,",
     ),
     _Sign(
         r"could not restore state from checkpoint|checkpoint is corrupted",
         Cause.LEFTOVER_STATE,
         "a checkpoint from its earlier life no longer fits",
-        "Remove /var/lib/kubelet/cpu_manager_state and /var/lib/kubelet/memory_manager_state,",
+        "Remove cpu_manager_state and memory_manager_state from {agent.state_folder},",
     ),
     _Sign(
         r"failed to (?:validate|parse) kubelet flag|bad --node-ip|unsupported CRI runtime"
         r"|endpoint address was not specified|unknown command",
         Cause.KUBELET_CONFIG_WRONG,
         "it refuses its flags",
-        f"Correct the flag named above in {_FLAG_FILES},",
+        "Correct the flag named above in {agent.arguments},",
     ),
     _Sign(
         r"invalid Node Allocatable configuration",
         Cause.KUBELET_CONFIG_WRONG,
         "it is told to reserve more than this machine has",
-        f"Lower kube-reserved, system-reserved or eviction-hard in its configuration, {_FLAG_FILES},",
+        "Lower kube-reserved, system-reserved or eviction-hard in its configuration or in {agent.arguments},",
     ),
     _Sign(
         r"failed to (?:load|validate) kubelet config|invalid configuration|unrecognized feature gate"
         r"|cannot set feature gate|failed to (?:set|merge) feature gates",
         Cause.KUBELET_CONFIG_WRONG,
         "it refuses its configuration",
-        "Correct the field named above with a patch (--patches), or in the cluster's kubelet-config "
-        "ConfigMap,",
+        "Correct the field named above in {agent.configuration},",
     ),
     _Sign(
         r"validate service connection|validate CRI|failed to get docker version|connect to the Docker daemon"
         r"|dial unix|get remote runtime typed version|Connect remote runtime|failed to create kubelet: rpc",
         Cause.HOST_NOT_READY,
         "the container runtime does not answer",
-        "Start the runtime (systemctl enable --now containerd), or name its socket with --cri-socket,",
+        "{agent.start_runtime},",
     ),
     _Sign(
         r"cgroup",
         Cause.HOST_NOT_READY,
         "it cannot set up its cgroups",
-        "Enable the cpu, cpuset, memory and pids controllers (on a Raspberry Pi, add cgroup_enable=memory "
-        "to the kernel's command line and reboot), check that any cgroupRoot exists,",
+        "{platform.enable_cgroups},",
     ),
     _Sign(
         r"invalid kernel flag|open /proc/sys/|/dev/kmsg",
         Cause.HOST_NOT_READY,
         "it cannot use a kernel setting or device",
-        "Set the sysctl named above, or in a container make /proc/sys writable and provide /dev/kmsg,",
+        "{platform.allow_kernel_setting},",
     ),
     _Sign(
         r"too many open files|inotify",
         Cause.HOST_NOT_READY,
         "the host has run out of inotify instances or file handles",
-        "Run sysctl -w fs.inotify.max_user_instances=8192 fs.inotify.max_user_watches=524288,",
+        "{platform.raise_file_limits},",
     ),
     _Sign(
         r"failed to (?:locate executable|execute)|failed at step EXEC",
         Cause.HOST_NOT_READY,
         "its unit names a program that cannot be run",
-        "Install the kubelet at the path in ExecStart (systemctl cat kubelet),",
+        "{agent.install_kubelet},",
     ),
 )
 
 
-def why_kubelet_died(log: Sequence[str], exit_status: int | None, *, then: str = AGAIN) -> Finding:
+def why_kubelet_died(
+    log: Sequence[str], exit_status: int | None, advice: SystemAdvice, log_command: str, *, then: str = AGAIN
+) -> Finding:
     """The cause of the last exit in `log`, which lists the oldest line first."""
     lines = _deciding_lines([line[:_LONGEST_LINE] for line in _unfolded(log) if line.strip()])
     status = [f"The kubelet exited with status {exit_status}."] if exit_status else []
     for line in reversed(lines):
-        if known := known_exit(line, *status, then=then):
-            return known
+        if known := known_exit(line):
+            return error(known.cause, known.summary, line, *status, fix=known.fix(advice, then))
     return error(
         Cause.HOST_NOT_READY,
         "The kubelet stopped right after it was started.",
         *(lines or ["Its log is empty, or cannot be read."]),
         *status,
-        fix=f"Read its whole log with {log_command('kubelet')}, correct the fault, {then}",
+        fix=f"Read its whole log with {log_command}, correct the fault, {then}",
     )
 
 
-def known_exit(line: str, *evidence: str, then: str = AGAIN) -> Finding | None:
-    """What one fatal line means, if its wording is known. `then` ends the fix."""
+def known_exit(line: str) -> KnownExit | None:
+    """What one fatal line means, if its wording is known."""
     for sign in _SIGNS:
         if found := re.search(sign.pattern, line, re.IGNORECASE):
-            names = found.groupdict()
-            return error(
-                sign.cause,
-                f"The kubelet stopped because {sign.summary.format_map(names)}.",
-                line,
-                *evidence,
-                fix=f"{sign.fix.format_map(names)} {then}",
-            )
+            what = found.groupdict().get("what", "")
+            summary = f"The kubelet stopped because {sign.summary.format(what=what)}."
+            return KnownExit(sign.cause, summary, sign.fix, what)
     return None
 
 

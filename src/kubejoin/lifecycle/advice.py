@@ -1,8 +1,9 @@
 """The commands that findings advise, worded for one node. Pure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kubejoin.findings import command
+from kubejoin.findings.advice import SystemAdvice
 
 PIN_FLAG = "--discovery-token-ca-cert-hash"
 
@@ -20,6 +21,7 @@ class Advice:
     target_from: tuple[str, str] | None = None
     kubeconfig_is_trusted: bool = True
     """False where another user may write it. They must not choose where a token is sent."""
+    system: SystemAdvice = field(default_factory=SystemAdvice)
 
     def kubejoin(self, *words: str) -> str:
         return command("kubejoin", *words, *self.flags)

@@ -1,6 +1,7 @@
 """An agent as a unit of the machine's service manager."""
 
 from kubejoin.findings import Finding
+from kubejoin.findings.advice import SystemAdvice
 from kubejoin.host.facts import socket_problem
 from kubejoin.host.services import Services, log_command, restart_command
 from kubejoin.host.unit_state import UnitState
@@ -14,8 +15,8 @@ _DEVICE_PLUGINS = "unix:///var/lib/kubelet/device-plugins/kubelet.sock"
 class AgentService:
     """A kubelet that is one unit. Systems whose agent differs subclass it."""
 
-    def __init__(self, services: Services, unit: str) -> None:
-        self.services, self.unit = services, unit
+    def __init__(self, services: Services, unit: str, advice: SystemAdvice | None = None) -> None:
+        self.services, self.unit, self.advice = services, unit, advice or SystemAdvice()
 
     @property
     def restart_command(self) -> str:
@@ -40,7 +41,7 @@ class AgentService:
 
     def why_dead(self, exit_status: int | None, then: str) -> Finding:
         """The cause of its last exit. `then` ends the fix."""
-        return why_kubelet_died(self.log(), exit_status, then=then)
+        return why_kubelet_died(self.log(), exit_status, self.advice, self.log_command, then=then)
 
     def restart(self) -> None:
         self.services.restart(self.unit)

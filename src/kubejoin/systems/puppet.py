@@ -18,6 +18,7 @@ from kubejoin.lifecycle.certificates import CLIENT, SERVING
 from kubejoin.lifecycle.installed import AgentSettings, exists
 from kubejoin.lifecycle.service import AgentService
 from kubejoin.run import Run
+from kubejoin.systems.puppet_advice import ADVICE
 from kubejoin.systems.rotating import RotatingKubelet
 
 _KUBECONFIG = "/srv/kubernetes/kubelet.kubeconf"
@@ -29,6 +30,7 @@ class PuppetProfile(RotatingKubelet):
     """Only the credentials are kubejoin's. The rest of the host may be set up later in Puppet's run."""
 
     name = "puppet"
+    advice = ADVICE
     usual_ca = f"{PKI}/ca.pem"
 
     def usual_line(self) -> CommandLine:
@@ -69,7 +71,7 @@ class PuppetProfile(RotatingKubelet):
 
     def service(self, run: Run) -> AgentService | None:
         services = manager_of(self.unit, run) if self.layout().is_configured else None
-        return AgentService(services, self.unit) if services else None
+        return AgentService(services, self.unit, ADVICE) if services else None
 
     def start_command(self, identity: Identity) -> str:
         return "puppet agent --test"

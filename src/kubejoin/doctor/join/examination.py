@@ -87,7 +87,7 @@ class JoinExamination:
                     return connection_probes.refine(failure, server, trust, self.run)
             return list(failure.findings)
 
-    def _describe(self, session: Session, ignore: Sequence[str] = ()) -> None:
+    def _describe(self, session: Session, ignore: Sequence[str] | None = None) -> None:
         contact, checks = session.contact, self.checks
         server = session.server_for(None)
         proxy = (server or Server(contact.endpoint, None)).route().proxy
@@ -103,7 +103,7 @@ class JoinExamination:
             else "?"
         )
         checks.passed("tls", f"the server's certificate has {left} left")
-        checks.found("clock", clock_finding(contact.clock_offset, ignore))
+        checks.found("clock", clock_finding(contact.clock_offset, ignore, self.run.advice.platform))
         if contact.clock_offset is not None:
             checks.passed("clock", f"within {format_duration(abs(contact.clock_offset) + 1)} of the server's")
         checks.passed(

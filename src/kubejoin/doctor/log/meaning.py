@@ -9,9 +9,9 @@ from typing import NamedTuple
 from kubejoin.doctor.log.connections import fault_phrases, read_connection
 from kubejoin.doctor.log.phrases import Index, Message, message, squeezed
 from kubejoin.doctor.log.signs import FAULT, HINT, PROOF, Recovery, Sighting, Sign, sign_from, table
-from kubejoin.findings import Cause, Finding
+from kubejoin.findings import Cause
 from kubejoin.findings.catalogue import causes
-from kubejoin.kubelet.exit_causes import known_exit
+from kubejoin.kubelet.exit_causes import KnownExit, known_exit
 
 
 class Event(Enum):
@@ -174,7 +174,7 @@ def _ends_well(said: Message, phrase: str, fault: Sighting | None) -> bool:
 def _from_events(said: Message, events: dict[Event, str]) -> Sighting | Verified | None:
     phrase = events.get(Event.KUBELET_EXIT) or events.get(Event.BAD_FLAG)
     if phrase and (known := _kubelet_exit(said.text)):
-        sign = Sign(known.summary, (known.cause,), PROOF - 1, fix=known.fix)
+        sign = Sign(known.summary, (known.cause,), PROOF - 1, exit=known)
         return Sighting(sign, phrase, vague=Event.KUBELET_EXIT not in events)
     if Event.CSR_ROW in events and (row := _CSR_ROW.search(said.text)):
         return Sighting(_ROWS.get(row[1]) or _ROWS[_kind_of_csr(said)], row[1])
@@ -190,10 +190,10 @@ def _kind_of_csr(row: Message) -> str:
     return "either" if row.has(b"system:node:") and not row.has(b"apiserver-client") else "client"
 
 
-def _kubelet_exit(text: str) -> Finding | None:
+def _kubelet_exit(text: str) -> KnownExit | None:
     text = text[:_LONGEST_EXIT]
     readings = dict.fromkeys([" ".join(text.split()), text.replace("\n", "")])
-    return next(filter(None, (known_exit(line, then="then restart the kubelet.") for line in readings)), None)
+    return next(filter(None, map(known_exit, readings)), None)
 
 
 def _refined(sign: Sign, said: Message) -> Sign:

@@ -7,6 +7,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from kubejoin.findings import Cause
+from kubejoin.kubelet.exit_causes import KnownExit
 
 # A sign's weight says how near it is to the root cause.
 PROOF = 80  # It names a fault outright.
@@ -27,6 +28,7 @@ class Sign:
     needs_company: bool = False  # A healthy log may have it, so it counts only beside a consequence.
     or_repeats: int = 0  # Or when it is seen this often.
     generic: bool = False  # Other programs use its words, so it counts only in the log of one that joins.
+    exit: KnownExit | None = None  # Its fix depends on the distribution, which the whole log decides.
 
 
 @dataclass(frozen=True)

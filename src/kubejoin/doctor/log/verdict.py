@@ -9,6 +9,7 @@ from kubejoin.doctor.log.signs import FAULT, HINT, Sign
 from kubejoin.doctor.log.tally import Seen, Tally
 from kubejoin.findings import Cause, Finding, error, warning
 from kubejoin.findings.catalogue import cause
+from kubejoin.systems.advice import advice_of
 
 _MOST_FAULTS = 4
 _MOST_QUOTES = 3
@@ -89,8 +90,8 @@ def _findings(seen: Seen, ranked: Sequence[Seen], tally: Tally) -> Iterator[Find
         _, number, text = tally.verified
         evidence.append(f"line {number}: {quote(text, 'will use')}")
     entry = cause(first)
-    own = sign.fix if distribution not in entry.fixes else ""
-    fix = own or entry.fix_for(distribution)
+    own = sign.exit.fix(advice_of(distribution), "then restart the kubelet.") if sign.exit else sign.fix
+    fix = entry.fixes.get(distribution or "") or own or entry.fix
     doubt = _doubt(seen, tally)
     if not others:
         yield error(first, sign.means + doubt, *evidence, fix=fix)

@@ -1,22 +1,33 @@
 """What a bootstrap token meets at a Karmada control plane."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
+from kubejoin.enroll.bootstrap import BootstrapIssuer, BootstrapSession
 from kubejoin.findings import Cause, Failure, error
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
 from kubejoin.kube.inputs import listed
 from kubejoin.kube.server import Server
 from kubejoin.options import TrustOptions
+from kubejoin.run import Run
+from kubejoin.systems.karmada.advice import CONTROL_PLANE
 from kubejoin.systems.karmada.generation import GENERATIONS, NEW_TOKEN_COMMAND, Generation
+
+
+class _KarmadaIssuer(BootstrapIssuer):
+    """Only this connection gets Karmada's advice: the same run talks to the member, which is another cluster."""
+
+    def connect(self, run: Run) -> BootstrapSession:
+        return super().connect(run.advising(replace(run.advice, control_plane=CONTROL_PLANE)))
 
 
 def read_issuer(targets: Sequence[str], options: TrustOptions, known: Server | None = None) -> Issuer:
     """Check the targets, the token and what to trust. Like karmadactl, it takes no port to mean 443."""
     urls = [target if "/" in target else f"https://{target}" for target in listed(targets)]
-    return inputs.read_issuer(urls, options, known, new_token_command=NEW_TOKEN_COMMAND)
+    return _KarmadaIssuer(**vars(inputs.read_issuer(urls, options, known, advice=CONTROL_PLANE)))
 
 
 def detect(token: Api) -> Generation:

@@ -25,6 +25,7 @@ from kubejoin.lifecycle.installed import AgentSettings, Installed, exists
 from kubejoin.lifecycle.profile import Adjustment, Enrolment
 from kubejoin.lifecycle.service import AgentService
 from kubejoin.run import Run
+from kubejoin.systems.kubeadm.advice import ADVICE
 from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet, reads_flags_file
 from kubejoin.systems.puppet import puppets_kubelet
 from kubejoin.systems.rotating import ROTATE_SERVING, RotatingKubelet
@@ -39,6 +40,7 @@ class KubeletProfile(RotatingKubelet):
     """The default profile. It writes kubeadm's files for a new node, and follows any layout on a joined one."""
 
     name = "kubelet"
+    advice = ADVICE
     takes = frozenset(
         ("cri_socket", "taints", "kubelet_extra_args", "patches", "cluster_dns", "cluster_domain")
     )
@@ -182,7 +184,7 @@ class KubeletProfile(RotatingKubelet):
 
     def service(self, run: Run) -> AgentService | None:
         services = find_services(run)
-        return AgentService(services, self.unit) if services else None
+        return AgentService(services, self.unit, ADVICE) if services else None
 
     def start_command(self, identity: Identity) -> str:
         line = self.real_line(running=False) or self.usual_line()

@@ -1,0 +1,33 @@
+"""kubeadm's commands and paths.
+
+A node in kubeadm's layout may belong to any cluster, so what is said of the control plane is conditional.
+"""
+
+from kubejoin.findings.advice import AgentAdvice, ControlPlaneAdvice, SystemAdvice
+from kubejoin.findings.platforms import THIS_PLATFORM
+
+CONTROL_PLANE = ControlPlaneAdvice(
+    new_token="`kubejoin token create` (if kubeadm built it, also `kubeadm token create --print-join-command`)",
+    ca_file="the control plane's CA certificate (if kubeadm built it, /etc/kubernetes/pki/ca.crt)",
+    renew_certificate="On each control plane, renew it (if kubeadm built it, with `kubeadm certs renew "
+    "apiserver`) and restart kube-apiserver",
+    add_name="add {name} to it on each control plane (if kubeadm built it, in apiServer.certSANs) and reissue it",
+    set_flags="On each control plane, start {program} with {flags} (if kubeadm built it, in "
+    "/etc/kubernetes/manifests/{program}.yaml)",
+)
+ADVICE = SystemAdvice(
+    THIS_PLATFORM,
+    AgentAdvice(
+        arguments="the join's extra arguments, /etc/default/kubelet or the unit (systemctl cat kubelet)",
+        configuration="/var/lib/kubelet/config.yaml (a join takes it from the cluster's kubelet-config "
+        "ConfigMap, and `kubejoin join --patches DIR` changes it)",
+        start_runtime="Start the runtime (systemctl enable --now containerd), or name its socket with "
+        "`kubejoin join --cri-socket`",
+        enable_cri='Take "cri" out of disabled_plugins in /etc/containerd/config.toml (kubelet 1.26 and later '
+        "also need containerd 1.6), run systemctl restart containerd",
+        install_kubelet="Install the kubelet at the path in ExecStart (systemctl cat kubelet)",
+        state_folder="/var/lib/kubelet",
+        undo_join="undo the join with the tool that made it, such as `kubeadm reset`",
+    ),
+    CONTROL_PLANE,
+)
