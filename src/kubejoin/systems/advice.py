@@ -1,10 +1,14 @@
-"""Every system's advice, for a command that learns its system from a log or from a control plane."""
+"""Chooses the advice where a profile alone does not decide it: by a target's form, or by a log."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from kubejoin.findings.advice import SystemAdvice
 from kubejoin.findings.platforms import LINUX
 from kubejoin.systems import puppet_advice
 from kubejoin.systems.kubeadm import advice as kubeadm
 from kubejoin.systems.microk8s import advice as microk8s
+from kubejoin.systems.microk8s.target import is_agent_target
 from kubejoin.systems.windows import advice as windows
 
 _BY_DISTRIBUTION = {
@@ -13,6 +17,11 @@ _BY_DISTRIBUTION = {
     "puppet": puppet_advice.ADVICE,
     "windows": windows.ADVICE,
 }
+
+
+def with_targets(own: SystemAdvice, targets: Sequence[str]) -> SystemAdvice:
+    """A profile's advice. A cluster agent's target shows that the control plane is MicroK8s's."""
+    return replace(own, control_plane=microk8s.CONTROL_PLANE) if any(map(is_agent_target, targets)) else own
 
 
 def advice_of(distribution: str | None) -> SystemAdvice:

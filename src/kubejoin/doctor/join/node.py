@@ -14,6 +14,7 @@ from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.model import Step
 from kubejoin.options import JoinOptions
 from kubejoin.run import Run
+from kubejoin.systems.advice import with_targets
 
 _STEP_OF_A_PLAN = STEP_OF | {
     Cause.VERSION_SKEW: "version",
@@ -30,6 +31,7 @@ class NodeExamination(JoinExamination):
     ) -> None:
         super().__init__(checks, run, resources, result)
         self.request = read_join_request(options)
+        run.advice = with_targets(self.request.node.advice().system, self.request.options.targets)
         run.note(*self.request.notes)
         checks.passed("input", f"profile {self.request.node.profile.name}")
 
