@@ -11,7 +11,8 @@ import pytest
 import yaml
 from support.cli import NODE_IP, files_under, finish, into, kubejoin, read_until, running, trusting
 from support.microk8s import MicroK8s
-from support.node import certificate, csr_to_approve, sans
+from support.node import certificate, csr_to_approve, load, sans
+from support.servers import listening, relay
 
 from kubejoin.host.files import apply
 from kubejoin.host.root import Root
@@ -207,3 +208,51 @@ def test_repair_sends_no_token_on_the_word_of_krustlets_user(tmp_path):
     assert "--discovery-token-ca-cert-hash" in outcome.failed("join-input-malformed", 2)["fix"]
     advice = kubejoin("status", "--root", tmp_path, "--timeout=1s").failed("credential-file-broken")["fix"]
     assert "repair --token TOKEN --discovery-token-ca-cert-hash PIN" in advice
+
+
+UNNAMED = "127.0.0.9"  # The lab's API servers have no certificate for it.
+
+
+def written_server(root):
+    cluster = load(root / "etc/krustlet/config/kubeconfig")["clusters"][0]["cluster"]
+    return {key: value for key, value in cluster.items() if key != "certificate-authority-data"}
+
+
+def test_a_microk8s_address_that_the_certificate_lacks_is_refused_before_the_token_is_spent(tmp_path):
+    with (
+        MicroK8s() as microk8s,
+        listening(microk8s.handler, host=UNNAMED, port=microk8s.port),
+        listening(relay(microk8s.cp.endpoint), host=UNNAMED, port=int(microk8s.api_port)),
+    ):
+        target, flags = microk8s.target(UNNAMED), ["--profile=krustlet", *into(tmp_path)]
+        refused = kubejoin("join", target, *flags).failed("api-cert-san-missing")
+        assert "127.0.0.1" in refused["evidence"][0] and len(microk8s.tokens) == 1
+        kubejoin("doctor", "join", target, *flags).failed("api-cert-san-missing")
+        kubejoin("join", target, *flags, "--server", microk8s.cp.url).succeeded()
+        assert written_server(tmp_path) == {"server": microk8s.cp.url}
+        kubejoin("repair", microk8s.target(UNNAMED), "--root", tmp_path).failed("api-cert-san-missing")
+        assert len(microk8s.tokens) == 1
+
+
+def test_a_server_is_verified_as_krustlet_would_without_tls_server_name(cluster, tmp_path):
+    root, file, flags = tmp_path / "root", tmp_path / "bootstrap.conf", ["--root", tmp_path / "root"]
+    trust = {"certificate-authority": str(cluster.ca_file), "tls-server-name": "kubernetes"}
+    line = ["join", "--discovery-file", file, "--profile=krustlet", *into(root)]
+    with listening(relay(cluster.endpoint), host=UNNAMED) as balancer:
+        file.write_text(kubeconfig(f"https://{balancer.endpoint}", {"token": cluster.token()}, **trust))
+        kubejoin(*line, "--timeout=5s").failed("api-cert-san-missing")
+        approved(cluster, *line, cluster.endpoint)
+        assert written_server(root) == {"server": cluster.url}
+        kubejoin("repair", "--discovery-file", file, *flags).failed("api-cert-san-missing")
+        kubejoin("repair", balancer.endpoint, *flags).failed("api-cert-san-missing")
+
+        # What version 0.1.0 wrote for that file.
+        config = load(path := root / "etc/krustlet/config/kubeconfig")
+        config["clusters"][0]["cluster"] |= {
+            "server": f"https://{balancer.endpoint}",
+            "tls-server-name": "kubernetes",
+        }
+        path.write_text(yaml.safe_dump(config))
+        assert "kubejoin repair HOST:PORT" in kubejoin("status", *flags).failed("api-cert-san-missing")["fix"]
+        kubejoin("repair", cluster.endpoint, *flags).succeeded()
+    assert written_server(root) == {"server": cluster.url}

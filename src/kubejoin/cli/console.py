@@ -21,6 +21,18 @@ Lines = Callable[[Mapping[str, Any]], Iterable[str]]
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan", "waiting": "yellow"}
 
 
+def for_each_agent(lines: Lines) -> Lines:
+    """`lines` for a node's result, and again for each other agent on its machine."""
+
+    def all_of(result: Mapping[str, Any]) -> Iterable[str]:
+        yield from lines(result)
+        for other in result.get("others", ()):
+            yield ""
+            yield from lines(other)
+
+    return all_of
+
+
 class Console:
     def __init__(self, output: str, verbose: bool) -> None:
         self.output = output

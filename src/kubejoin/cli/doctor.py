@@ -9,7 +9,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags
-from kubejoin.cli.console import Console
+from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.join import join_flags, with_options
 from kubejoin.cli.table import table
 from kubejoin.findings import Report, bad_input
@@ -50,8 +50,15 @@ def join(console: Console, **given: Any) -> None:
 def node(console: Console, **given: Any) -> None:
     """Examine this node, whichever tool joined it."""
     console.diagnose(
-        kubejoin.diagnose_node(kubejoin.NodeOptions(**given), progress=console.details), checklist
+        kubejoin.diagnose_node(kubejoin.NodeOptions(**given), progress=console.details),
+        for_each_agent(_of_an_agent),
     )
+
+
+def _of_an_agent(result: Mapping[str, Any]) -> Iterator[str]:
+    if "profile" in result and ("others" in result or "ok" in result):
+        yield f"{result['profile']}:"
+    yield from checklist(result)
 
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin doctor cluster --kubeconfig admin.conf")

@@ -10,7 +10,7 @@ import click
 import kubejoin
 from kubejoin.cli import flags, member
 from kubejoin.cli.certificates import certificate_lines, unchecked_lines
-from kubejoin.cli.console import Console
+from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.flags import flag
 
 
@@ -43,11 +43,16 @@ def command(console: Console, **given: Any) -> None:
     handlers = {
         number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if given["watch"]
     }
-    console.finish(kubejoin.renew(kubejoin.RenewOptions(**given), progress=progress, stop=stop), _summary)
+    console.finish(
+        kubejoin.renew(kubejoin.RenewOptions(**given), progress=progress, stop=stop), for_each_agent(_summary)
+    )
 
 
 def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     renewed = " and ".join(result["renewed"])
-    yield f"Renewed the {renewed} certificate of {member.name_in(result)}." if renewed else "Nothing is due."
+    name = member.name_in(result)
+    is_one_of_several = "others" in result or "ok" in result
+    idle = f"Nothing is due on {name}." if is_one_of_several else "Nothing is due."
+    yield f"Renewed the {renewed} certificate of {name}." if renewed else idle
     yield from certificate_lines(result)
     yield from unchecked_lines(result)

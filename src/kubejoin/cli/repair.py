@@ -8,7 +8,7 @@ import click
 import kubejoin
 from kubejoin.cli import flags, member
 from kubejoin.cli.certificates import certificate_lines, unchecked_lines
-from kubejoin.cli.console import Console
+from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.flags import flag
 
 
@@ -43,7 +43,7 @@ def command(console: Console, server: str | None, targets: tuple[str, ...], **gi
     needs its new address as TARGET.
     """
     options = kubejoin.RepairOptions(targets=[*targets, *([server] if server else [])], **given)
-    console.finish(kubejoin.repair(options, progress=console.progress), _summary)
+    console.finish(kubejoin.repair(options, progress=console.progress), for_each_agent(_summary))
 
 
 def _summary(result: Mapping[str, Any]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """kubejoin status"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
@@ -8,7 +8,7 @@ import click
 import kubejoin
 from kubejoin.cli import flags, member
 from kubejoin.cli.certificates import certificate_lines, line, time_left, unchecked_lines
-from kubejoin.cli.console import Console
+from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.run import STATUS_TIMEOUT
 
 
@@ -28,7 +28,11 @@ def command(console: Console, **given: Any) -> None:
     It exits 1 when a certificate has expired or is refused, or when the kubelet or its Node is not working.
     """
     report = kubejoin.status(kubejoin.StatusOptions(**given), progress=console.progress)
-    console.conclude(report, member.or_else(member.status, summary) if "joined_by" in report.result else None)
+    console.conclude(report, for_each_agent(_if_joined))
+
+
+def _if_joined(result: Mapping[str, Any]) -> Iterable[str]:
+    return member.or_else(member.status, summary)(result) if "joined_by" in result else ()
 
 
 def summary(result: Mapping[str, Any]) -> Iterator[str]:

@@ -4,10 +4,12 @@ from contextlib import ExitStack, closing
 
 from kubejoin.commands.request import JoinRequest, read_join_request
 from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
-from kubejoin.enroll.base import ClusterFacts
+from kubejoin.enroll.base import ClusterFacts, Identity, Session
 from kubejoin.findings import Report
+from kubejoin.host.pending import PendingStore
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.options import JoinOptions
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.run import Listener, Run, start_run
 
 
@@ -43,6 +45,7 @@ def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResu
     try:
         if not dry_run:
             resources.enter_context(node.ledger.lock(run))
+            node.ledger.adopt_pending(lambda pending: _is_for(request, session, pending), run)
     except PermissionError as problem:
         lock_error = problem  # The host checks say so too, together with all else that is wrong.
     lifecycle = Lifecycle(node, request.desired, run, resources, session)
@@ -67,6 +70,14 @@ def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResu
         result.update({"server": session.contact.endpoint.url, "files": list(map(str, node.profile.paths()))})
     elif first.enrolment and not lifecycle.changes.started:
         result["start_command"] = node.profile.start_command(first.identity)
+
+
+def _is_for(request: JoinRequest, session: Session, pending: PendingStore) -> bool:
+    """Whether `pending` holds a certificate for the node that is joining."""
+    assert request.desired.join
+    name = request.desired.join.name
+    is_a_neighbours = name in request.node.neighbours.values()
+    return not is_a_neighbours and session.resume(Identity(name, (), SubjectAltNames()), pending) is not None
 
 
 def _how_verified(contact: ClusterFacts) -> str:

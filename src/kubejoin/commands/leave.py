@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from kubejoin.commands import timer
+from kubejoin.commands.agents import Scope, for_each, merged, passed_over
 from kubejoin.commands.local import open_node
 from kubejoin.findings import Cause, Failure, Finding, Report, command, error, info, warning
 from kubejoin.host import files
@@ -23,12 +24,17 @@ class LeaveResult(TypedDict, total=False):
     restored: list[str]
     node_name: str
     drain_command: str
+    leave_command: str
     delete_command: str
 
 
 def leave(options: LeaveOptions, *, progress: Listener | None = None) -> Report:
     """Stop the agent and put the machine's files back as they were. The cluster is not contacted."""
-    run, result = start_run(options, progress), LeaveResult()
+    return merged(for_each(_for_one_agent, options, start_run(options, progress), Scope.UNDO))
+
+
+def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
+    result = LeaveResult()
 
     def everything() -> None:
         with open_node(options, run, lock=not options.dry_run) as node:
@@ -42,6 +48,13 @@ def leave(options: LeaveOptions, *, progress: Listener | None = None) -> Report:
             elif has_joined(installed, record):
                 raise Failure(_not_ours(record))
             else:
+                run.note(
+                    *(
+                        passed_over(other, node.profile.root)
+                        for other, name in node.neighbours.items()
+                        if name
+                    )
+                )
                 left = [str(path) for path in node.ledger.pending.paths()]
                 result.update({"removed": left, "changed": bool(left) and not options.dry_run})
                 if not options.dry_run:
@@ -56,14 +69,13 @@ def _undo(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveR
     profile, ledger = node.profile, node.ledger
     originals = ledger.originals(record)
     if dry_run:
-        return _outcome(record, outstanding(_steps(node, record, originals)), dry_run=True)
+        return _outcome(node, record, outstanding(_steps(node, record, originals)), dry_run=True)
     service = profile.service(run) if profile.root.is_host else None
     systemd = found if profile.root.is_host and isinstance(found := find_services(run), Systemd) else None
     # While the node still works: it is not stopped for a change that cannot be made.
     files.rehearse(outstanding(_steps(node, record, originals)))
     ledger.save(record := replace(record, phase="leaving"))
-    if systemd and any(original.path == timer.PATH for original in record.originals):
-        systemd.stop(timer.UNIT)
+    timer.stop(node, record, run)
     if service:
         service.stop()
         run.say("stop", f"Stopped {profile.unit}")
@@ -90,10 +102,10 @@ def _undo(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveR
             )
     files.remove_empty(map(profile.root.path, record.folders))
     ledger.forget(record)
-    return _outcome(record, changes, dry_run=False)
+    return _outcome(node, record, changes, dry_run=False)
 
 
-def _outcome(record: Record, changes: list[files.State], *, dry_run: bool) -> LeaveResult:
+def _outcome(node: LocalNode, record: Record, changes: list[files.State], *, dry_run: bool) -> LeaveResult:
     drain = ["kubectl", "drain", record.node_name, "--ignore-daemonsets", "--delete-emptydir-data"]
     # Only the kubelet can confirm that a pod has ended, so once it has stopped a drain must not wait for that.
     drain += [] if dry_run else ["--skip-wait-for-delete-timeout=1"]
@@ -103,6 +115,7 @@ def _outcome(record: Record, changes: list[files.State], *, dry_run: bool) -> Le
         "removed": [str(step.path) for step in changes if isinstance(step, files.Absent)],
         "restored": [str(step.path) for step in changes if not isinstance(step, files.Absent)],
         "drain_command": command(*drain),
+        "leave_command": command("kubejoin", "leave", *node.flags),
         "delete_command": command("kubectl", "delete", "node", record.node_name),
     }
 

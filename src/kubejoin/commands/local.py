@@ -1,18 +1,30 @@
-"""Finds the node that this machine already is, whichever tool joined it."""
+"""Finds the agents that this machine already has, whichever tool joined them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Failure, bad_input
 from kubejoin.host.root import Root
-from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.ledger import Ledger
-from kubejoin.lifecycle.membership import other_profile
+from kubejoin.lifecycle.membership import has_joined, other_profile
 from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.profile import Profile
+from kubejoin.lifecycle.record import Record
 from kubejoin.options import NodeOptions, StrPath
 from kubejoin.run import Run
-from kubejoin.systems.registry import PROFILES, profile_named, profile_present
+from kubejoin.systems import registry
+
+
+@dataclass(frozen=True)
+class Agent:
+    """An agent of which the machine has some trace. `is_ours` means that it has a record or pending keys."""
+
+    profile: str
+    is_ours: bool
+    has_joined: bool
+    node_name: str | None = None
 
 
 def read_root(folder: StrPath | None) -> Root:
@@ -29,16 +41,68 @@ def read_root(folder: StrPath | None) -> Root:
 
 @contextmanager
 def open_node(options: NodeOptions, run: Run, *, lock: bool) -> Iterator[LocalNode]:
+    """The agent that `options.profile` names, or else the kubelet."""
     root = read_root(options.root)
-    kind = None if options.profile is None else profile_named(options.profile)
-    ledger, flags = Ledger(root), root.flags()
+    kind = None if options.profile is None else registry.profile_named(options.profile)
+    ledger = registry.ledger_of(root, options.profile)
     with ledger.lock(run) if lock else nullcontext():
-        if record := ledger.load():
-            if record.profile not in PROFILES or options.profile not in (None, record.profile):
-                raise Failure(other_profile(record, options.profile or "any that this kubejoin has"))
-            profile = PROFILES[record.profile](root, record.profile_options, KubeletSettings())
-        elif kind:
-            profile, flags = kind(root, {}, KubeletSettings()), (*flags, "--profile", kind.name)
-        else:
-            profile = profile_present(root)
-        yield LocalNode(profile, ledger, flags)
+        record = ledger.load()
+        if record and options.profile not in (None, record.profile):
+            raise Failure(other_profile(record, str(options.profile)))
+        profile = registry.profile_found(root, record, options.profile)
+        yield local_node(profile, ledger, is_named=bool(kind and not record))
+
+
+def local_node(profile: Profile, ledger: Ledger, *, is_named: bool = False) -> LocalNode:
+    """Suggested commands name the profile where it `is_named` by the operator alone, or has a neighbour."""
+    others = neighbours(profile.root, profile.name)
+    named = ("--profile", profile.name) if is_named or others else ()
+    beside = {agent.profile: agent.node_name for agent in others}
+    return LocalNode(profile, ledger, (*profile.root.flags(), *named), beside)
+
+
+def agents_of(options: NodeOptions) -> list[Agent]:
+    """The machine's agents, the kubelet first. The list is empty where there is at most a kubelet."""
+    try:
+        root = read_root(options.root)
+    except (Failure, OSError):
+        return []  # `open_node` says what is wrong.
+    beside = [agent for name in registry.BESIDE_A_KUBELET if (agent := _agent(root, name))]
+    return [*filter(None, [_agent(root, None)]), *beside] if beside else []
+
+
+def neighbours(root: Root, profile: str) -> list[Agent]:
+    """The machine's agents, other than the one that has `profile` or would be replaced by it."""
+    own = registry.ledger_name(profile)
+    others = (name for name in (None, *registry.BESIDE_A_KUBELET) if name != own)
+    return [agent for name in others if (agent := _agent(root, name))]
+
+
+def _agent(root: Root, ledger_name: str | None) -> Agent | None:
+    record: Record | None = None
+    profile: Profile | None = None
+    ledger: Ledger | None = None
+    try:
+        ledger = registry.ledger_of(root, ledger_name)
+        record, is_pending = ledger.load(), _has_pending(ledger)
+        profile = registry.profile_found(root, record, ledger_name)
+        if profile.name not in registry.PROFILES or not (record or is_pending or profile.is_present()):
+            return None
+        installed = profile.read()
+    except (Failure, OSError):
+        if ledger_name and not (record or (ledger and ledger.has_a_folder())):
+            return Agent(ledger_name, is_ours=False, has_joined=True) if profile else None
+        # It counts as being there, so that the command meets the same fault and reports it.
+        name = (profile and profile.name) or (record and record.profile) or ledger_name
+        return Agent(name or registry.DEFAULT.name, is_ours=True, has_joined=True)
+    joined = has_joined(installed, record)
+    name = installed.node_name or (record and record.node_name) or installed.settings.name
+    return Agent(
+        profile.name, bool(record or is_pending), joined, (name or profile.default_name()) if joined else None
+    )
+
+
+def _has_pending(ledger: Ledger) -> bool:
+    with suppress(PermissionError):
+        return ledger.pending.holds("")
+    return False

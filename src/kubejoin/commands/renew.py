@@ -2,8 +2,10 @@
 
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
 from kubejoin.commands import timer
+from kubejoin.commands.agents import Scope, for_each, merged
 from kubejoin.commands.local import open_node
 from kubejoin.commands.results import ChangeResult, note_changes
 from kubejoin.findings import Report
@@ -26,6 +28,16 @@ def renew(
 
 
 def _one_round(options: RenewOptions, run: Run) -> Report:
+    # A watch can remember of only one agent whether its forced renewal is done.
+    reports = for_each(
+        _for_one_agent, options, run, Scope.ONE if options.watch and options.force else Scope.OURS
+    )
+    report = merged(reports)
+    waits = [wait for _, each in reports if (wait := each.result.get("next_renewal_seconds")) is not None]
+    return replace(report, result={**report.result, "next_renewal_seconds": min(waits)}) if waits else report
+
+
+def _for_one_agent(options: RenewOptions, run: Run) -> Report:
     result = RenewResult()
 
     def everything() -> None:

@@ -1,8 +1,9 @@
 """kubejoin repair: mends a node in place, whichever tool joined it. Its Node and its pods stay."""
 
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from kubejoin.commands.agents import Scope, for_each, merged
 from kubejoin.commands.local import open_node
 from kubejoin.commands.request import read_node_ips, read_serving_mode, read_targets
 from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
@@ -15,7 +16,7 @@ from kubejoin.lifecycle.credential_faults import for_a_joined_node
 from kubejoin.lifecycle.desires import for_repair
 from kubejoin.lifecycle.engine import Lifecycle, admit
 from kubejoin.lifecycle.model import Desired, Observed
-from kubejoin.options import RepairOptions
+from kubejoin.options import RepairOptions, TrustOptions
 from kubejoin.run import Listener, Run, start_run
 from kubejoin.systems.registry import read_issuer
 
@@ -27,7 +28,18 @@ class RepairResult(ChangeResult, total=False):
 
 
 def repair(options: RepairOptions, *, progress: Listener | None = None) -> Report:
-    run, result = start_run(options, progress), RepairResult()
+    scope = Scope.ONE if _is_about_one_node(options) else Scope.OURS
+    return merged(for_each(_for_one_agent, options, start_run(options, progress), scope))
+
+
+def _is_about_one_node(options: RepairOptions) -> bool:
+    """Whether it gives a cluster, a secret, a name or an address, which two agents need not share."""
+    trust = any(getattr(options, each.name) for each in fields(TrustOptions))
+    return bool(trust or options.targets or options.node_name or options.node_ips or options.sans)
+
+
+def _for_one_agent(options: RepairOptions, run: Run) -> Report:
+    result = RepairResult()
 
     def everything() -> None:
         desired = _read_desired(options)

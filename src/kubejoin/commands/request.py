@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import get_args
 
-from kubejoin.commands.local import read_root
+from kubejoin.commands.local import local_node, read_root
 from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
 from kubejoin.findings import Cause, Finding, Malformed, as_input, bad_input, info, unsupported
@@ -15,7 +15,6 @@ from kubejoin.kubelet.flags import parse_cri_socket, parse_extra_arg, parse_tain
 from kubejoin.kubelet.patch_files import load_patches
 from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.desires import for_join
-from kubejoin.lifecycle.ledger import Ledger
 from kubejoin.lifecycle.model import Desired, JoinGoal
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Profile
@@ -75,7 +74,7 @@ def read_join_request(options: JoinOptions) -> JoinRequest:
         force=options.force,
         start=not options.no_start,
     )
-    node = LocalNode(profile, Ledger(profile.root), profile.root.flags())
+    node = local_node(profile, registry.ledger_of(profile.root, profile.name))
     timeout = options.timeout or (sum(astuple(limits)) if limits else DEFAULT_TIMEOUT)
     return JoinRequest(options, issuer, node, desired, timeout, limits, notes)
 

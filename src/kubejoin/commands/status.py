@@ -1,8 +1,10 @@
 """kubejoin status: the plan's findings, for a command that wants no change."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
-from kubejoin.commands.local import open_node
+from kubejoin.commands.agents import Scope, afresh, chosen, for_each, merged
+from kubejoin.commands.local import agents_of, open_node
 from kubejoin.commands.results import NodeResult, unchecked
 from kubejoin.findings import Cause, Report
 from kubejoin.lifecycle.engine import Lifecycle
@@ -25,13 +27,27 @@ class StatusResult(NodeResult, total=False):
 
 
 def status(options: StatusOptions, *, progress: Listener | None = None) -> Report:
-    run, result = start_run(options, progress, default=STATUS_TIMEOUT), StatusResult()
-    report = run.report(lambda: examine(options, run, result), result)
-    return with_metrics(report, options.metrics_file, run)
+    run = start_run(options, progress, default=STATUS_TIMEOUT)
+    reports = for_each(_of_one_agent, options, run, Scope.EVERY)
+    report = merged(reports)
+    if options.metrics_file is None or report.exit_code == 2:
+        return report
+    # The agents' series must differ, also where each has a file of its own.
+    first = next(iter(chosen(agents_of(options), Scope.EVERY)), None)
+    labelled = {profile or options.profile or "": each for profile, each in reports}
+    series = {"" if not first or name == first.profile else name: each for name, each in labelled.items()}
+    return with_metrics(report, options.metrics_file, afresh(run), series)
+
+
+def _of_one_agent(options: StatusOptions, run: Run) -> Report:
+    result = StatusResult()
+    return run.report(lambda: examine(options, run, result), result)
 
 
 def examine(options: NodeOptions, run: Run, result: StatusResult) -> Lifecycle:
     """Put the node's facts in `result` and its faults in the run's findings."""
+    if options.profile is None and (agents := chosen(agents_of(options), Scope.EVERY)):
+        options = replace(options, profile=agents[0].profile)
     with ExitStack() as resources:
         lifecycle = Lifecycle(
             resources.enter_context(open_node(options, run, lock=False)), Desired(), run, resources

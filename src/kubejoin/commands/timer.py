@@ -2,18 +2,22 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
 
-from kubejoin.findings import Cause, info, unsupported
+from kubejoin.findings import Cause, Failure, command, info, unsupported, warning
 from kubejoin.host.files import PUBLIC, File, Link, State
 from kubejoin.host.machine import is_windows
 from kubejoin.host.root import Root
-from kubejoin.host.services import find_services
+from kubejoin.host.services import Systemd, find_services
 from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.record import Record, history
 from kubejoin.run import Run
+from kubejoin.systems.registry import ledger_of
 
-UNIT = "kubejoin-renew.timer"
-PATH = f"/etc/systemd/system/{UNIT}"
-
+_NAME = "kubejoin-renew"
+_UNITS = "/etc/systemd/system"
 _RENEW = ["renew"] if getattr(sys, "frozen", False) else ["-m", "kubejoin", "renew"]
 _SERVICE = """\
 [Unit]
@@ -47,16 +51,57 @@ def exec_start(argv: Sequence[str]) -> str:
     return " ".join(f'"{word.translate(escapes)}"' for word in argv)
 
 
-def units(root: Root, *, approve: bool) -> list[State]:
-    service = _SERVICE.format(
-        command=exec_start([sys.executable, *_RENEW, *(["--approve"] if approve else []), *root.flags()])
-    )
+def units(root: Root, name: str, flags: Sequence[str]) -> list[State]:
+    service = _SERVICE.format(command=exec_start([sys.executable, *_RENEW, *flags]))
+    timer = root.path(f"{_UNITS}/{name}.timer")
     return [
-        File(root.path(PATH).with_suffix(".service"), service.encode(), PUBLIC),
-        File(root.path(PATH), _TIMER.encode(), PUBLIC),
+        File(timer.with_suffix(".service"), service.encode(), PUBLIC),
+        File(timer, _TIMER.encode(), PUBLIC),
         # What `systemctl enable` would make, so that the ledger knows of it.
-        Link(root.path(f"/etc/systemd/system/timers.target.wants/{UNIT}"), str(root.path(PATH))),
+        Link(root.path(f"{_UNITS}/timers.target.wants/{timer.name}"), str(timer)),
     ]
+
+
+def _name_in(records: Sequence[Record]) -> str | None:
+    """The name of the timer that these records installed."""
+    paths = (PurePosixPath(original.path) for record in records for original in record.originals)
+    return next((path.stem for path in paths if path.match(f"{_NAME}*.timer")), None)
+
+
+def _of_neighbours(node: LocalNode) -> dict[str, str | None]:
+    names: dict[str, str | None] = {}
+    for profile in node.neighbours:
+        names[profile] = _NAME  # An unreadable record may have it.
+        with suppress(Failure):
+            names[profile] = _name_in(history(ledger_of(node.profile.root, profile).load()))
+    return names
+
+
+def _name_for(node: LocalNode) -> str:
+    """The first agent to get a timer has the plain name."""
+    is_taken = _NAME in _of_neighbours(node).values()
+    return _name_in(history(node.ledger.load())) or (f"{_NAME}-{node.profile.name}" if is_taken else _NAME)
+
+
+def _flags(node: LocalNode) -> list[str]:
+    """The timer's run finds the record, so it needs a profile only to leave a neighbour alone."""
+    profile = node.profile
+    is_named = node.neighbours or profile.runs_beside_a_kubelet
+    return [*profile.root.flags(), *(["--profile", profile.name] if is_named else [])]
+
+
+def stop(node: LocalNode, record: Record, run: Run) -> None:
+    """Stop the timer that `record` installed. Its files go with the record's others."""
+    if (name := _name_in([record])) is None:
+        return
+    root = node.profile.root
+    if root.is_host and isinstance(services := find_services(run), Systemd):
+        services.stop(f"{name}.timer")
+    for profile, timer in _of_neighbours(node).items():
+        if timer is None and node.neighbours[profile]:
+            again = command("kubejoin", "renew", "--install-timer", *root.flags(), "--profile", profile)
+            summary = f"The timer goes with this agent, and the other one ({profile}) has none."
+            run.note(warning(Cause.SECOND_AGENT, summary, fix=f"If it needs one, run: {again}"))
 
 
 def install(lifecycle: Lifecycle, run: Run, *, approve: bool) -> None:
@@ -67,11 +112,12 @@ def install(lifecycle: Lifecycle, run: Run, *, approve: bool) -> None:
             fix="Use the Task Scheduler: schtasks /Create /TN kubejoin-renew /SC HOURLY /RU SYSTEM "
             f"/TR \"'{sys.executable}' {' '.join(_RENEW)}\"",
         )
-    lifecycle.add_files(units(root, approve=approve))
+    name = _name_for(lifecycle.node)
+    lifecycle.add_files(units(root, name, [*(["--approve"] if approve else []), *_flags(lifecycle.node)]))
     if not root.is_host:
         return
     if services := find_services(run):
-        services.restart(UNIT)
+        services.restart(f"{name}.timer")
     else:
         summary = "The timer's units are in place, and there is no systemd here to start them."
         run.note(info(Cause.AGENT_NOT_STARTED, summary, fix="Keep `kubejoin renew --watch` running instead."))

@@ -83,6 +83,7 @@ class Cause(StrEnum):
     PROXY_MISCONFIGURED = "proxy-misconfigured"
     RECORD_UNREADABLE = "record-unreadable"
     REPLY_TOO_LARGE = "reply-too-large"
+    SECOND_AGENT = "second-agent"
     SECOND_APPROVER = "second-approver"
     SERVING_CERT_EXPIRED = "serving-cert-expired"
     SERVING_CERT_SELF_SIGNED = "serving-cert-self-signed"

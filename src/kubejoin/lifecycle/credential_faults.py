@@ -144,6 +144,9 @@ def endpoint_faults(observed: Observed, desired: Desired) -> Iterator[Fault]:
 
 def for_a_joined_node(finding: Finding, advice: Advice) -> Finding:
     """A connection's finding, with the fix for a node that trusted this server once."""
+    if finding.cause is Cause.API_CERT_SAN_MISSING and not advice.target_from:
+        move = advice.kubejoin("repair", "HOST:PORT")
+        return replace(finding, fix=f"{finding.fix} To move the node to one that it lists, run: {move}")
     return (
         replace(finding, fix=advice.server_does_not_verify)
         if finding.cause is Cause.NODE_CA_WRONG

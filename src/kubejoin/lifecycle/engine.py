@@ -222,7 +222,7 @@ class Lifecycle:
         if planned.enrolment is None or self.observed.installed.control_plane_file:
             return planned
         try:
-            findings = self.node.profile.preflight(planned.enrolment, self._run)
+            findings = self.node.preflight(planned.enrolment, self._run)
         except Failure as failure:
             findings = list(failure.findings)
         errors = [finding for finding in findings if finding.severity == "error"]

@@ -1,7 +1,8 @@
 """kubejoin's own folder on a node. Every change to an agent's files goes through it, so none is lost."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,32 +13,44 @@ from kubejoin.host.lock import locked
 from kubejoin.host.pending import PendingStore
 from kubejoin.host.reading import read_file
 from kubejoin.host.root import Root
-from kubejoin.lifecycle.record import Original, Record
+from kubejoin.lifecycle.record import Original, Record, chained, history, part_of
 from kubejoin.run import Run
 
+_FOLDER = "/var/lib/kubejoin"
 _RELOCK_SECONDS = 30.0
 
 
 class Ledger:
-    """The record, the backups, the pending keys and the lock of one node."""
+    """The record, the backups, the pending keys and the lock of one agent.
 
-    def __init__(self, root: Root) -> None:
-        self.root = root
-        self._record = root.path("/var/lib/kubejoin/record.json")
+    The kubelet's has no `name`, and is kubejoin's folder itself. Each profile in `apart` has a folder inside.
+    Version 0.1.0 kept their records in the kubelet's. They are read there until a command takes a lock.
+    """
+
+    def __init__(self, root: Root, name: str | None = None, apart: Collection[str] = ()) -> None:
+        self.root, self._name, self._apart = root, name, apart
+        self._record = root.path("/".join(filter(None, [_FOLDER, name, "record.json"])))
         self._folder = self._record.parent
         self._backups = self._folder / "private" / "backups"
         self._made: list[Path] = []
         self._lock = ExitStack()
         self.pending = PendingStore(self._folder / "private" / "pending")
 
+    def has_a_folder(self) -> bool:
+        return os.path.lexists(self._folder)
+
     @contextmanager
     def lock(self, run: Run) -> Iterator[None]:
         self._made = [
             folder for folder in files.missing_folders(self._folder) if self.root.top in folder.parents
         ]
-        with self._lock:
-            self._lock.enter_context(locked(self._folder, run))
-            yield
+        self._kubelets()._separate(run)
+        try:
+            with self._lock:
+                self._lock.enter_context(locked(self._folder, run))
+                yield
+        finally:
+            files.remove_empty([self._kubelets()._folder])
 
     @contextmanager
     def unlocked(self, run: Run) -> Iterator[None]:
@@ -54,6 +67,9 @@ class Ledger:
                     raise
 
     def load(self) -> Record | None:
+        return part_of(self._holder()._stored(), self._is_own)
+
+    def _stored(self) -> Record | None:
         if not self._record.exists():
             return None
         try:
@@ -102,30 +118,85 @@ class Ledger:
     def forget(self, record: Record) -> None:
         """Drop `record` and its backups, once its files are restored. The record before it comes back."""
         self.save(replace(record, originals=()))
-        needed, earlier = set(), record.previous
-        while earlier:
-            needed |= {original.backup for original in earlier.originals}
-            earlier = earlier.previous
-        for path in sorted(self._backups.glob("*")):
-            if path.name not in needed:
-                files.apply(files.Absent(path))
-        files.remove_empty([self._backups])
+        self._drop_backups(but=record.previous)
         self.pending.discard()
-        if record.previous:
-            self.save(record.previous)
-        else:
-            files.apply(files.Absent(self._record))
+        self._save_or_remove(record.previous)
 
     def abandon(self) -> None:
         """Drop what a join left that never got as far as its record."""
         self.pending.discard()
         files.apply(files.Absent(files.draft_of(self._record)))
 
+    def adopt_pending(self, is_own: Callable[[PendingStore], bool], run: Run) -> None:
+        """Take over what version 0.1.0 left in the kubelet's folder, of a join that has no record yet."""
+        kubelets = self._kubelets()
+        if self._name and kubelets.pending.holds("") and is_own(kubelets.pending):
+            with locked(kubelets._folder, run):
+                self._take_pending(kubelets)
+
+    def _kubelets(self) -> "Ledger":
+        return Ledger(self.root, None, self._apart) if self._name else self
+
+    def _holder(self) -> "Ledger":
+        """The ledger whose folder has this agent's record."""
+        return self if self._record.exists() else self._kubelets()
+
+    def _is_own(self, profile: str) -> bool:
+        return profile == self._name if self._name else profile not in self._apart
+
+    def _strangers(self) -> list[str]:
+        with suppress(Failure):  # `load` reports it, to the agent whose record it may be.
+            return [
+                name for name in self._apart if any(each.profile == name for each in history(self._stored()))
+            ]
+        return []
+
+    def _separate(self, run: Run) -> None:
+        """Move the other agents' records to their own folders. The old record changes last."""
+        if not self._strangers():
+            return
+        with locked(self._folder, run):
+            for name in self._strangers():
+                other, shared = Ledger(self.root, name, self._apart), self._stored()
+                with locked(other._folder, run):
+                    other._take(part_of(shared, other._is_own), self)
+                    if shared and shared.profile == name:
+                        other._take_pending(self)
+            self._save_or_remove(own := self.load())
+            self._drop_backups(but=own)
+
+    def _take(self, record: Record | None, old: "Ledger") -> None:
+        for name in _backups_of(record):
+            if isinstance(backup := files.observe(old._backups / name), files.File):
+                files.make_folders(self._backups.parent, 0o700)
+                files.apply(files.File(self._backups / name, backup.content))
+        # One that is there already is this very record, unless an older kubejoin has run since the move.
+        taken, present = history(record), history(self._stored())
+        known = [replace(each, previous=None) for each in taken]
+        self._save_or_remove(
+            chained([*taken, *(e for e in present if replace(e, previous=None) not in known)])
+        )
+
+    def _take_pending(self, old: "Ledger") -> None:
+        for path in old.pending.paths():
+            if not path.name.startswith(".") and (content := old.pending.read(path.name)):
+                self.pending.write(path.name, content)
+        old.pending.discard()
+
+    def _save_or_remove(self, record: Record | None) -> None:
+        self.save(record) if record else files.apply(files.Absent(self._record))
+
+    def _drop_backups(self, *, but: Record | None) -> None:
+        for path in sorted(self._backups.glob("*")):
+            if path.name not in _backups_of(but):
+                files.apply(files.Absent(path))
+        files.remove_empty([self._backups, self._backups.parent])
+
     def _original(self, original: Original) -> files.State:
         path = self.root.path(original.path)
         if original.kind != "file":
             return files.Link(path, original.target) if original.kind == "link" else files.Absent(path)
-        backup = files.observe(self._backups / original.backup)
+        backup = files.observe(self._holder()._backups / original.backup)
         if not isinstance(backup, files.File) or backup_name(path, backup.content) != original.backup:
             raise Failure(
                 error(
@@ -146,6 +217,10 @@ class Ledger:
         files.make_folders(self._backups.parent, 0o700)
         files.apply(files.File(self._backups / name, state.content))
         return Original(path, "file", name, state.mode, state.owner or (0, 0))
+
+
+def _backups_of(record: Record | None) -> set[str]:
+    return {original.backup for each in history(record) for original in each.originals if original.backup}
 
 
 def outstanding(wanted: Sequence[files.State]) -> list[files.State]:

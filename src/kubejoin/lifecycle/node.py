@@ -1,21 +1,34 @@
 """The node that a command works on: its profile, and kubejoin's own folder there."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from kubejoin.findings import Cause, Finding, error
 from kubejoin.host.accounts import is_another_users
 from kubejoin.lifecycle.advice import Advice
 from kubejoin.lifecycle.ledger import Ledger
-from kubejoin.lifecycle.profile import Profile
+from kubejoin.lifecycle.profile import Enrolment, Profile
 from kubejoin.lifecycle.service import AgentService
+from kubejoin.run import Run
 
 
 @dataclass(frozen=True)
 class LocalNode:
-    """`flags` are what a suggested command needs to find this same node."""
+    """`flags` are what a suggested command needs to find this same node.
+
+    `neighbours` holds the profile of each other agent on the machine, and its Node's name if it has joined.
+    """
 
     profile: Profile
     ledger: Ledger
     flags: tuple[str, ...]
+    neighbours: Mapping[str, str | None] = field(default_factory=dict)
+
+    def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
+        """Everything that would keep a new agent from working here."""
+        name = enrolment.identity.name
+        taken = [name_is_a_neighbours(name, other) for other, its in self.neighbours.items() if its == name]
+        return [*taken, *self.profile.preflight(enrolment, run)]
 
     def advice(self, service: AgentService | None = None) -> Advice:
         return Advice(
@@ -26,3 +39,11 @@ class LocalNode:
             target_from=self.profile.target_from,
             kubeconfig_is_trusted=not is_another_users(self.profile.kubeconfig),
         )
+
+
+def name_is_a_neighbours(name: str, profile: str) -> Finding:
+    return error(
+        Cause.NODE_NAME_TAKEN,
+        f"This machine's other agent ({profile}) goes by {name}, and each needs a Node of its own.",
+        fix=f"Choose another name, such as --node-name {name}-2",
+    )

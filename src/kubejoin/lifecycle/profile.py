@@ -76,6 +76,10 @@ class Profile(ABC):
     """The control plane's command and the target that it prints, where those replace a bootstrap token."""
     private_folders: ClassVar[tuple[str, ...]] = ()
     """Folders that get mode 0700 when kubejoin makes them."""
+    dials_directly: ClassVar[bool] = False
+    """Whether it ignores a kubeconfig's tls-server-name and proxy-url."""
+    runs_beside_a_kubelet: ClassVar[bool] = False
+    """Whether it is a node of its own, which neither replaces the machine's kubelet nor is replaced by one."""
 
     def __init__(self, root: Root, options: Mapping[str, str], settings: KubeletSettings) -> None:
         self.root = root

@@ -1,7 +1,8 @@
 """kubejoin's record of a node, and its stored form. It holds no secret. docs/record.md has the format."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from kubejoin.findings import Json, Malformed
@@ -74,6 +75,32 @@ class Record:
             "earlier_keys": self.earlier_keys,
             "previous": self.previous and self.previous._stored(),
         }
+
+
+def history(record: Record | None) -> list[Record]:
+    """`record` and those before it, newest first."""
+    return [record, *history(record.previous)] if record else []
+
+
+def chained(records: Sequence[Record]) -> Record | None:
+    """The reverse of `history`."""
+    return replace(records[0], previous=chained(records[1:])) if records else None
+
+
+def part_of(record: Record | None, is_wanted: Callable[[str], bool]) -> Record | None:
+    """The history of the wanted profiles alone, out of one in which two agents replaced each other.
+
+    A file that both changed, such as a timer's unit, stays with the agent that changed it first.
+    """
+    kept: list[Record] = []
+    others: set[str] = set()
+    for each in reversed(history(record)):
+        if is_wanted(each.profile):
+            kept.append(replace(each, originals=tuple(o for o in each.originals if o.path not in others)))
+        else:
+            own = {original.path for earlier in kept for original in earlier.originals}
+            others |= {original.path for original in each.originals} - own
+    return chained(kept[::-1])
 
 
 def _stored_original(original: Original) -> Json:

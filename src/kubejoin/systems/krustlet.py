@@ -15,15 +15,18 @@ from kubejoin.host.files import PRIVATE, PUBLIC, File, Link, State
 from kubejoin.host.root import Root
 from kubejoin.host.services import Services, manager_of
 from kubejoin.kube import kubeconfig
+from kubejoin.kube.server import Server
 from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.installed import AgentSettings, FileReader, Installed
+from kubejoin.lifecycle.node import name_is_a_neighbours
 from kubejoin.lifecycle.profile import Credentials, Enrolment, Profile
 from kubejoin.lifecycle.service import AgentService
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
 
-_KUBELETS = ("/etc/kubernetes/kubelet.conf", "/var/snap/microk8s/current/credentials/kubelet.config")
+# A standalone MicroK8s host has joined nothing, and has a kubelet all the same.
+_STANDALONE_KUBELET = "/var/snap/microk8s/current/credentials/kubelet.config"
 
 
 class KrustletProfile(Profile):
@@ -32,6 +35,8 @@ class KrustletProfile(Profile):
     name = "krustlet"
     unit = "krustlet"
     takes = frozenset(("data_dir", "owner"))
+    dials_directly = True
+    runs_beside_a_kubelet = True
 
     def __init__(self, root: Root, options: Mapping[str, str], settings: KubeletSettings) -> None:
         super().__init__(root, options, settings)
@@ -65,24 +70,17 @@ class KrustletProfile(Profile):
         reader = FileReader(self.root, distrust_other_users=True)
         found = reader.kubeconfig(self.kubeconfig)
         serving = reader.pair(self._file("krustlet.crt"), self._file("krustlet.key"))
-        return replace(found, serving=serving, settings=AgentSettings(port=3000, needs_serving=True))
+        # As Krustlet reads it: kube-rs 0.58 knows no tls-server-name, and never uses proxy-url.
+        server = found.server and Server(found.server.endpoint, found.server.ca)
+        return replace(
+            found, server=server, serving=serving, settings=AgentSettings(port=3000, needs_serving=True)
+        )
 
     def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
-        findings = []
-        name, beside = (
-            enrolment.identity.name,
-            [path for path in map(self.root.path, _KUBELETS) if path.exists()],
+        name, beside = enrolment.identity.name, self.root.path(_STANDALONE_KUBELET)
+        return (
+            [name_is_a_neighbours(name, "microk8s")] if beside.exists() and name == machine.hostname() else []
         )
-        if beside and name == machine.hostname():
-            summary = (
-                f"This machine's kubelet goes by the host name, {name}, and Krustlet needs a Node of its own."
-            )
-            findings.append(
-                error(
-                    Cause.NODE_NAME_TAKEN, summary, f"{beside[0]} exists", fix=f"Add --node-name {name}-wasi"
-                )
-            )
-        return findings
 
     def store(self, credentials: Credentials) -> list[State]:
         before, steps = self.read(), []

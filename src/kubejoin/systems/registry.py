@@ -4,13 +4,17 @@ from collections.abc import Sequence
 
 from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
-from kubejoin.findings import unsupported
+from kubejoin.findings import Failure, unsupported
 from kubejoin.host.root import Root
 from kubejoin.kube.inputs import listed
 from kubejoin.kube.server import Server
 from kubejoin.kubelet.settings import KubeletSettings
+from kubejoin.lifecycle.ledger import Ledger
+from kubejoin.lifecycle.membership import other_profile
 from kubejoin.lifecycle.profile import Profile
+from kubejoin.lifecycle.record import Record
 from kubejoin.options import JoinOptions, TrustOptions
+from kubejoin.systems.direct import direct
 from kubejoin.systems.krustlet import KrustletProfile
 from kubejoin.systems.kubeadm.profile import KubeletProfile
 from kubejoin.systems.microk8s import inputs as microk8s
@@ -26,6 +30,19 @@ PROFILES: dict[str, type[Profile]] = {
 }
 
 
+DEFAULT = KubeletProfile
+BESIDE_A_KUBELET = tuple(name for name, kind in PROFILES.items() if kind.runs_beside_a_kubelet)
+
+
+def ledger_name(profile: str | None) -> str | None:
+    """The kinds of kubelet replace each other, and share the ledger that has no name."""
+    return profile if profile in BESIDE_A_KUBELET else None
+
+
+def ledger_of(root: Root, profile: str | None) -> Ledger:
+    return Ledger(root, ledger_name(profile), BESIDE_A_KUBELET)
+
+
 def profile_named(name: str) -> type[Profile]:
     if name not in PROFILES:
         raise unsupported(f"--profile {name}", fix=f"Choose one of {', '.join(PROFILES)}.")
@@ -35,16 +52,24 @@ def profile_named(name: str) -> type[Profile]:
 def profile_to_join(options: JoinOptions) -> type[Profile]:
     """The one that was asked for. The target's form chooses the default."""
     for_microk8s = any(map(is_agent_target, listed(options.targets)))
-    kind = profile_named(options.profile or (MicroK8sProfile if for_microk8s else KubeletProfile).name)
+    kind = profile_named(options.profile or (MicroK8sProfile if for_microk8s else DEFAULT).name)
     if kind is MicroK8sProfile:
         microk8s.check_worker(has_target=for_microk8s, as_worker=options.worker)
     return kind
 
 
-def profile_present(root: Root) -> Profile:
-    """The kind of node that the machine looks like, where there is no record to say."""
+def profile_found(root: Root, record: Record | None, name: str | None) -> Profile:
+    """The record's profile, or else the one called `name`, or else the kind of kubelet that is there."""
+    if record and record.profile not in PROFILES:
+        raise Failure(other_profile(record, "any that this kubejoin has"))
+    if record:
+        return PROFILES[record.profile](root, record.profile_options, KubeletSettings())
+    return profile_named(name)(root, {}, KubeletSettings()) if name else _kubelet_present(root)
+
+
+def _kubelet_present(root: Root) -> Profile:
     kinds: list[type[Profile]] = [*PROFILES.values(), *UNMANAGED]
-    default, *others = (kind(root, {}, KubeletSettings()) for kind in kinds)
+    default, *others = (kind(root, {}, KubeletSettings()) for kind in kinds if not kind.runs_beside_a_kubelet)
     present = [profile for profile in others if profile.is_present()]
     if not default.is_present():
         return next(iter(present), default)
@@ -60,5 +85,10 @@ def read_issuer(
     inputs.refuse_stray_words(targets)
     if any(map(is_agent_target, targets)):
         needs_proxy = isinstance(profile, MicroK8sProfile)
-        return microk8s.read_issuer(targets, options, known, profile.root, needs_proxy=needs_proxy)
-    return inputs.read_issuer(targets, options, known)
+        issuer = microk8s.read_issuer(targets, options, known, profile.root, needs_proxy=needs_proxy)
+    else:
+        issuer = inputs.read_issuer(targets, options, known)
+    if not profile.dials_directly:
+        return issuer
+    chosen = inputs.read_server(options.server) if isinstance(options, JoinOptions) else None
+    return direct(issuer, None if chosen == "advertised" else chosen)

@@ -101,6 +101,11 @@ class MicroK8sSession:
     def close(self) -> None:
         self._agent.close()
 
+    @property
+    def tls_server_name(self) -> str | None:
+        """The name to verify the API server by, where its certificate lacks its address."""
+        return self._agent.api_server(self._target.endpoint.port, self.contact.chain).tls_server_name
+
     def server_for(self, installed: Server | None) -> Server | None:
         # Only a join tells the API server's port and the CA.
         return installed if installed and self.contact.answers_to(installed.ca or ()) else None
