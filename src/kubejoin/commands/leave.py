@@ -91,6 +91,7 @@ def _undo(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveR
     for step in steps:
         files.apply(files.Absent(files.draft_of(step.path)))  # A killed run may have left one.
     files.apply_all([*first, *changes])
+    files.apply_all(profile.leftovers())  # What was restored may be another tool's failed join.
     if systemd:
         systemd.reload()
     if service:

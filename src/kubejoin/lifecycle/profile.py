@@ -115,6 +115,10 @@ class Profile(ABC):
     def paths(self) -> list[Path]:
         """The files that a join may write, for a dry run to show."""
 
+    def leftovers(self) -> list[State]:
+        """What undoes a failed join by the system's own tool. It comes before a join's backups are made."""
+        return []
+
     def configure(self, enrolment: Enrolment, run: Run) -> list[State]:
         """A new agent's files, other than its credentials."""
         return []
