@@ -11,6 +11,7 @@ from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.options import JoinOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.run import Listener, Run, start_run
+from kubejoin.systems.advice import with_targets
 
 
 class JoinResult(ChangeResult, total=False):
@@ -28,6 +29,7 @@ def join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
 
     def everything() -> None:
         request = read_join_request(options)
+        run.advice = with_targets(request.node.profile.advice, request.options.targets)
         run.note(*request.notes)
         with ExitStack() as resources:
             _join(request, run.with_timeout(request.timeout, request.limits), resources, result)

@@ -7,6 +7,7 @@ from kubejoin.commands import timer
 from kubejoin.commands.agents import Scope, for_each, merged, passed_over
 from kubejoin.commands.local import open_node
 from kubejoin.findings import Cause, Failure, Finding, Report, command, error, info, warning
+from kubejoin.findings.advice import AgentAdvice
 from kubejoin.host import files
 from kubejoin.host.services import Systemd, find_services
 from kubejoin.lifecycle.ledger import outstanding
@@ -46,7 +47,7 @@ def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
             if record and record.origin == "join":
                 result.update(_undo(node, record, run, dry_run=options.dry_run))
             elif has_joined(installed, record):
-                raise Failure(_not_ours(record))
+                raise Failure(_not_ours(record, node.profile.advice.agent))
             else:
                 run.note(
                     *(
@@ -131,11 +132,11 @@ def _steps(node: LocalNode, record: Record, originals: list[files.State]) -> lis
     return sorted([*originals, *made_since], key=lambda state: state.path == node.profile.kubeconfig)
 
 
-def _not_ours(record: Record | None) -> Finding:
+def _not_ours(record: Record | None, advice: AgentAdvice) -> Finding:
     return error(
         Cause.NODE_NOT_JOINED,
         "Another tool joined this node"
         + (", and kubejoin only repaired it." if record and record.originals else "."),
         "kubejoin does not know what was here before that join",
-        fix="Drain the node, then undo the join with the tool that made it, such as `kubeadm reset`.",
+        fix=f"Drain the node, then {advice.undo_join}.",
     )

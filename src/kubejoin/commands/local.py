@@ -50,6 +50,7 @@ def open_node(options: NodeOptions, run: Run, *, lock: bool) -> Iterator[LocalNo
         if record and options.profile not in (None, record.profile):
             raise Failure(other_profile(record, str(options.profile)))
         profile = registry.profile_found(root, record, options.profile)
+        run.advice = profile.advice
         yield local_node(profile, ledger, is_named=bool(kind and not record))
 
 

@@ -18,6 +18,7 @@ from kubejoin.lifecycle.engine import Lifecycle, admit
 from kubejoin.lifecycle.model import Desired, Observed
 from kubejoin.options import RepairOptions, TrustOptions
 from kubejoin.run import Listener, Run, start_run
+from kubejoin.systems.advice import with_targets
 from kubejoin.systems.registry import read_issuer
 
 
@@ -45,6 +46,7 @@ def _for_one_agent(options: RepairOptions, run: Run) -> Report:
         desired = _read_desired(options)
         with ExitStack() as resources:
             node = resources.enter_context(open_node(options, run, lock=not options.dry_run))
+            run.advice = with_targets(node.profile.advice, read_targets(options.targets))
             observed, name = admit(node, desired, run)
             read_name(name, "The node's name")
             issuer = read_issuer(

@@ -36,6 +36,7 @@ class LocalNode:
             restart_command=service.restart_command if service else "",
             log_command=service.log_command if service else "",
             flags=self.flags,
+            system=self.profile.advice,
             target_from=self.profile.target_from,
             kubeconfig_is_trusted=not is_another_users(self.profile.kubeconfig),
         )

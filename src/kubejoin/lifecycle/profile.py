@@ -8,6 +8,8 @@ from typing import ClassVar
 
 from kubejoin.enroll.base import ClusterFacts, Identity, IssuedCredentials
 from kubejoin.findings import Finding
+from kubejoin.findings.advice import SystemAdvice
+from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.version import Release
 from kubejoin.host import machine
 from kubejoin.host.files import State
@@ -69,6 +71,8 @@ class Profile(ABC):
     """
 
     name: ClassVar[str]
+    advice: ClassVar[SystemAdvice] = SystemAdvice(THIS_PLATFORM)
+    """The commands that findings about this kind of node advise."""
     unit: ClassVar[str] = "kubelet"
     takes: ClassVar[frozenset[str]] = frozenset()
     """The profile-specific fields of `JoinOptions` that it acts on. The others are refused."""

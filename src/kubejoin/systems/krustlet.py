@@ -150,5 +150,5 @@ class _Krustlet(AgentService):
             f"Krustlet stopped, with status {exit_status}.",
             *self.log()[-3:],
             fix=f"Check that its unit sets KUBECONFIG={self._kubeconfig} and this node's name and address, and "
-            f"that its user may read the files (--owner), {then}",
+            f"that its user may read the files (`kubejoin join --owner`), {then}",
         )

@@ -87,7 +87,7 @@ def read_issuer(
         needs_proxy = isinstance(profile, MicroK8sProfile)
         issuer = microk8s.read_issuer(targets, options, known, profile.root, needs_proxy=needs_proxy)
     else:
-        issuer = inputs.read_issuer(targets, options, known)
+        issuer = inputs.read_issuer(targets, options, known, advice=profile.advice.control_plane)
     if not profile.dials_directly:
         return issuer
     chosen = inputs.read_server(options.server) if isinstance(options, JoinOptions) else None

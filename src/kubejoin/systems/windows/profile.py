@@ -21,6 +21,7 @@ from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run
 from kubejoin.systems.rotating import control_plane_file
+from kubejoin.systems.windows.advice import ADVICE
 from kubejoin.systems.windows.script import flags_in_script, judge_flags
 
 _SCRIPT = "/CalicoWindows/kubernetes/kubelet-service.ps1"
@@ -33,6 +34,7 @@ class WindowsProfile(Profile):
     """
 
     name = "windows"
+    advice = ADVICE
 
     @property
     def kubeconfig(self) -> Path:
@@ -163,7 +165,7 @@ class WindowsProfile(Profile):
 
 class _Service(AgentService):
     def __init__(self, services: Services, profile: WindowsProfile) -> None:
-        super().__init__(services, profile.unit)
+        super().__init__(services, profile.unit, ADVICE)
         self._profile = profile
 
     def resume_earlier_role(self) -> None:
