@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 from support.observed import (
     CA_FILE,
+    ENDPOINT,
+    ENDPOINT6,
     FACTS,
     FORMER,
     FORMER_CA,
@@ -21,6 +23,7 @@ from support.observed import (
     change,
     observed,
     pair,
+    proxied,
     refused,
     serves,
     serving,
@@ -120,6 +123,11 @@ TABLE = [
     ("host-renamed stopped", "error node-name-mismatch", ""),
     ("port-closed", "error kubelet-port-blocked", "restart"),
     ("port-serves-an-older-one", "error credential-file-broken", "restart"),
+    ("serves-its-client-certificate", "info serving-cert-self-signed", ""),
+    ("proxy-down", "error local-proxy-down", "restart"),
+    ("proxy-port-taken", "error local-proxy-down", "restart"),
+    ("proxy-down outage", "error api-server-down", ""),
+    ("proxy-has-only-ipv6", "error ipv6-address-mishandled", ""),
 ]
 
 
@@ -370,6 +378,10 @@ def test_advice_suits_the_system_and_does_not_follow_another_users_kubeconfig():
         assert "--discovery-token-ca-cert-hash PIN" in fix and SERVER.endpoint.url not in fix
 
 
+def test_a_node_whose_endpoint_is_not_certified_is_told_how_to_move():
+    assert "repair HOST:PORT" in planned(Desired(), "server-name-not-certified").findings[0].fix
+
+
 def test_a_layout_that_is_not_understood_is_never_called_broken():
     result = planned(Desired(), "client-unreadable", "unsupported", "serving-expired")
     assert said(result) == "error layout-unsupported, error serving-cert-expired"
@@ -383,6 +395,25 @@ def test_a_rejoin_moves_a_working_endpoint_only_where_the_operator_says():
     ):
         result = planned(for_join(replace(GOAL, server=server)), "endpoint-moved", "client-expired")
         assert bool(result.action(Step.MOVE_ENDPOINT)) is moves
+
+
+@pytest.mark.parametrize(
+    ("backends", "dials_ipv6", "target", "actions", "findings"),
+    [
+        ([ENDPOINT6], False, ENDPOINT, "move_endpoint", ""),
+        ([ENDPOINT], False, ENDPOINT6, "", "error ipv6-address-mishandled"),
+        ([ENDPOINT], True, ENDPOINT6, "move_endpoint", ""),
+        ([ENDPOINT6, ENDPOINT], True, ENDPOINT, "", ""),
+    ],
+)
+def test_repair_moves_a_proxy_only_where_it_can_go(backends, dials_ipv6, target, actions, findings):
+    node = proxied(*backends, dials_ipv6=dials_ipv6, cluster__server=replace(SERVER, endpoint=target))
+    result = planned(REPAIR, node)
+    assert (steps(result), said(result)) == (actions, findings)
+
+
+def test_a_node_that_serves_its_client_certificate_gets_a_serving_one_on_request():
+    assert steps(planned(for_repair(serving="always"), "serves-its-client-certificate")) == "request serving"
 
 
 def test_a_pin_that_the_node_has_already_leaves_the_operators_bundle_alone():

@@ -57,7 +57,7 @@ def test_no_error_means_that_the_current_process_was_seen_to_work(changes):
         last_heard = node.cluster.lease_renewed or node.cluster.node.heartbeat
         assert node.process.state == "running" and node.process.initialized
         assert (NOW - last_heard).total_seconds() <= node.process.uptime
-        assert node.process.served == node.installed.serving.chain
+        assert node.installed.settings.serves_client or node.process.served == node.installed.serving.chain
 
 
 @many

@@ -207,6 +207,9 @@ class MicroK8s:
             request = None
         if request is None or not request.is_signature_valid:
             return 500, {"error": "Failed to sign certificate: sign_certificate failed: exit status 1"}
+        return 200, {"certificate": self.signed(request)}
+
+    def signed(self, request):
         ca, now = self.cp.ca, datetime.now(UTC)
         builder = x509.CertificateBuilder(
             ca.cert.subject, request.subject, request.public_key(), x509.random_serial_number()
@@ -216,11 +219,7 @@ class MicroK8s:
             if isinstance(extension.value, x509.SubjectAlternativeName):
                 builder = builder.add_extension(extension.value, critical=False)
         signed = builder.sign(ca.key, hashes.SHA256())
-        return 200, {
-            "certificate": (signed if signed.extensions else _as_v1(signed, ca))
-            .public_bytes(Encoding.PEM)
-            .decode()
-        }
+        return (signed if signed.extensions else _as_v1(signed, ca)).public_bytes(Encoding.PEM).decode()
 
 
 def _as_v1(certificate, ca):

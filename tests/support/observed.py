@@ -16,7 +16,7 @@ from kubejoin.kube.server import Server
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.lifecycle.advice import Advice
 from kubejoin.lifecycle.certificates import CLIENT, SERVING
-from kubejoin.lifecycle.installed import AgentSettings, Installed
+from kubejoin.lifecycle.installed import AgentSettings, Installed, LocalProxy
 from kubejoin.lifecycle.model import Access, ClusterView, Host, Observed, Process
 from kubejoin.lifecycle.record import Record
 from kubejoin.pki.certificate import load_bundle
@@ -30,7 +30,7 @@ IP, NEW_IP, IP6 = map(ip_address, ("192.0.2.1", "192.0.2.2", "2001:db8::1"))
 KUBECONFIG, CA_FILE = Path("/etc/kubernetes/kubelet.conf"), Path("/etc/kubernetes/pki/ca.crt")
 OURS, FORMER, OWN = (lab.CA.create(lab.CAKind.ECDSA, name) for name in ("kubernetes", "kubernetes", "w1-ca"))
 CA, FORMER_CA = (load_bundle(each.cert_pem) for each in (OURS, FORMER))
-ENDPOINT = Endpoint("192.0.2.100", 6443)
+ENDPOINT, ENDPOINT6 = Endpoint("192.0.2.100", 6443), Endpoint("2001:db8::100", 6443)
 SERVER = Server(ENDPOINT, CA)
 VERIFYING = {"apiServer": {"extraArgs": {"kubelet-certificate-authority": str(CA_FILE)}}}
 
@@ -117,6 +117,14 @@ def not_ready(message):
     return change(cluster__node__ready=False, cluster__node__ready_message=message)
 
 
+def proxied(*backends, dials_ipv6=False, **more):
+    """The agent reaches `backends` through a proxy on the node."""
+    proxy = LocalProxy("proxy", Endpoint("127.0.0.1", 16443), backends, dials_ipv6, "restart it", "read it")
+    server = Server((proxy.usable or backends)[0], CA)
+    seen = {"installed__server": server, "cluster__server": server, "process__behind_proxy": FACTS.chain}
+    return change(installed__proxy=proxy, **seen | more)
+
+
 _NO_ROTATION = {"installed__settings__rotates": frozenset({CLIENT})}
 _OBSTACLE = error(Cause.KUBELET_CONFIG_WRONG, "A flag names the certificate.", fix="Take the flag out.")
 _DEATH = error(Cause.KUBELET_CONFIG_WRONG, "The kubelet refuses its settings.", fix="Correct them.")
@@ -178,6 +186,7 @@ CHANGES = {
     ),
     "only-the-store-is-left": change(installed__server=None, installed__cas={}),
     "outage": unreachable(Cause.API_SERVER_DOWN, may_pass=True),
+    "server-name-not-certified": unreachable(Cause.API_CERT_SAN_MISSING),
     "tls-ends-early": refused(cluster__access=Access.ANONYMOUS),
     "clock-ahead": change(cluster__clock_offset=730 * 86400.0),
     "clock-refuses-the-server": unreachable(Cause.CLOCK_SKEW, installed__client=pair(8)),
@@ -193,6 +202,12 @@ CHANGES = {
     "serving-self-signed-and-expired": serves(serving(1.5, name="w1@1", ca=OWN, ips=()), **_NO_ROTATION),
     "serving-dropped-by-an-upgrade": serves(
         SELF_SIGNED, installed__unused_serving=GOOD_SERVING, **_NO_ROTATION
+    ),
+    "serves-its-client-certificate": change(
+        installed__serving=None,
+        process__served=GOOD_CLIENT.chain,
+        installed__settings__serves_client=True,
+        record__serving_names=(),
     ),
     "serving-until-an-upgrade": change(installed__settings__upgrade_resets_serving=True),
     "serving-named-by-a-flag": change(installed__settings__obstacles={SERVING: _OBSTACLE}),
@@ -224,6 +239,9 @@ CHANGES = {
     "host-renamed": change(host__default_name="w2"),
     "port-closed": change(process__served=None),
     "port-serves-an-older-one": change(process__served=serving(0.5).chain),
+    "proxy-down": proxied(ENDPOINT, process__behind_proxy=None),
+    "proxy-port-taken": proxied(ENDPOINT, process__behind_proxy=pair(ca=FORMER).chain),
+    "proxy-has-only-ipv6": proxied(ENDPOINT6, process__behind_proxy=None),
     "token-redeemed": change(cluster__issued=ISSUED),
     "token-bound": change(cluster__bound_token=True),
 }

@@ -10,7 +10,7 @@ from base64 import b64encode
 import pytest
 from support import snap
 from support.cli import NODE_IP, files_under, finish, into, kubejoin, new_name, read_until, running, start
-from support.microk8s import JOIN, KUBELET_ARGS, SIGN, MicroK8s
+from support.microk8s import JOIN, KUBELET_ARGS, SIGN
 from support.node import CLIENT, KUBECONFIG, SERVING, certificate, csr_to_approve, load, sans
 from support.servers import https, listening
 
@@ -22,26 +22,6 @@ from kubejoin.lab.images import POD_GREETING
 from kubejoin.lab.network import CONTROL_PLANE
 
 KUBELET = ("--profile", "kubelet")
-
-
-@pytest.fixture(scope="module")
-def shared():
-    # With a network where it can have one, so that a single control plane serves every test here.
-    with MicroK8s(network=os.geteuid() == 0) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def m(shared):
-    settings = dict(vars(shared))
-    shared.requests, shared.signing_tokens = [], []
-    yield shared
-    vars(shared).update(settings)
-
-
-@pytest.fixture
-def target(m):
-    return m.target("127.0.0.1")
 
 
 @pytest.fixture
@@ -304,7 +284,9 @@ def test_a_real_kubelet_runs_on_the_pasted_line_and_leaves(m):
     with m.cp.worker("snapped") as worker:
         before = files_under(data := snap.install_on(worker))
         # add-node prints an IPv6 address without brackets.
-        kubejoin("join", m.target(CONTROL_PLANE.ip6), "--worker", "--dry-run", on=worker).succeeded()
+        kubejoin(
+            "join", m.target(CONTROL_PLANE.ip6), *KUBELET, "--root", "/x", "--dry-run", on=worker
+        ).succeeded()
         assert (
             kubejoin("join", m.target(), "--worker", "--timeout", "90s", on=worker)
             .succeeded()

@@ -62,6 +62,7 @@ class Cause(StrEnum):
     LAB_UNAVAILABLE = "lab-unavailable"
     LAYOUT_UNSUPPORTED = "layout-unsupported"
     LEFTOVER_STATE = "leftover-state"
+    LOCAL_PROXY_DOWN = "local-proxy-down"
     MICROK8S_FINGERPRINT_MISMATCH = "microk8s-fingerprint-mismatch"
     MICROK8S_JOIN_REFUSED = "microk8s-join-refused"
     MICROK8S_MISSING = "microk8s-missing"

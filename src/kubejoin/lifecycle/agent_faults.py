@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 
 from kubejoin.findings import Cause, Finding, command, error, warning
 from kubejoin.kube.nodes import Node, Readiness
+from kubejoin.lifecycle import proxy_faults
 from kubejoin.lifecycle.address import route_ips
 from kubejoin.lifecycle.certificates import Validity, validity
 from kubejoin.lifecycle.membership import Membership, is_same_machine
@@ -33,7 +34,7 @@ def agent_faults(observed: Observed, member: Membership, now: datetime) -> Itera
     elif process.state == "stopped":
         stopped = error(Cause.NODE_NOT_REGISTERED, f"{advice.unit} is stopped.", fix=advice.restart)
         yield Fault(Check.AGENT, stopped, Step.RESTART, waiver=Waiver.STOPPED, grace=_BRIEF_SECONDS)
-    elif unproven := _unproven(observed, process, member.name, now):
+    elif unproven := proxy_faults.outage(observed) or _unproven(observed, process, member.name, now):
         yield unproven
     else:
         if node := observed.cluster.node:

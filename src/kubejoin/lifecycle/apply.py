@@ -74,6 +74,8 @@ class Applier:
         """Write a new node's files. None is written until it has the certificates that it waits for."""
         installed, record = self._observed.installed, self._observed.record
         client = self._issued.client if self._issued else installed.spare or installed.client
+        if leftovers := self._profile.leftovers():
+            self.writer.undo(leftovers)
         configuration = self._profile.configure(enrolment, self._run)
         server = self._chosen_server()
         pair = installed.signed_serving if enrolment.signed_serving else None

@@ -10,6 +10,7 @@ from kubejoin.lifecycle.credential_faults import client_faults, cluster_faults, 
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed
+from kubejoin.lifecycle.proxy_faults import backend_faults
 from kubejoin.lifecycle.serving_faults import serving_faults
 
 
@@ -21,7 +22,7 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
         *client_faults(observed, member, true_time),
         *name_faults(observed, member, now),
     ]
-    way = [*cluster_faults(observed), *endpoint_faults(observed, desired)]
+    way = [*backend_faults(observed), *cluster_faults(observed), *endpoint_faults(observed, desired)]
     serving = list(serving_faults(observed, true_time))
     agent = list(agent_faults(observed, member, now))
     if any(fault.finding.severity == "error" for fault in roots) or any(fault.blocking for fault in way):

@@ -9,6 +9,7 @@ from kubejoin.findings import Finding, Malformed
 from kubejoin.host.accounts import is_another_users
 from kubejoin.host.reading import Unreadable, read_file
 from kubejoin.host.root import Root
+from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.kubeconfig import Kubeconfig, credential_of, server_of
 from kubejoin.kube.server import Credential, Server
 from kubejoin.lifecycle.certificates import Role, is_self_signed
@@ -41,12 +42,33 @@ class AgentSettings:
     """It cannot start without a serving certificate, nor get one for itself."""
     expects_serving: bool = False
     """It asks for a serving certificate whatever the cluster publishes."""
+    serves_client: bool = False
+    """It serves a client certificate that has no SANs, and so no serving certificate of its own."""
     upgrade_resets_serving: bool = False
     """Only a file that the system's upgrade rewrites makes it serve a signed certificate."""
     keeps_kubeconfig: bool = False
     """Other programs use its kubeconfig too, so a join leaves that as it is."""
     faults: tuple[Finding, ...] = ()
     """What is wrong with its settings, which only its operator can change."""
+
+
+@dataclass(frozen=True)
+class LocalProxy:
+    """A TCP proxy on the node. The agent's kubeconfig names its `endpoint`, and it leads to `backends`."""
+
+    unit: str
+    endpoint: Endpoint
+    backends: tuple[Endpoint, ...]
+    dials_ipv6: bool
+    restart_command: str
+    log_command: str
+
+    def can_dial(self, backend: Endpoint) -> bool:
+        return self.dials_ipv6 or ":" not in backend.host
+
+    @property
+    def usable(self) -> tuple[Endpoint, ...]:
+        return tuple(filter(self.can_dial, self.backends))
 
 
 @dataclass(frozen=True)
@@ -57,6 +79,8 @@ class Installed:
     present: bool = False
     """Whether the machine looks like a node of this kind."""
     server: Server | None = None
+    proxy: LocalProxy | None = None
+    """With one, `server` is a backend of the proxy's, so that kubejoin works while the proxy is down."""
     client: KeyPair | None = None
     token: str | None = field(default=None, repr=False)
     spare: KeyPair | None = None

@@ -82,6 +82,8 @@ class Process:
     endpoint: Endpoint | None = None
     served: Bundle | None = None
     """The chain on its port: empty when it has no certificate, and None when nothing answers."""
+    behind_proxy: Bundle | None = None
+    """The chain that a handshake with its local proxy shows."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe_cluster import ClusterObserver
 from kubejoin.lifecycle.profile import Credentials
 from kubejoin.lifecycle.service import AgentService
+from kubejoin.pki.certificate import Bundle
 from kubejoin.run import Run
 
 _PORT_SECONDS = 3.0
@@ -135,5 +136,14 @@ class Observer:
         endpoint = Endpoint(
             str(own[0] if own else "127.0.0.1"), (node and node.port) or observed.installed.settings.port
         )
-        chain = served_at(endpoint, run.at_least(_PORT_SECONDS).within(_PORT_SECONDS))
-        return replace(process, endpoint=endpoint, served=chain)
+        proxy = observed.installed.proxy
+        return replace(
+            process,
+            endpoint=endpoint,
+            served=_chain_at(endpoint, run),
+            behind_proxy=_chain_at(proxy.endpoint, run) if proxy else None,
+        )
+
+
+def _chain_at(endpoint: Endpoint, run: Run) -> Bundle | None:
+    return served_at(endpoint, run.at_least(_PORT_SECONDS).within(_PORT_SECONDS))

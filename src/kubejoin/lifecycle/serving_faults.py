@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from kubejoin.findings import Cause, Finding, Severity, error, warning
+from kubejoin.findings import Cause, Finding, Severity, error, info, warning
 from kubejoin.lifecycle.certificates import (
     SERVING,
     ServingFlaw,
@@ -32,7 +32,9 @@ def _faults(observed: Observed, now: datetime | None) -> Iterator[Fault]:
     chain = installed.serving.chain if installed.serving else process.served if process else None
     flaw = serving_flaw(chain, ca, reported) if chain else None
 
-    if flaw is ServingFlaw.SELF_SIGNED or (not chain and installed.unused_serving):
+    if installed.settings.serves_client:
+        yield _nameless(observed)
+    elif flaw is ServingFlaw.SELF_SIGNED or (not chain and installed.unused_serving):
         unused = installed.unused_serving
         fit = unused and now and validity(unused.leaf, now) is Validity.VALID
         fit = fit and unused and not serving_flaw(unused.chain, ca, reported)
@@ -101,6 +103,18 @@ def _self_signed(observed: Observed, chain: Bundle | None, remedy: Step) -> Faul
     return Fault(
         Check.SERVING, finding, remedy, waiver=Waiver.FAULTY_SERVING if had_one else Waiver.NO_SIGNED_SERVING
     )
+
+
+def _nameless(observed: Observed) -> Fault:
+    """This is how the system's own join leaves a node that works, so only an explicit request changes it."""
+    finding = info(
+        Cause.SERVING_CERT_SELF_SIGNED,
+        f"{observed.advice.unit} serves its client certificate, which has no SANs.",
+        "whatever verifies kubelets refuses that, and an API server with --kubelet-certificate-authority does",
+        fix="To get one with the node's addresses, run: "
+        + observed.advice.kubejoin("repair", "--serving-cert", "always", "--approve"),
+    )
+    return Fault(Check.SERVING, finding)
 
 
 def _unfit(observed: Observed, chain: Bundle, flaw: ServingFlaw, reported: SubjectAltNames) -> Fault:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from kubejoin.host.files import Absent, State
+from kubejoin.host.files import Absent, State, apply_all
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.certificates import Role
 from kubejoin.lifecycle.installed import Installed
@@ -75,6 +75,12 @@ class Writer:
         self._changes.files = list(dict.fromkeys([*self._changes.files, *written]))
         self._changes.changed = True
         self._run.say("write", f"Wrote {what or ', '.join(written)}")
+
+    def undo(self, leftovers: Sequence[State]) -> None:
+        """Undo another tool's failed join. That bypasses the ledger, or `leave` would bring the damage back."""
+        apply_all(leftovers)
+        self._changes.changed = True
+        self._run.say("write", f"Undid a failed join in {', '.join(str(step.path) for step in leftovers)}")
 
     def save(self, record: Record) -> None:
         self.record = record

@@ -109,12 +109,16 @@ class ClusterAgent:
         return reply
 
 
-def find_agent(target: AgentTarget, trust: Trust, run: Run) -> ClusterAgent:
+def find_agent(target: AgentTarget, trust: Trust, run: Run, *, ipv4_only: bool) -> ClusterAgent:
     """A name may lead to several control planes, and only the one that made the token knows it."""
     route = UnverifiedServer(target.endpoint).route()
 
     def one_round() -> ClusterAgent:
         hosts = [route.endpoint.host] if route.proxy else list(map(str, resolve(route.endpoint, run)))
+        if ipv4_only:
+            hosts = [host for host in hosts if ":" not in host]
+            if not hosts:
+                raise Failure(faults.only_ipv6(target.endpoint))
         found = []
         for host in hosts:
             try:

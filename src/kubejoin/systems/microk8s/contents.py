@@ -1,19 +1,21 @@
 """The contents of a MicroK8s worker's argument and proxy files. Pure."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
-from kubejoin.enroll.base import Identity
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.profile import Enrolment
-from kubejoin.systems.microk8s.issuer import WorkerCredentials
+from kubejoin.pki.names import as_address
+from kubejoin.systems.microk8s.credentials import WorkerCredentials
 from kubejoin.systems.microk8s.snap import argument, with_arguments
 
 _LABELS = "microk8s.io/cluster=true,node.kubernetes.io/microk8s-worker=microk8s-worker"
+_REMOTE_CA = "${SNAP_DATA}/certs/ca.remote.crt"
 _PROXY_PORT = 16443
 
 
@@ -30,7 +32,7 @@ def kubelet_arguments(
     return with_arguments(
         extras.kubelet_args,
         {
-            "client-ca-file": "${SNAP_DATA}/certs/ca.remote.crt",
+            "client-ca-file": _REMOTE_CA,
             "hostname-override": None if identity.name == hostname else identity.name,
             "node-ip": ",".join(map(str, enrolment.pinned_ips)) or None,
             **{name: value for name, value in chosen.items() if value},
@@ -40,9 +42,23 @@ def kubelet_arguments(
     )
 
 
-def proxy_arguments(text: str, extras: WorkerCredentials, identity: Identity, hostname: str) -> str:
-    changes = {"master": None, "hostname-override": None if identity.name == hostname else identity.name}
+def proxy_arguments(text: str, extras: WorkerCredentials, name: str | None) -> str:
+    """kube-proxy finds the node's own pods by `name`. Up to 1.26 upstream gives an address, and it finds none."""
+    changes = {"master": None, "hostname-override": name}
     return with_arguments(text, changes | _if_one_word("cluster-cidr", extras.cluster_cidr))
+
+
+def standalone_kubelet_arguments(text: str) -> str:
+    """Without what `microk8s join` changes last. It keeps no copy of the rest, which suits any node."""
+    if argument(text, "client-ca-file") != _REMOTE_CA:
+        return text
+    labels = _LABELS.replace("-worker", "-controlplane")
+    return with_arguments(text, {"client-ca-file": "${SNAP_DATA}/certs/ca.crt", "node-labels": labels})
+
+
+def standalone_proxy_arguments(text: str) -> str:
+    is_upstreams = as_address(argument(text, "hostname-override") or "")
+    return with_arguments(text, {"hostname-override": None}) if is_upstreams else text
 
 
 def apiserver_arguments(text: str, extras: WorkerCredentials, port: int | None) -> str:
@@ -57,9 +73,9 @@ def _if_one_word(name: str, value: str) -> dict[str, str]:
     return {name: value} if re.fullmatch(r"[\w.:/,-]+", value) else {}
 
 
-def provider(endpoint: Endpoint) -> str:
+def provider(endpoints: Sequence[Endpoint]) -> str:
     router = {"rule": "HostSNI(`*`)", "service": "kube-apiserver", "tls": {"passthrough": True}}
-    service = {"loadBalancer": {"servers": [{"address": endpoint.authority}]}}
+    service = {"loadBalancer": {"servers": [{"address": each.authority} for each in endpoints]}}
     return documents.dump({"tcp": {"routers": {"Router-1": router}, "services": {"kube-apiserver": service}}})
 
 

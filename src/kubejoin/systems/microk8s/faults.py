@@ -68,6 +68,15 @@ def same_machine(endpoint: Endpoint) -> Finding:
     )
 
 
+def only_ipv6(endpoint: Endpoint) -> Finding:
+    return error(
+        Cause.IPV6_ADDRESS_MISHANDLED,
+        f"{endpoint.host} has no IPv4 address, and a worker's apiserver-proxy cannot dial IPv6. "
+        "The token was not sent.",
+        fix="Run the same line with the control plane's IPv4 address, which `microk8s add-node` prints too.",
+    )
+
+
 def words_of(reply: Reply, token: str) -> str:
     return str(reply).replace(token, "****")
 

@@ -13,6 +13,7 @@ from kubejoin.systems.microk8s import snap
 from kubejoin.systems.microk8s.faults import NEW_TOKEN_COMMAND
 from kubejoin.systems.microk8s.issuer import MicroK8sIssuer
 from kubejoin.systems.microk8s.target import AGENT_PORT, AgentTarget
+from kubejoin.systems.microk8s.tree import SnapTree
 
 
 def check_worker(*, has_target: bool, as_worker: bool) -> None:
@@ -51,4 +52,5 @@ def read_issuer(
     if options.agent_port is not None and not 0 < options.agent_port < 65536:
         raise bad_input("--agent-port is not a port.", fix="Give a number from 1 to 65535.")
     port = options.agent_port or snap.agent_port(root) or AGENT_PORT
-    return MicroK8sIssuer(target, trust, port, needs_proxy=needs_proxy)
+    ipv4_only = needs_proxy and not SnapTree(root).has_traefik
+    return MicroK8sIssuer(target, trust, port, needs_proxy=needs_proxy, ipv4_only=ipv4_only)

@@ -3,8 +3,9 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 
 from kubejoin.enroll import discovery_findings
 from kubejoin.enroll.base import Identity, IssuedCredentials
@@ -17,28 +18,20 @@ from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr
 from kubejoin.kube.server import Credential, Server
 from kubejoin.kube.transport import parse_object
+from kubejoin.lifecycle.endpoint import probe
 from kubejoin.pki.certificate import chains_to, load_bundle
 from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.names import as_address
 from kubejoin.pki.pin import pinned
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.run import Run
 from kubejoin.systems.microk8s import faults
 from kubejoin.systems.microk8s.cluster_agent import ClusterAgent, find_agent
+from kubejoin.systems.microk8s.credentials import WorkerCredentials
 from kubejoin.systems.microk8s.target import AgentTarget
 
 _SIGNERS = {"proxy": "kubernetes.io/kube-apiserver-client", "kubelet": CLIENT_SIGNER}
 _KEPT = ("ca", "apiport", "callback_token", "kubelet_args", "api_authz_mode", "cluster_cidr")
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorkerCredentials(IssuedCredentials):
-    """What a cluster agent gives besides the node's certificate. What it left out is empty."""
-
-    proxy: KeyPair | None
-    callback_token: str = field(repr=False)
-    kubelet_args: str
-    authorization_mode: str
-    cluster_cidr: str
 
 
 @dataclass(frozen=True)
@@ -46,12 +39,14 @@ class MicroK8sIssuer:
     """`own_port` is the port that the joiner claims for its own agent. It must be the control plane's.
 
     Without `needs_proxy`, nobody is waited for to replace a kube-proxy certificate that was lost.
+    With `ipv4_only`, the node could not reach a control plane at an IPv6 address.
     """
 
     target: AgentTarget
     trust: Trust
     own_port: int
     needs_proxy: bool
+    ipv4_only: bool
     has_secret = True
 
     @property
@@ -59,7 +54,7 @@ class MicroK8sIssuer:
         return bool(self.target.fingerprint)
 
     def connect(self, run: Run) -> "MicroK8sSession":
-        return MicroK8sSession(self, find_agent(self.target, self.trust, run), run)
+        return MicroK8sSession(self, find_agent(self.target, self.trust, run, ipv4_only=self.ipv4_only), run)
 
 
 class _Purchase:
@@ -97,6 +92,7 @@ class MicroK8sSession:
     def __init__(self, issuer: MicroK8sIssuer, agent: ClusterAgent, run: Run) -> None:
         self.contact = agent.contact
         self._issuer, self._target, self._agent, self._run = issuer, issuer.target, agent, run
+        self._answers = cache(lambda server: probe(server, run) is None)
 
     def close(self) -> None:
         self._agent.close()
@@ -107,8 +103,14 @@ class MicroK8sSession:
         return self._agent.api_server(self._target.endpoint.port, self.contact.chain).tls_server_name
 
     def server_for(self, installed: Server | None) -> Server | None:
-        # Only a join tells the API server's port and the CA.
-        return installed if installed and self.contact.answers_to(installed.ca or ()) else None
+        """Only a join tells the API server's port and the CA, so both are the node's own.
+
+        The node's port may be a load balancer's, and the node then stays with that.
+        """
+        if not installed or not self.contact.answers_to(installed.ca or ()):
+            return None
+        beside = self._agent.api_server(installed.endpoint.port, installed.ca or ())
+        return beside if beside.endpoint != installed.endpoint and self._answers(beside) else installed
 
     def check_secret(self) -> None:
         """An agent cannot be asked about a token without spending it, but one refusal is certain."""
@@ -151,7 +153,11 @@ class MicroK8sSession:
         if not reply.ok:
             raise purchase.abandon(faults.join_refused(reply, self._target, name))
         answer = reply.json()
-        purchase.keep(**{key: text_at(answer, key) for key in _KEPT}, as_worker=not answer.get("ca_key"))
+        purchase.keep(
+            **{key: text_at(answer, key) for key in _KEPT},
+            as_worker=not answer.get("ca_key"),
+            control_plane_nodes=answer.get("control_plane_nodes"),
+        )
 
     def _server(self, purchase: _Purchase) -> Server:
         try:
@@ -208,6 +214,7 @@ def _grant(
 ) -> IssuedCredentials:
     # The agent sets no key usage, so one certificate does for both. Up to 1.27 it drops the names.
     serving = None if identity.names - kubelet.leaf.names else kubelet
+    nodes = answer.get("control_plane_nodes")
     return WorkerCredentials(
         server,
         kubelet,
@@ -218,6 +225,9 @@ def _grant(
         kubelet_args=text_at(answer, "kubelet_args"),
         authorization_mode=text_at(answer, "api_authz_mode"),
         cluster_cidr=text_at(answer, "cluster_cidr"),
+        control_planes=tuple(
+            filter(None, map(as_address, map(str, nodes if isinstance(nodes, list) else ())))
+        ),
     )
 
 

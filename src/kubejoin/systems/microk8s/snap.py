@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from kubejoin.findings import Cause, Failure, Malformed, command, error
+from kubejoin.formats.version import Release
 from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.host.reading import read_file
 from kubejoin.host.root import Root
@@ -13,6 +14,7 @@ from kubejoin.host.unit_state import UnitState
 from kubejoin.run import Run
 
 DATA = "/var/snap/microk8s/current"
+_MOUNTS = ("/var/lib/snapd/snap/microk8s/current", "/snap/microk8s/current")  # Fedora's, and Ubuntu's.
 _QUESTION_SECONDS = 15.0
 
 
@@ -45,6 +47,13 @@ def with_arguments(text: str, changes: Mapping[str, str | None]) -> str:
             lines.append(f"{flag}={value}")
     lines += [f"{flag}={value}" for flag, value in left.items() if value is not None]
     return "".join(f"{line}\n" for line in lines)
+
+
+def installed_release(root: Root) -> Release | None:
+    for mount in _MOUNTS:
+        if found := re.search(r"(?m)^version:(.*)", read_text(root, f"{mount}/meta/snap.yaml")):
+            return Release.find(found[1])
+    return None
 
 
 def agent_port(root: Root) -> int | None:
