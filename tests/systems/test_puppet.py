@@ -181,6 +181,22 @@ def test_ca_and_pin(cp, tmp_path):
     assert not kubejoin("ca", cp.endpoint, PIN, pin, "--out", out).succeeded().result["changed"]
 
 
+def test_before_the_servers_second_run_the_fix_is_to_run_puppet_there(cp, tmp_path):
+    """The module grants the right to read cluster-info in its first run, and writes it in the next."""
+    path = "/api/v1/namespaces/kube-system/configmaps"
+    data = cp.api("GET", f"{path}/cluster-info")["data"]
+    cp.api("DELETE", f"{path}/cluster-info")
+    try:
+        for line in (["ca", "--out", tmp_path / "ca.pem"], ["join", "--token", TOKEN, *into(tmp_path)]):
+            fix = kubejoin(*line, cp.endpoint, PIN, cp.pin).failed("cluster-info-missing")["fix"]
+            assert "Run Puppet on the server again" in fix
+            assert "--ca-file" not in fix and "kubeadm" not in fix
+        assert files_under(tmp_path) == {}
+    finally:
+        cp.api("POST", path, {"metadata": {"name": "cluster-info"}, "data": data})
+    kubejoin("ca", cp.endpoint, PIN, cp.pin).succeeded()
+
+
 @pytest.mark.root
 def test_ca_does_not_write_through_another_users_link(cp, tmp_path):
     (own := tmp_path / "own").write_text("for root alone")

@@ -153,6 +153,8 @@ def _read_claim(candidate: UnverifiedServer, run: Run) -> tuple[Reply, str]:
         other = read_unverified_cluster_info(candidate, cluster_info.PUPPET_NAMESPACE, run)
         if other.ok:
             return other, cluster_info.PUPPET_NAMESPACE
+        if (public.status, other.status) == (403, 404) and other.json().get("kind") == "Status":
+            raise Failure(discovery_findings.not_published_yet(candidate.endpoint, other))
     return public, cluster_info.NAMESPACE
 
 

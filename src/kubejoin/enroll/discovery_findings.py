@@ -112,6 +112,21 @@ def no_cluster_info(
     )
 
 
+def not_published_yet(endpoint: Endpoint, reply: Reply) -> Finding:
+    """The finding for a cluster that lets anyone read kube-system/cluster-info, and has none.
+
+    puppet-k8s grants that right in its first run. It writes the ConfigMap only once the CA was there when a run
+    began (manifests/server/resources/bootstrap.pp).
+    """
+    return error(
+        Cause.CLUSTER_INFO_MISSING,
+        f"{endpoint} has not published its CA yet: puppet-k8s does that in its second run on the server.",
+        "anyone may read kube-system/cluster-info, as that module arranges, and it does not exist",
+        str(reply),
+        fix="Run Puppet on the server again (puppet agent --test), then run the same command again.",
+    )
+
+
 def unsigned_source(endpoint: Endpoint) -> Finding:
     """The finding for a join without a pin to a cluster that publishes its CA where nothing signs it."""
     return error(
