@@ -87,7 +87,7 @@ def test_the_karmada_page(site, tmp_path):
     karmada.install(site.cluster)
     values = placeholders(site.cluster, tmp_path) | {"member.conf": site.cluster.admin_kubeconfig}
     values["TOKEN"] = site.cluster.token(groups=[karmada.EARLY_GROUP])
-    [words] = lines("karmada.md")
+    [words] = (each for each in lines("karmada.md") if each[0] == "register")
     assert run([*words, "--no-wait"], values, {})["changed"]
 
 

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from kubejoin.approver.manifests import approver_manifests as approver_manifests
     from kubejoin.cluster.bindings import delete_bindings as delete_bindings
     from kubejoin.cluster.bindings import list_bindings as list_bindings
-    from kubejoin.cluster.bindings import set_binding as set_binding
-    from kubejoin.cluster.prepare import prepare_cluster as prepare_cluster
-    from kubejoin.cluster.token_create import create_token as create_token
     from kubejoin.cluster.tokens import delete_tokens as delete_tokens
     from kubejoin.cluster.tokens import list_tokens as list_tokens
+    from kubejoin.commands.admin import create_token as create_token
+    from kubejoin.commands.admin import prepare_cluster as prepare_cluster
+    from kubejoin.commands.admin import set_binding as set_binding
     from kubejoin.commands.ca import ca_pins as ca_pins
     from kubejoin.commands.ca import fetch_ca as fetch_ca
     from kubejoin.dispatch import join as join
@@ -54,9 +54,7 @@ else:
     _NAMES = {
         "approver.commands": ["check_csr", "run_approver"],
         "approver.manifests": ["approver_manifests"],
-        "cluster.bindings": ["delete_bindings", "list_bindings", "set_binding"],
-        "cluster.prepare": ["prepare_cluster"],
-        "cluster.token_create": ["create_token"],
+        "cluster.bindings": ["delete_bindings", "list_bindings"],
         "cluster.tokens": ["delete_tokens", "list_tokens"],
         "dispatch": ["join", "leave", "renew", "repair", "status"],
         "doctor.cluster": ["diagnose_cluster"],
@@ -66,6 +64,7 @@ else:
         "doctor.node": ["diagnose_node"],
         "findings": ["Finding", "Report"],
         "systems.karmada.register": ["register"],
+        "commands.admin": ["create_token", "prepare_cluster", "set_binding"],
         "commands.ca": ["ca_pins", "fetch_ca"],
         "options": [
             "AdminOptions",

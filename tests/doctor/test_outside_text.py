@@ -8,6 +8,7 @@ from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import Opening
 from kubejoin.doctor.cluster.verdict import Answers, ExaminedNode, from_words, without_strangers
+from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Server
 from kubejoin.lab import CA, CAKind
@@ -42,12 +43,12 @@ def test_a_certificates_name_stays_one_word_in_a_fix():
         load_bundle(CA.create(CAKind.ECDSA).issue("api", dns=["a;b"]).cert_pem),
         Endpoint("::1", 1),
     )
-    [finding] = Survey(Server(local, None), served).doubts(local)
+    [finding] = Survey(Server(local, None), served).doubts(local, ControlPlaneAdvice())
     assert finding.fix.endswith(shlex.quote("https://a;b:1"))
 
 
 def test_a_bindings_name_is_not_a_flag_in_a_fix():
-    fix = Remedies(microk8s=False).closing([Opening("", "ours"), Opening("", "--all")])
+    fix = Remedies(ControlPlaneAdvice()).closing([Opening("", "ours"), Opening("", "--all")])
     assert fix.endswith("kubectl delete clusterrolebinding -- ours --all")
 
 

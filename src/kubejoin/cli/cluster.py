@@ -41,7 +41,8 @@ def prepare(console: Console, **given: Any) -> None:
     """Give a cluster its cluster-info and the RBAC for joining.
 
     It is safe to repeat, and safe on a cluster that kubeadm built. It then tries a token and a CSR, and gives
-    the fix for what only the control plane's own flags can change.
+    the fix for what only the control plane's own flags can change. On a Karmada control plane, it makes what
+    `kubejoin register` needs.
     """
     report = kubejoin.prepare_cluster(kubejoin.PrepareOptions(**given), progress=console.progress)
     console.conclude(report, lambda result: _prepared(result, report.ok))
@@ -55,4 +56,5 @@ def _prepared(result: Mapping[str, Any], ok: bool) -> Iterator[str]:
     if ok and not result["changes"]:
         yield f"{result['endpoint']} is already prepared. Nothing was changed."
     elif ok and not result["dry_run"]:
-        yield f"{result['endpoint']} is prepared. Next: kubejoin token create --node NAME --ip IP"
+        bound = " --node NAME --ip IP" if result["admits"] == "nodes" else ""
+        yield f"{result['endpoint']} is prepared. Next: kubejoin token create{bound}"

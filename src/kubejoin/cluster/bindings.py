@@ -7,6 +7,7 @@ from typing import TypedDict, cast
 
 from kubejoin.cluster import claims
 from kubejoin.cluster.binding import Binding, binding_path
+from kubejoin.cluster.distribution import Recogniser, connect
 from kubejoin.cluster.grants import ensure_namespace
 from kubejoin.cluster.session import remove
 from kubejoin.cluster.token_secret import read_tokens, server_time
@@ -56,14 +57,15 @@ def list_bindings(options: AdminOptions, *, progress: Listener | None = None) ->
     return run.report(everything, result)
 
 
-def set_binding(options: BindingOptions, *, progress: Listener | None = None) -> Report:
-    """Replace a node's addresses and DNS names. A node without a binding gets one that has no token."""
+def set_binding(options: BindingOptions, recognise: Recogniser, progress: Listener | None) -> Report:
+    """`binding set`."""
     run = start_run(options, progress)
     result: BindingResult = {}
 
     def everything() -> None:
         claim = claims.read_claim(options.node, options.ips, options.dns)
-        with connect_admin(options, run) as api:
+        with connect(options, run, recognise) as (api, distribution):
+            distribution.require_nodes("A binding")
             reserved = claims.service_identities(api)
 
             def attempt() -> tuple[Binding, bool]:

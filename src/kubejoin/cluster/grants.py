@@ -21,7 +21,7 @@ OWN_LABELS = {"app.kubernetes.io/managed-by": "kubejoin"}
 _NAMESPACE = path_of("/api/v1/namespaces/{}", binding.NAMESPACE)
 _BOUND_ONLY = "kubejoin/bound-only"
 _CSR_ROLES = f"system:{csr.GROUP}:{csr.RESOURCE}"
-_BOOTSTRAPPER = "system:node-bootstrapper"
+BOOTSTRAPPER = "system:node-bootstrapper"
 _PLAIN, _BOUND, _NODES = (RBACSubject("Group", name) for name in (PLAIN_GROUP, BOUND_GROUP, NODES_GROUP))
 
 
@@ -29,7 +29,8 @@ _PLAIN, _BOUND, _NODES = (RBACSubject("Group", name) for name in (PLAIN_GROUP, B
 class Grant:
     """A right that joining needs, and who is given it.
 
-    With `built_in`, a binding to that ClusterRole. Otherwise a Role of `right` alone, and its binding.
+    With `built_in`, a binding to that ClusterRole. Otherwise a role of `rules`, or of `right` alone, and its
+    binding. It is left out where a binding whose name starts with one of `installers` gives the subject `right`.
     """
 
     name: str
@@ -38,6 +39,8 @@ class Grant:
     right: Right
     built_in: str = ""
     namespace: str = ""
+    rules: tuple[Json, ...] = ()
+    installers: tuple[str, ...] = ("kubeadm:",)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,13 @@ class Change:
 
 Step = tuple[Change, Json]
 
+PUBLIC_CLUSTER_INFO = Grant(
+    "kubejoin:cluster-info",
+    "anyone may read cluster-info",
+    RBACSubject("User", "system:anonymous"),
+    Right("get", "", "configmaps", cluster_info.NAME),
+    namespace=cluster_info.NAMESPACE,
+)
 AUTO_APPROVAL = Grant(
     "kubejoin:approve-plain-tokens",
     "plain tokens are approved as any node",
@@ -64,7 +74,7 @@ AUTO_APPROVAL = Grant(
     f"{_CSR_ROLES}:nodeclient",
 )
 FOR_BOUND_TOKENS = (
-    Grant("kubejoin:bound-tokens", "bound tokens may ask for a certificate", _BOUND, ASK, _BOOTSTRAPPER),
+    Grant("kubejoin:bound-tokens", "bound tokens may ask for a certificate", _BOUND, ASK, BOOTSTRAPPER),
     Grant(
         "kubejoin:bound-token-events",
         "bound tokens may read why a request waits",
@@ -78,14 +88,8 @@ FOR_BOUND_TOKENS = (
 def for_joining(kubelet_config: str) -> list[Grant]:
     """All but automatic approval. `kubelet_config` is the name of the kubelet's ConfigMap."""
     return [
-        Grant(
-            "kubejoin:cluster-info",
-            "anyone may read cluster-info",
-            RBACSubject("User", "system:anonymous"),
-            Right("get", "", "configmaps", cluster_info.NAME),
-            namespace=cluster_info.NAMESPACE,
-        ),
-        Grant("kubejoin:plain-tokens", "plain tokens may ask for a certificate", _PLAIN, ASK, _BOOTSTRAPPER),
+        PUBLIC_CLUSTER_INFO,
+        Grant("kubejoin:plain-tokens", "plain tokens may ask for a certificate", _PLAIN, ASK, BOOTSTRAPPER),
         Grant(
             "kubejoin:node-rotation",
             "nodes may renew their own client certificates",
@@ -114,12 +118,12 @@ def plan(grants: Sequence[Grant], withdrawn: Sequence[Grant], policies: Mapping[
     """
     steps: list[Step] = []
     for grant in grants:
-        if not _made_by_kubeadm(grant, policy := policies[grant.namespace]):
+        if not _made_by_installer(grant, policy := policies[grant.namespace]):
             steps += [*_role_steps(grant, policy), *_binding_steps(grant, policy)]
     for grant in withdrawn:
-        if _named(policies[grant.namespace].bindings, grant.name):
-            purpose = f"it is no longer so that {grant.purpose}"
-            steps.append((Change("delete", "ClusterRoleBinding", "", grant.name, purpose), {}))
+        if _named((policy := policies[grant.namespace]).bindings, grant.name):
+            kind, purpose = f"{policy.role_kind}Binding", f"it is no longer so that {grant.purpose}"
+            steps.append((Change("delete", kind, grant.namespace, grant.name, purpose), {}))
     return steps
 
 
@@ -179,18 +183,18 @@ def _apply(api: Api, change: Change, body: Json) -> None:
         remove(api, path_of(collection + "/{}", change.name))
 
 
-def _made_by_kubeadm(grant: Grant, policy: RoleSet) -> bool:
+def _made_by_installer(grant: Grant, policy: RoleSet) -> bool:
     return any(
-        name_of(each).startswith("kubeadm:") and grant.subject in subjects_of(each)
+        name_of(each).startswith(grant.installers) and grant.subject in subjects_of(each)
         for each in policy.granting(grant.right)
     )
 
 
 def _role_steps(grant: Grant, policy: RoleSet) -> list[Step]:
-    found, rules = _named(policy.roles, grant.name), [grant.right.rule()]
+    found, rules = _named(policy.roles, grant.name), list(grant.rules) or [grant.right.rule()]
     if grant.built_in or objects_at(found, "rules") == rules:
         return []
-    return [_step(grant, "update" if found else "create", "Role", {"rules": rules})]
+    return [_step(grant, "update" if found else "create", policy.role_kind, {"rules": rules})]
 
 
 def _binding_steps(grant: Grant, policy: RoleSet) -> list[Step]:

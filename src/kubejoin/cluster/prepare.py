@@ -1,9 +1,10 @@
 """Makes any cluster joinable."""
 
 from dataclasses import replace
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from kubejoin.cluster import grants, probes, publication
+from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.grants import AUTO_APPROVAL, Change
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
@@ -11,7 +12,6 @@ from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.cluster.session import eventually
 from kubejoin.findings import Cause, Json, Report, warning
 from kubejoin.kube import cluster_info
-from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import read_endpoint
@@ -27,19 +27,22 @@ class PrepareResult(TypedDict, total=False):
     ca_cert_hashes: list[str]
     changes: list[Json]
     dry_run: bool
+    admits: Literal["nodes", "members"]
 
 
-def prepare_cluster(options: PrepareOptions, *, progress: Listener | None = None) -> Report:
-    """Give a cluster its cluster-info and the RBAC for joining. On a prepared cluster it changes nothing."""
+def prepare_cluster(options: PrepareOptions, recognise: Recogniser, progress: Listener | None) -> Report:
+    """`cluster prepare`."""
     run = start_run(options, progress)
     result: PrepareResult = {}
 
     def everything() -> None:
         given = None if options.endpoint is None else read_endpoint(options.endpoint, "--endpoint")
         made: list[Change] = []
-        with connect_admin(options, run) as api:
+        with connect(options, run, recognise) as (api, distribution):
             chosen = options
-            if options.bound_only is None and grants.is_bound_only(api):
+            if options.bound_only:
+                distribution.require_nodes("--bound-only")
+            if options.bound_only is None and not distribution.members and grants.is_bound_only(api):
                 run.say("check", "Keeping --bound-only from an earlier run; --bound-only=false ends it")
                 chosen = replace(options, bound_only=True)
             try:
@@ -47,7 +50,9 @@ def prepare_cluster(options: PrepareOptions, *, progress: Listener | None = None
                 endpoint = given or found.advertised or api.server.endpoint
                 ca = found.ca_for(endpoint)
                 result["endpoint"], result["ca_cert_hashes"] = endpoint.url, list(pins_of(ca))
-                _change(api, chosen, found, endpoint, made)
+                result["admits"] = "members" if distribution.members else "nodes"
+                _publish(api, chosen, found, endpoint, made)
+                _grant(api, chosen, distribution, made)
             finally:
                 result["changes"] = [change.to_dict() for change in made]
                 result["dry_run"] = options.dry_run
@@ -66,15 +71,25 @@ def info_change(found: Survey, endpoint: Endpoint) -> Change | None:
     return Change("update" if found.info else "create", "ConfigMap", *where, "; ".join(reasons))
 
 
-def _change(api: Api, options: PrepareOptions, found: Survey, endpoint: Endpoint, made: list[Change]) -> None:
-    api.run.note(*found.doubts(endpoint))
+def _publish(
+    api: Api, options: PrepareOptions, found: Survey, endpoint: Endpoint, made: list[Change]
+) -> None:
+    api.run.note(*found.doubts(endpoint, api.run.advice.control_plane))
     if change := info_change(found, endpoint):
         if not options.dry_run:
             publication.publish(api, publication.content_for(endpoint, found.ca_for(endpoint)))
         made.append(change)
 
-    grants.ensure_namespace(api, dry_run=options.dry_run, made=made, bound_only=options.bound_only)
+
+def _grant(api: Api, options: PrepareOptions, distribution: Distribution, made: list[Change]) -> None:
     wanted = grants.for_joining(_kubelet_config_name(api))
+    if members := distribution.members:
+        # It has no nodes, so their rights go. It gets no namespace either, for it copies each into its members.
+        kept = {grant.name for grant in members.grants}
+        for_nodes = [grant for grant in (*wanted, AUTO_APPROVAL) if grant.name not in kept]
+        grants.ensure_grants(api, members.grants, for_nodes, dry_run=options.dry_run, made=made)
+        return
+    grants.ensure_namespace(api, dry_run=options.dry_run, made=made, bound_only=options.bound_only)
     withdrawn = [AUTO_APPROVAL] if options.bound_only else []
     wanted += [] if options.bound_only else [AUTO_APPROVAL]
     grants.ensure_grants(api, wanted, withdrawn, dry_run=options.dry_run, made=made)
@@ -87,7 +102,7 @@ def _kubelet_config_name(api: Api) -> str:
 
 
 def _examine(api: Api, options: PrepareOptions) -> None:
-    run, remedies = api.run, Remedies.of(api)
+    run, remedies = api.run, Remedies(api.run.advice.control_plane)
     if allows_everything(api):
         run.note(remedies.authorization_off())
     elif options.bound_only:

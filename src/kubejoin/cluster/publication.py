@@ -8,6 +8,7 @@ from datetime import datetime
 from kubejoin.cluster.session import write
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, command, error, warning
+from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.formats import documents
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api, config_map_path
@@ -74,7 +75,7 @@ class Survey:
         advertised, own = self.advertised, self.admin.endpoint
         return own if not advertised or (self.is_inner(advertised) and not self.is_inner(own)) else advertised
 
-    def doubts(self, endpoint: Endpoint) -> list[Finding]:
+    def doubts(self, endpoint: Endpoint, advice: ControlPlaneAdvice) -> list[Finding]:
         """Why another machine could not use `endpoint`."""
         names = self.served[0].names if self.served else SubjectAltNames()
         if self.is_inner(endpoint):
@@ -86,7 +87,7 @@ class Survey:
                     Cause.ADVERTISED_ADDRESS_UNREACHABLE,
                     f"No other machine can reach the API server as {endpoint}.",
                     f"its certificate is also for {', '.join(outer)}" if outer else "",
-                    fix="Publish an address that nodes can reach: kubejoin cluster prepare --endpoint "
+                    fix=f"Publish an address that other machines can reach: {advice.prepare} --endpoint "
                     + command(Endpoint(outer[0] if outer else "HOST", endpoint.port).url),
                 )
             ]
@@ -99,8 +100,8 @@ class Survey:
                     Cause.API_CERT_SAN_MISSING,
                     f"The API server's certificate is not valid for {endpoint.host}.",
                     f"it is valid for {names}",
-                    fix=f"Give --endpoint one of those, or add {endpoint.host} to it on each control plane "
-                    "(kubeadm: apiServer.certSANs; k3s and RKE2: --tls-san; MicroK8s: certs/csr.conf.template).",
+                    fix=f"Publish one of those with `{advice.prepare} --endpoint URL`, or "
+                    f"{advice.add_name.format(name=endpoint.host)}.",
                 )
             ]
         return []

@@ -9,6 +9,7 @@ from typing import TypedDict
 from kubejoin.cluster import claims, grants, probes, publication
 from kubejoin.cluster.binding import LEASE, NAMESPACE, Binding
 from kubejoin.cluster.cloud_init import cloud_config
+from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
@@ -20,7 +21,6 @@ from kubejoin.formats.fields import dig, text_at
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
 from kubejoin.kube import kubeconfig
-from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.server import Server
 from kubejoin.options import TokenOptions
@@ -28,8 +28,6 @@ from kubejoin.pki.certificate import stamp
 from kubejoin.pki.pin import pins_of
 from kubejoin.pki.reserved import Reserved
 from kubejoin.run import Listener, start_run
-
-_PREPARE = "Run: kubejoin cluster prepare"
 
 
 class TokenResult(TypedDict, total=False):
@@ -46,15 +44,19 @@ class TokenResult(TypedDict, total=False):
     dry_run: bool
 
 
-def create_token(options: TokenOptions, *, progress: Listener | None = None) -> Report:
-    """Create a token; with `node`, one that admits that node alone. `result` holds its secret."""
+def create_token(options: TokenOptions, recognise: Recogniser, progress: Listener | None) -> Report:
+    """`token create`."""
     run = start_run(options, progress)
     result: TokenResult = {}
 
     def everything() -> None:
         request = read_token_request(options)
-        with connect_admin(options, run) as api:
-            creation = _Creation(api, options, request)
+        with connect(options, run, recognise) as (api, distribution):
+            if request.binding:
+                distribution.require_nodes("A bound token")
+            if distribution.members:
+                request = request.for_members(distribution.members.group)
+            creation = _Creation(api, options, request, distribution)
             result.update(creation.create())
             creation.check()
 
@@ -72,10 +74,13 @@ def is_held(lease: Json, now: datetime) -> bool:
 
 
 class _Creation:
-    def __init__(self, api: Api, options: TokenOptions, request: TokenRequest) -> None:
+    def __init__(
+        self, api: Api, options: TokenOptions, request: TokenRequest, distribution: Distribution
+    ) -> None:
         self.api, self.run, self.options, self.request = api, api.run, options, request
         self.token = request.token
-        self.remedies = Remedies.of(api)
+        self.remedies = Remedies(distribution.advice)
+        self._members, self._prepare = distribution.members, f"Run: {distribution.advice.prepare}"
         self.found = found = publication.survey(api)
         endpoint = request.endpoint or found.join_endpoint()
         same = endpoint == api.server.endpoint and request.file
@@ -107,9 +112,8 @@ class _Creation:
     def check(self) -> None:
         """Warn of whatever would keep the join command from working."""
         server = self.server
-        self.run.note(
-            *self.found.doubts(replace(server.endpoint, host=server.tls_server_name or server.endpoint.host))
-        )
+        named = replace(server.endpoint, host=server.tls_server_name or server.endpoint.host)
+        self.run.note(*self.found.doubts(named, self.remedies.advice))
         # The token exists by now, so an administrator who may not look further must still be given it.
         try:
             self._check_discovery(self.found)
@@ -145,7 +149,7 @@ class _Creation:
                     Cause.PLAIN_TOKENS_APPROVED,
                     f"Whoever holds a plain token can still become any node, {binding.node} included.",
                     *(each.description for each in found),
-                    fix=f"{_PREPARE} --bound-only" if own else self.remedies.closing(found),
+                    fix=f"{self._prepare} --bound-only" if own else self.remedies.closing(found),
                 )
             )
         return reserved
@@ -220,7 +224,7 @@ class _Creation:
             self.run.note(finding)
         elif not found.published_ca:
             summary = "cluster-info does not hold the cluster's current CA, so the join command cannot work."
-            self.run.note(warning(Cause.CLUSTER_INFO_CA_STALE, summary, fix=_PREPARE))
+            self.run.note(warning(Cause.CLUSTER_INFO_CA_STALE, summary, fix=self._prepare))
 
     def _check_rights(self) -> None:
         api, request, run = self.api, self.request, self.run
@@ -237,13 +241,20 @@ class _Creation:
             summary = "This token may not ask for a certificate, so the join command cannot work."
             run.note(
                 warning(
-                    Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=own_groups if self.options.groups else _PREPARE
+                    Cause.BOOTSTRAP_RBAC_MISSING,
+                    summary,
+                    fix=own_groups if self.options.groups else self._prepare,
                 )
             )
         elif request.binding:
             self._check_approver()
         elif allows_everything(api):
             run.note(self.remedies.authorization_off())
+        elif self._members:
+            if not token_may(api, self._members.approval, self.token.id, request.groups):
+                summary = "Nothing approves this token's requests, so no member can register with it."
+                fix = "Leave out --groups." if self.options.groups else self._prepare
+                run.note(warning(Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=fix))
         elif not token_may(api, BE_ANY_NODE, self.token.id, request.groups):
             run.note(
                 warning(

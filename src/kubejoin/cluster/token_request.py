@@ -30,9 +30,16 @@ class TokenRequest:
     endpoint: Endpoint | None
     file: Path | None
     binding: Binding | None
+    verb: str = "join"
+
+    def for_members(self, group: str) -> "TokenRequest":
+        """The same for a control plane of member clusters, whose tokens are in `group` unless others are named."""
+        return replace(
+            self, verb="register", groups=(group,) if self.groups == (PLAIN_GROUP,) else self.groups
+        )
 
     def join_command(self, endpoint: Endpoint, pins: Sequence[str]) -> str:
-        words: list[object] = ["kubejoin", "join"]
+        words: list[object] = ["kubejoin", self.verb]
         if self.file:
             words += ["--discovery-file", self.file]
         else:

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import TypedDict
 
+from kubejoin.cluster.distribution import connect
 from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.findings import Cause, Failure, Json, Report, bad_input
 from kubejoin.formats.fields import text_at
-from kubejoin.kube.admin import connect_admin
 from kubejoin.options import AdminOptions
 from kubejoin.run import Listener, start_run
+from kubejoin.systems.control_planes import recognise
 
 PROBE_TIMEOUT = 3.0
 
@@ -60,12 +61,12 @@ def diagnose_cluster(
     def everything() -> None:
         if not probe_timeout > 0:
             raise bad_input("--probe-timeout is not above zero.", fix="Give a duration such as 10s.")
-        with connect_admin(options, run) as api:
+        with connect(options, run, recognise) as (api, distribution):
             run.say("connect", f"Examining {api.server.endpoint}")
             version = text_at(api.request_or_fail("GET", "/version"), "gitVersion")
             result["server"], result["version"] = api.server.endpoint.url, version
             result["csrs"], result["nodes"] = [], []
-            checks, cluster = Checklist(run, list(steps)), Cluster(api, version)
+            checks, cluster = Checklist(run, list(steps)), Cluster(api, version, distribution)
             result["checks"] = checks.rows
             for name, step in steps.items():
                 with checks.step(name):

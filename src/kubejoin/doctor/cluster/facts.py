@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import cached_property
 
 from kubejoin.cluster import binding
+from kubejoin.cluster.distribution import Distribution
 from kubejoin.cluster.publication import Survey, survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.token_create import is_held
@@ -24,8 +25,9 @@ LEASE = "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}"
 class Cluster:
     """The cluster under examination. Each fact is read when a check first asks for it."""
 
-    def __init__(self, api: Api, version: str) -> None:
-        self.api, self.run = api, api.run
+    def __init__(self, api: Api, version: str, distribution: Distribution) -> None:
+        self.api, self.run, self.distribution = api, api.run, distribution
+        self.remedies = Remedies(distribution.advice)
         self.release = Release.find(version)
 
     @property
@@ -39,10 +41,6 @@ class Cluster:
     @cached_property
     def ca(self) -> Bundle:
         return self.survey.root or self.survey.ca_for(self.api.server.endpoint)
-
-    @cached_property
-    def remedies(self) -> Remedies:
-        return Remedies.of(self.api)
 
     @cached_property
     def settings(self) -> ClusterSettings:

@@ -37,13 +37,13 @@ def check_discovery(cluster: Cluster) -> str:
         run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_CA_STALE, summary, fix=_PREPARE)))
     run.note(strictness(found.published_ca))
     if not (advertised := found.advertised):
-        summary = "cluster-info names no usable address, and kubeadm needs one."
+        summary = "cluster-info names no usable address, and other tools need one."
         fix = f"{_PREPARE} --endpoint https://HOST:PORT"
         run.note(cluster.if_joined_by_token(warning(Cause.ADVERTISED_ADDRESS_UNREACHABLE, summary, fix=fix)))
         return "cluster-info names no address"
     # A cluster that its own administrator reaches only on loopback is a local one.
     local = advertised == found.admin.endpoint and found.is_inner(advertised)
-    for doubt in found.doubts(advertised):
+    for doubt in found.doubts(advertised, cluster.distribution.advice):
         run.note(replace(doubt, severity="info") if local else cluster.if_joined_by_token(doubt))
     return f"cluster-info advertises {advertised}"
 
@@ -76,7 +76,7 @@ def check_tokens(cluster: Cluster) -> str:
         run.note(
             error(
                 Cause.TOKEN_NOT_SIGNED,
-                "cluster-info has no valid signature for some live tokens, so kubeadm waits in vain with them.",
+                "cluster-info has no valid signature for some live tokens, so other tools wait in vain with them.",
                 some(unsigned()),
                 fix=cluster.remedies.no_bootstrap_signer().fix,
             )
@@ -95,6 +95,11 @@ def check_rights(cluster: Cluster) -> str:
     api, run = cluster.api, cluster.run
     if not cluster.joined_by_token:
         return "nothing shows that nodes join this cluster with bootstrap tokens"
+    if members := cluster.distribution.members:
+        if not all(token_may(api, right, "000000", [members.group]) for right in (ASK, members.approval)):
+            summary = f"Tokens in {members.group} cannot obtain an agent's certificate."
+            run.note(error(Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=_PREPARE))
+        return "tokens may obtain agents' certificates"
     holders: dict[tuple[str, ...], list[str]] = {(PLAIN_GROUP,): []} if cluster.settings.kubeadm else {}
     for stored in filter(_should_authenticate, cluster.live_tokens):
         holders.setdefault(tuple(stored.groups), []).append(stored.id)

@@ -14,7 +14,7 @@ from kubejoin.kube.server import Server
 from kubejoin.options import TrustOptions
 from kubejoin.run import Run
 from kubejoin.systems.karmada.advice import CONTROL_PLANE
-from kubejoin.systems.karmada.generation import GENERATIONS, NEW_TOKEN_COMMAND, Generation
+from kubejoin.systems.karmada.generation import GENERATIONS, Generation
 
 
 class _KarmadaIssuer(BootstrapIssuer):
@@ -40,7 +40,7 @@ def detect(token: Api) -> Generation:
             Cause.BOOTSTRAP_RBAC_MISSING,
             f"{token.server.endpoint} accepts the token, and would approve no agent for it.",
             *(f"it may not create {csr_api.RESOURCE}/{each.subresource}" for each in GENERATIONS),
-            fix=f"Make a token in the default group with `{NEW_TOKEN_COMMAND}`. If Karmada's operator installed this "
-            "control plane, first apply Karmada's artifacts/deploy/bootstrap-token-configuration.yaml to it.",
+            fix=f"If the token is not in Karmada's default group, make one that is with {CONTROL_PLANE.new_token}. "
+            f"Otherwise give the control plane the roles that Karmada's operator leaves out: {CONTROL_PLANE.prepare}",
         )
     )

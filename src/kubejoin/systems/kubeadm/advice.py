@@ -14,6 +14,8 @@ CONTROL_PLANE = ControlPlaneAdvice(
     add_name="add {name} to it on each control plane (if kubeadm built it, in apiServer.certSANs) and reissue it",
     set_flags="On each control plane, start {program} with {flags} (if kubeadm built it, in "
     "/etc/kubernetes/manifests/{program}.yaml)",
+    signing_flags="--cluster-signing-cert-file and --cluster-signing-key-file naming the cluster's CA "
+    "(if kubeadm built it, ca.crt and ca.key in /etc/kubernetes/pki)",
 )
 ADVICE = SystemAdvice(
     THIS_PLATFORM,
