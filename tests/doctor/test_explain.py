@@ -21,6 +21,7 @@ def test_an_entry_has_each_distributions_fix_and_takes_the_name_as_a_finding_pri
     assert text.startswith("ca-pin-mismatch: ")
     assert re.findall(r"^(Fix|On \S+):", text, re.MULTILINE) == [
         "Fix",
+        "On kubeadm",
         "On MicroK8s",
         "On k3s",
         "On puppet-k8s",

@@ -9,6 +9,7 @@ from kubejoin.formats.version import Release
 from kubejoin.host.checks import clock_finding, judge
 from kubejoin.host.facts import Cgroups, HostFacts
 from kubejoin.host.unit_state import UnitState
+from kubejoin.systems.kubeadm.advice import ADVICE
 
 V1 = Cgroups(1, frozenset({"cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"}))
 HEALTHY = HostFacts(
@@ -30,7 +31,7 @@ GIVEN = {
 
 def findings(ignore: tuple[str, ...] = (), **changes: Any) -> list[Finding]:
     given: dict[str, Any] = {name: changes.pop(name, value) for name, value in GIVEN.items()}
-    return judge(replace(HEALTHY, **changes), ignore=ignore, **given)
+    return judge(replace(HEALTHY, **changes), ADVICE, ignore=ignore, **given)
 
 
 def test_healthy_hosts() -> None:

@@ -15,11 +15,12 @@ from kubejoin.host.facts import gather
 from kubejoin.host.machine import this_machine
 from kubejoin.kubelet.exit_causes import why_kubelet_died
 from kubejoin.run import Run
+from kubejoin.systems.kubeadm.advice import ADVICE
 
 run = Run(60)
 facts = gather(None, run)
 found = judge(
-    facts, server_release=facts.kubelet_release, node_ips=sys.argv[1:], swap_allowed=True,
+    facts, ADVICE, server_release=facts.kubelet_release, node_ips=sys.argv[1:], swap_allowed=True,
     ignore=(),
 )
 facts.services.restart("kubelet")

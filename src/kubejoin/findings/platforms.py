@@ -6,6 +6,10 @@ from kubejoin.findings.advice import PlatformAdvice
 
 LINUX = PlatformAdvice(
     set_clock="run `timedatectl set-ntp true`",
+    show_time="date -u",
+    administrator="root",
+    start_service="systemctl enable --now {unit}",
+    reload_service=" (and run systemctl daemon-reload)",
     hosts_file="/etc/hosts",
     show_route="Check this machine's routes (ip route get {host})",
     try_large_packet="Find the largest packet that passes (ping -M do -s 1472 {host})",
@@ -23,6 +27,8 @@ LINUX = PlatformAdvice(
 )
 WINDOWS = PlatformAdvice(
     set_clock="run `w32tm /resync`",
+    show_time="[DateTime]::UtcNow",
+    start_service="Start-Service {unit}",
     hosts_file=r"C:\Windows\System32\drivers\etc\hosts",
     show_route="Check this machine's routes (Test-NetConnection {host} -DiagnoseRouting)",
     try_large_packet="Find the largest packet that passes (ping -f -l 1472 {host})",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from kubejoin.findings import Cause, Finding, command, error, warning
-from kubejoin.findings.advice import PlatformAdvice
+from kubejoin.findings.advice import AgentAdvice, PlatformAdvice, SystemAdvice
 from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.duration import format_duration
 from kubejoin.formats.version import Release
@@ -21,6 +21,7 @@ _CONTROLLERS = {
 
 def judge(
     facts: HostFacts,
+    advice: SystemAdvice,
     *,
     server_release: Release | None,
     node_ips: Sequence[str],
@@ -33,14 +34,14 @@ def judge(
     """
     families = sorted({ip_address(ip).version for ip in node_ips} or {4})
     checks = [
-        ("IsPrivilegedUser", _privileges(facts)),
+        ("IsPrivilegedUser", _privileges(facts, advice.platform)),
         ("KubeletVersion", _kubelet(facts, server_release)),
-        ("CRI", _runtime(facts)),
+        ("CRI", _runtime(facts, advice.platform)),
         ("Swap", _swap(facts, swap_allowed)),
         ("SystemVerification", _controllers(facts)),
         ("SystemVerification", _cgroup_version(facts)),
-        (f"Port-{KUBELET_PORT}", _port(facts)),
-        ("Service-kubelet", _unit(facts)),
+        (f"Port-{KUBELET_PORT}", _port(facts, advice.platform)),
+        ("Service-kubelet", _unit(facts, advice.agent)),
         *(("NodeIP", _node_ip(facts, ip)) for ip in node_ips),
         *((f"FileContent-{FORWARDING[v].replace('/', '-')}", _forwarding(facts, v)) for v in families),
     ]
@@ -67,13 +68,13 @@ def _named(check: str, finding: Finding | None, ignore: Collection[str]) -> Find
     return replace(finding, evidence=(*finding.evidence, hint))
 
 
-def _privileges(facts: HostFacts) -> Finding | None:
+def _privileges(facts: HostFacts, platform: PlatformAdvice) -> Finding | None:
     if facts.privileged:
         return None
     return error(
         Cause.HOST_NOT_READY,
-        "Joining needs root, to write the kubelet's files and start it.",
-        fix="Run the same command with sudo, or pass --root DIR to work in a folder of your own.",
+        f"A join must run as {platform.administrator}, to write the kubelet's files and start it.",
+        fix=f"Run the same command as {platform.administrator}, or pass --root DIR to work in a folder of your own.",
     )
 
 
@@ -114,7 +115,7 @@ def skew_rule(kubelet: Release, server: Release) -> str | None:
     return None
 
 
-def _runtime(facts: HostFacts) -> Finding | None:
+def _runtime(facts: HostFacts, platform: PlatformAdvice) -> Finding | None:
     if facts.rival_sockets:
         return error(
             Cause.HOST_NOT_READY,
@@ -131,7 +132,7 @@ def _runtime(facts: HostFacts) -> Finding | None:
         Cause.HOST_NOT_READY,
         f"No container runtime answers at {facts.cri_socket}.",
         facts.cri_problem,
-        fix=f"Install the runtime and start it (systemctl enable --now {unit}), "
+        fix=f"Install the runtime and start it ({platform.start_service.format(unit=unit)}), "
         "or name its socket with --cri-socket.",
     )
 
@@ -180,13 +181,13 @@ def _cgroup_version(facts: HostFacts) -> Finding | None:
     )
 
 
-def _port(facts: HostFacts) -> Finding | None:
+def _port(facts: HostFacts, platform: PlatformAdvice) -> Finding | None:
     if not facts.port_in_use or (facts.kubelet_unit and facts.kubelet_unit.running):
         return None
     return error(
         Cause.LEFTOVER_STATE,
         f"Port {KUBELET_PORT} is in use, and not by the kubelet service.",
-        fix=f"Find the program with ss -ltnp 'sport = :{KUBELET_PORT}' and stop it. "
+        fix=f"{platform.find_listener} and stop it. "
         "It is often k3s, MicroK8s or a kubelet that was started by hand.",
     )
 
@@ -202,15 +203,14 @@ def _clock(offset: float | None, platform: PlatformAdvice) -> Finding | None:
     )
 
 
-def _unit(facts: HostFacts) -> Finding | None:
+def _unit(facts: HostFacts, agent: AgentAdvice) -> Finding | None:
     if facts.kubelet_unit is None or facts.kubelet_unit.exists:
         return None
     return error(
         Cause.HOST_NOT_READY,
         "There is no kubelet service to start.",
-        "systemd does not find kubelet.service.",
-        fix="Install kubelet.service with kubeadm's drop-in 10-kubeadm.conf (the kubelet and kubeadm "
-        "packages bring them), or pass --no-start and start the kubelet yourself.",
+        "The service manager has none named kubelet.",
+        fix=f"{agent.install_service}, or pass --no-start and start the kubelet yourself.",
     )
 
 

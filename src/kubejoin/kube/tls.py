@@ -69,7 +69,7 @@ def _new_context() -> ssl.SSLContext:
                 str(problem),
                 f"OPENSSL_CONF is {os.environ.get('OPENSSL_CONF', 'not set')}",
                 fix="Install the provider that the configuration activates, or, if this machine's policy "
-                "allows it, run kubejoin with OPENSSL_CONF=/dev/null.",
+                f"allows it, run kubejoin with OPENSSL_CONF={os.devnull}.",
             )
         ) from None
     context.minimum_version = ssl.TLSVersion.TLSv1_2

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kubejoin.findings import Cause, Finding, error
+from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.kubelet.arguments import flags_among
 from kubejoin.kubelet.command_line import NO_CONFIG, Argument, CommandLine, Variable
@@ -108,7 +109,7 @@ def _place(origin: Variable | Path | None) -> str:
     if isinstance(origin, Variable):
         return f"{origin.name} in {origin.path}"
     if origin:
-        return f"{origin} (and run systemctl daemon-reload)"
+        return f"{origin}{THIS_PLATFORM.reload_service}"
     return "the join's --kubelet-extra-arg or kubeletExtraArgs"
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from kubejoin.findings import Cause, Finding, error, warning
+from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.duration import format_duration
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to, stamp
@@ -74,9 +75,8 @@ def date_finding(leaf: Certificate, now: datetime, role: Role, whose: str, *, fi
             return warning(role.expired, f"{what.capitalize()} expires in {left}.", period, fix=fix)
         case Validity.NOT_YET:
             summary = f"By this machine's clock, {what} is not valid yet."
-            return error(
-                Cause.CLOCK_SKEW, summary, period, fix="Set this machine's time: timedatectl set-ntp true"
-            )
+            set_clock = f"To set this machine's time, {THIS_PLATFORM.set_clock}."
+            return error(Cause.CLOCK_SKEW, summary, period, fix=set_clock)
         case _:
             return None
 

@@ -22,7 +22,9 @@ def file_faults(observed: Observed, member: Membership) -> Iterator[Fault]:
     for path, problem in installed.broken.items():
         summary = f"{path} cannot be used: {problem}."
         if is_denied(problem):
-            denied = error(Cause.FILE_ACCESS_FAILED, summary, fix="Run this as root.")
+            denied = error(
+                Cause.FILE_ACCESS_FAILED, summary, fix=f"Run this as {advice.system.platform.administrator}."
+            )
             yield Fault(Check.FILES, denied, blocking=True)
         elif member.credential or installed.plugin:
             finding = error(Cause.CREDENTIAL_FILE_BROKEN, summary, fix=_rewrite(observed))

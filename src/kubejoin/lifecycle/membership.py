@@ -142,7 +142,8 @@ def name_taken(node: Node, machine: Machine) -> Finding:
 
 def _not_joined(observed: Observed) -> Finding:
     fix = (
-        "Join it with `kubejoin join`. If it has joined, run this as root, or name its agent with --profile."
+        "Join it with `kubejoin join`. If it has joined, run this as "
+        f"{observed.advice.system.platform.administrator}, or name its agent with --profile."
     )
     return error(
         Cause.NODE_NOT_JOINED,

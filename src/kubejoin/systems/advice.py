@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kubejoin.findings.advice import SystemAdvice
+from kubejoin.findings.advice import AgentAdvice, SystemAdvice
 from kubejoin.findings.platforms import LINUX
 from kubejoin.systems import puppet_advice
 from kubejoin.systems.kubeadm import advice as kubeadm
@@ -17,6 +17,13 @@ _BY_DISTRIBUTION = {
     "puppet": puppet_advice.ADVICE,
     "windows": windows.ADVICE,
 }
+_PLAIN = SystemAdvice(
+    LINUX,
+    AgentAdvice(
+        show_command_line="`systemctl cat kubelet` shows its files",
+        diagnose_log="journalctl -u kubelet | kubejoin doctor log",
+    ),
+)
 
 
 def with_targets(own: SystemAdvice, targets: Sequence[str]) -> SystemAdvice:
@@ -25,5 +32,5 @@ def with_targets(own: SystemAdvice, targets: Sequence[str]) -> SystemAdvice:
 
 
 def advice_of(distribution: str | None) -> SystemAdvice:
-    """`distribution` is a key of the catalogue's. A node of any other is taken to run Linux."""
-    return _BY_DISTRIBUTION.get(distribution or "", SystemAdvice(LINUX))
+    """`distribution` is a key of the catalogue's. Without one, the node is taken to run a plain kubelet on Linux."""
+    return _BY_DISTRIBUTION.get(distribution, SystemAdvice(LINUX)) if distribution else _PLAIN

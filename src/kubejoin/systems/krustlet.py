@@ -138,7 +138,7 @@ class KrustletProfile(Profile):
 
 class _Krustlet(AgentService):
     def __init__(self, services: Services, kubeconfig: Path) -> None:
-        super().__init__(services, KrustletProfile.unit)
+        super().__init__(services, KrustletProfile.unit, KrustletProfile.advice)
         self._kubeconfig = kubeconfig
 
     def has_initialized(self) -> bool:

@@ -14,9 +14,11 @@ ADVICE = SystemAdvice(
     LINUX,
     AgentAdvice(
         arguments="the arguments of k8s::node::kubelet (Puppet's next run applies them)",
+        show_command_line="Puppet writes it from the class k8s::node::kubelet",
         configuration="the config of k8s::node::kubelet (Puppet's next run applies it)",
         start_runtime="Run `puppet agent --test`, which starts the runtime",
         install_kubelet="Run `puppet agent --test`, which installs the kubelet",
+        diagnose_log="journalctl -u kubelet | kubejoin doctor log",
         state_folder="/var/lib/kubelet",
         undo_join="take k8s::node out of its Puppet catalog, and stop the kubelet",
     ),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from kubejoin.findings import Cause, Finding, Malformed, error, warning
+from kubejoin.findings.advice import AgentAdvice
 from kubejoin.host.files import PUBLIC, Absent, File, Link, State, links_work
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.kubeconfig import Kubeconfig
@@ -139,7 +140,7 @@ class RotatingKubelet(Profile):
             external_cloud=bool(flags.get("cloud-provider")),
             port=int(port) if port.isdecimal() and 0 < int(port[:6]) < 65536 else 10250,
             rotates=frozenset(role for role, on in rotates.items() if on),
-            obstacles=_obstacles(layout),
+            obstacles=_obstacles(layout, self.advice.agent),
             faults=tuple(_unreadable(layout)),
         )
 
@@ -223,14 +224,14 @@ def _own_pair(layout: Layout, folder: Path, reader: FileReader) -> KeyPair | Non
     )
 
 
-def _obstacles(layout: Layout) -> Mapping[Role, Finding]:
+def _obstacles(layout: Layout, advice: AgentAdvice) -> Mapping[Role, Finding]:
     if not (named := layout.line.flags.get("tls-cert-file")):
         return {}
     finding = error(
         Cause.KUBELET_CONFIG_WRONG,
         f"The kubelet's --tls-cert-file makes it serve {named}, and not a certificate from the cluster.",
         fix="Replace that file yourself. Or take --tls-cert-file and --tls-private-key-file out of the "
-        "kubelet's arguments (`systemctl cat kubelet` shows their files), restart it, and run `kubejoin repair`.",
+        f"kubelet's command line ({advice.show_command_line}), restart it, and run `kubejoin repair`.",
     )
     return {SERVING: finding}
 

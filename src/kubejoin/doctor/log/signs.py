@@ -17,7 +17,10 @@ HINT = 40  # Other faults have it as a consequence. A lighter one says only that
 
 @dataclass(frozen=True)
 class Sign:
-    """`causes` has the likeliest first, and `decide` tells them apart. `explains` are its consequences."""
+    """`causes` has the likeliest first, and `decide` tells them apart. `explains` are its consequences.
+
+    `decide` and `fix` are templates over the system's `platform` and `agent` advice.
+    """
 
     means: str
     causes: tuple[Cause, ...]

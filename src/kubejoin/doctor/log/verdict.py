@@ -8,6 +8,7 @@ from kubejoin.doctor.log.reading import Source
 from kubejoin.doctor.log.signs import FAULT, HINT, Sign
 from kubejoin.doctor.log.tally import Seen, Tally
 from kubejoin.findings import Cause, Finding, error, warning
+from kubejoin.findings.advice import SystemAdvice
 from kubejoin.findings.catalogue import cause
 from kubejoin.systems.advice import advice_of
 
@@ -89,9 +90,9 @@ def _findings(seen: Seen, ranked: Sequence[Seen], tally: Tally) -> Iterator[Find
     if first == Cause.ADVERTISED_ADDRESS_UNREACHABLE and tally.verified:
         _, number, text = tally.verified
         evidence.append(f"line {number}: {quote(text, 'will use')}")
-    entry = cause(first)
-    own = sign.exit.fix(advice_of(distribution), "then restart the kubelet.") if sign.exit else sign.fix
-    fix = entry.fixes.get(distribution or "") or own or entry.fix
+    entry, advice = cause(first), advice_of(distribution)
+    own = sign.exit.fix(advice, "then restart the kubelet.") if sign.exit else _filled(sign.fix, advice)
+    fix = own or entry.fix_for(distribution)
     doubt = _doubt(seen, tally)
     if not others:
         yield error(first, sign.means + doubt, *evidence, fix=fix)
@@ -112,15 +113,20 @@ def _doubt(seen: Seen, tally: Tally) -> str:
     return ""
 
 
+def _filled(template: str, advice: SystemAdvice) -> str:
+    return template.format(platform=advice.platform, agent=advice.agent)
+
+
 def _deciding_command(sign: Sign, distribution: str | None) -> str:
-    if sign.decide == "date -u":
-        return "`date -u` on both machines"
+    decide = _filled(sign.decide, advice_of(distribution))
+    if sign.decide == "{platform.show_time}":
+        return f"`{decide}` on the node, and compare it with the control plane's time"
     if sign.causes[0].startswith(_ON_THE_KUBELET_PORT):
-        return f"`{sign.decide or 'kubejoin doctor cluster'}`"
-    if distribution in _PROBES and not sign.decide:
+        return f"`{decide or 'kubejoin doctor cluster'}`"
+    if distribution in _PROBES and not decide:
         return f"`{_PROBES[distribution]}` on the node, and see how far it gets"
-    if sign.decide and not (distribution == "microk8s" and "token" in sign.decide):
-        return f"`{sign.decide}`"
+    if decide and not (distribution == "microk8s" and "token" in decide):
+        return f"`{decide}`"
     return "`kubejoin doctor join` on the node, with the join's own arguments"
 
 

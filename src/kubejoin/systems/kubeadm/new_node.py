@@ -20,6 +20,7 @@ from kubejoin.kubelet.flags import KUBEADM_ARGS
 from kubejoin.kubelet.layout import PKI, path_in
 from kubejoin.kubelet.settings import KubeletPlace, KubeletSettings
 from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.systems.kubeadm.advice import ADVICE
 from kubejoin.systems.rotating import ROTATE_SERVING
 
 CONFIGURATION = "/var/lib/kubelet/config.yaml"
@@ -73,6 +74,7 @@ class NewKubelet:
         findings += self._missing_client_ca()
         return findings + checks.judge(
             self.facts,
+            ADVICE,
             server_release=enrolment.cluster.release if enrolment.cluster else None,
             node_ips=[str(ip) for ip in enrolment.identity.ips],
             swap_allowed=swap_allowed or self.given.get("fail-swap-on") == "false",
@@ -104,8 +106,8 @@ class NewKubelet:
             yield error(
                 Cause.LAYOUT_UNSUPPORTED,
                 f"The kubelet's unit does not read {FLAGS}, so a join cannot give it flags.",
-                fix=f"Add {' '.join(f'--{name}={written[name]}' for name in lost)} to the kubelet's arguments "
-                "(`systemctl cat kubelet` shows their files), then run the same command again.",
+                fix=f"Add {' '.join(f'--{name}={written[name]}' for name in lost)} to the kubelet's own "
+                f"command line ({ADVICE.agent.show_command_line}), then run the same command again.",
             )
 
     @cached_property

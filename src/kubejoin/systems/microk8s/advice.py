@@ -27,6 +27,7 @@ ADVICE = SystemAdvice(
         enable_cri=f'Take "cri" out of disabled_plugins in {_SNAP}/args/containerd-template.toml, run '
         "snap restart microk8s.daemon-containerd",
         install_kubelet="Check that the snap is mounted and enabled (snap list microk8s)",
+        diagnose_log="snap logs -n 200 microk8s.daemon-kubelite | kubejoin doctor log",
         state_folder="/var/snap/microk8s/common/var/lib/kubelet",
         undo_join="run `microk8s leave`",
     ),

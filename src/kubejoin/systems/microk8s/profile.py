@@ -20,6 +20,7 @@ from kubejoin.pki.certificate import Bundle, bundle_pem, chains_to
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
 from kubejoin.systems.microk8s import contents, services, snap, standalone
+from kubejoin.systems.microk8s.advice import ADVICE
 from kubejoin.systems.microk8s.cluster_agent import API_NAME
 from kubejoin.systems.microk8s.credentials import WorkerCredentials
 from kubejoin.systems.microk8s.tree import DATASTORE_LOCK, HOLDERS, REMOTE_CA, WORKER_LOCK, SnapTree
@@ -36,6 +37,7 @@ class MicroK8sProfile(Profile):
     """The snap's files, as `microk8s join --worker` leaves them."""
 
     name = "microk8s"
+    advice = ADVICE
     unit = services.KUBELITE
     target_from = ("microk8s add-node", "HOST:25000/TOKEN/FINGERPRINT")
     takes = frozenset({"taints", "kubelet_extra_args", "cluster_dns", "cluster_domain"})

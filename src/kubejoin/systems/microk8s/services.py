@@ -3,6 +3,7 @@
 from kubejoin.findings import command
 from kubejoin.host.services import Services
 from kubejoin.lifecycle.service import AgentService
+from kubejoin.systems.microk8s.advice import ADVICE
 
 KUBELITE = "snap.microk8s.daemon-kubelite"
 
@@ -11,7 +12,7 @@ class Kubelite(AgentService):
     """The snap's services, of which kubelite holds the kubelet. `proxy` is a name such as `traefik`."""
 
     def __init__(self, services: Services, proxy: str) -> None:
-        super().__init__(services, KUBELITE)
+        super().__init__(services, KUBELITE, ADVICE)
         self._proxy = proxy
 
     @property
