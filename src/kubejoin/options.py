@@ -47,6 +47,7 @@ class AgentOptions(MemberOptions):
     karmada_agent_replicas: int | None = None
     cert_expiration_seconds: int | None = None
     enable_cert_rotation: bool = False
+    ca_cert_path: StrPath | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 import socket
 from datetime import UTC, datetime, timedelta
 
@@ -13,10 +14,11 @@ from support.cli import files_under, kubejoin, new_name, read_until, running
 from support.karmada import CLUSTERS, EARLY_GROUP, GENERATOR, GROUP, IN_CLUSTER, RBAC
 
 import kubejoin as library
-from kubejoin.lab import ControlPlane
+from kubejoin.lab import ControlPlane, wait_for
 from kubejoin.lab.client import kubeconfig
 
-IMAGE = "registry.example/karmada-agent:v1"
+IMAGES = {GROUP: "registry.example/karmada-agent:v1.18.2", EARLY_GROUP: "karmada/karmada-agent:v1.11.0"}
+IMPERSONATOR = "/api/v1/namespaces/karmada-cluster/serviceaccounts/karmada-impersonator"
 BOTH = pytest.mark.parametrize("group", [GROUP, EARLY_GROUP], ids=["from-1.12", "before-1.12"])
 
 
@@ -43,7 +45,7 @@ class Scene:
             approver,
             agent,
         )
-        self.name = self.namespace = new_name("member")
+        self.name = self.namespace = agent.namespace
         self.deployment = f"/apis/apps/v1/namespaces/{self.namespace}/deployments/karmada-agent"
         self.secrets = f"/api/v1/namespaces/{self.namespace}/secrets"
         self.secret = f"{self.secrets}/karmada-kubeconfig"
@@ -51,11 +53,52 @@ class Scene:
 
     def line(self, group=GROUP):
         trust = ["--token", self.tokens[group], "--discovery-token-ca-cert-hash", self.karmada.pin]
-        agent = ["--cluster-name", self.name, "--karmada-agent-image", IMAGE]
+        agent = ["--cluster-name", self.name, "--karmada-agent-image", IMAGES[group]]
         return [self.karmada.endpoint, *trust, *self.where, *agent, "--discovery-timeout", "60s"]
 
     def register(self, *more, group=GROUP, **options):
-        return kubejoin("register", *self.line(group), *more, **options)
+        done = kubejoin("register", *self.line(group), *more, **options)
+        if done.code == 0 and self.clusters() and not self.agent.crashed:
+            self.wait_for(f"{RBAC}/clusterrolebindings/karmada-impersonator")
+        return done
+
+    def has(self, path):
+        metadata = self.member.api("GET", path, check=False)["metadata"]
+        return "uid" in metadata and "deletionTimestamp" not in metadata
+
+    def wait_for(self, path):
+        wait_for(lambda: self.has(path), path)
+
+    def place(self, *manifests):
+        """Have Karmada propagate these, and return their paths in the member."""
+        for each in manifests:
+            stand_in.propagate(self.karmada, self.name, each)
+            self.wait_for(stand_in.path_of(each))
+        return [stand_in.path_of(each) for each in manifests]
+
+    def wait_until_not_ready(self):
+        wait_for(lambda: not stand_in.is_ready(self.karmada.api("GET", f"{CLUSTERS}/{self.name}")), "Unknown")
+
+    def rewrite_agent(self, *flags, image=None):
+        deployment = self.member.api("GET", self.deployment)
+        (agent,) = deployment["spec"]["template"]["spec"]["containers"]
+        agent.update(command=[*agent["command"], *flags], image=image or agent["image"])
+        self.member.api("PUT", self.deployment, deployment)
+
+    def follow(self, finding):
+        """Run the kubejoin command that ends a fix."""
+        words = shlex.split(finding["fix"].rpartition(": kubejoin ")[2])
+        return kubejoin(*(self.tokens[GROUP] if word == "TOKEN" else word for word in words))
+
+    def set_certificate(self, user, groups=(), *, age, left):
+        """Without the annotation, the Secret is as karmadactl leaves it."""
+        now = datetime.now(UTC)
+        issued = self.karmada.ca.issue(
+            user, groups, not_before=now - timedelta(days=age), not_after=now + timedelta(days=left)
+        )
+        config = base64.b64encode(kubeconfig(self.karmada.url, self.karmada.ca_pem, issued).encode()).decode()
+        change = {"metadata": {"annotations": None}, "data": {"karmada-kubeconfig": config}}
+        self.member.api("PATCH", self.secret, change)
 
     def do(self, verb, *more, **options):
         return kubejoin(verb, "--profile", "karmada", *self.where, *more, **options)
@@ -95,17 +138,18 @@ class Scene:
 def scene(karmada, cluster, tokens, tmp_path_factory):
     with (
         stand_in.Approver(karmada) as approver,
-        stand_in.Agent(cluster, karmada, tmp_path_factory.mktemp("agent")) as agent,
+        stand_in.Karmada(cluster, karmada, tmp_path_factory.mktemp("agent"), new_name("member")) as agent,
     ):
         scene = Scene(karmada, cluster, tokens, approver, agent)
         yield scene
     for path in (
         scene.deployment,
         scene.secrets,
-        *(f"{RBAC}/clusterrole{k}s/karmada-agent" for k in ("", "binding")),
+        *(f"{RBAC}/clusterrole{k}s/karmada-{n}" for k in ("", "binding") for n in ("agent", "impersonator")),
+        IMPERSONATOR,
     ):
         cluster.api("DELETE", path, check=False)
-    karmada.api("DELETE", CLUSTERS)
+    stand_in.drop_clusters(karmada)
     karmada.api("DELETE", karmada.csr_path)
 
 
@@ -193,9 +237,11 @@ def test_registering_writes_no_file(scene, monkeypatch):
         pins=[scene.karmada.pin],
         kubeconfig=scene.member.admin_kubeconfig,
         namespace=scene.namespace,
+        enable_cert_rotation=True,
     )
     report = library.register(options)
     assert (report.ok, report.result["cluster_name"]) == (True, "kubernetes")
+    # With the default image, no finding says that rotation is broken.
     assert [finding.cause for finding in report.findings] == ["agent-image-assumed"]
 
 
@@ -258,7 +304,7 @@ def test_a_killed_run_is_finished_by_the_next(scene):
         ) as process:
             read_until(process, "agent-not-registered")
     certificate = scene.certificate()
-    assert scene.do("status").succeeded().causes == ["agent-not-registered"]
+    scene.do("status").failed("agent-not-registered")
 
     assert scene.register("--token", "aaaaaa.0000000000000000").succeeded().result["registered"]
     assert scene.certificate() == certificate
@@ -291,17 +337,7 @@ def test_repair_restores_a_refused_certificate_and_lost_rights(scene):
     scene.karmada.api("DELETE", f"{RBAC}/clusterrolebindings/system:karmada:{scene.name}:agent")
     assert "repair --profile karmada" in scene.do("status").failed("permission-denied")["fix"]
 
-    now = datetime.now(UTC)
-    lapsed = scene.karmada.ca.issue(
-        f"system:karmada:agent:{scene.name}",
-        not_before=now - timedelta(days=9),
-        not_after=now - timedelta(days=2),
-    )
-    config = base64.b64encode(kubeconfig(scene.karmada.url, scene.karmada.ca_pem, lapsed).encode()).decode()
-    # Without the annotation it is as karmadactl leaves it.
-    scene.member.api(
-        "PATCH", scene.secret, {"metadata": {"annotations": None}, "data": {"karmada-kubeconfig": config}}
-    )
+    scene.set_certificate(f"system:karmada:agent:{scene.name}", age=9, left=-2)
     scene.do("repair").failed("client-cert-expired")
 
     assert (
@@ -315,17 +351,13 @@ def test_repair_restores_a_refused_certificate_and_lost_rights(scene):
 def test_leave_unregisters_with_the_agents_own_rights(scene):
     before = scene.state()
     scene.register().succeeded()
-    works = f"/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-{scene.name}/works"
-    scene.karmada.api(
-        "POST", works, {"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": {"name": "web"}}
-    )
     registered = scene.state()
     planned = scene.do("leave", "--dry-run").succeeded().result["removed"]
     assert scene.state() == registered
 
     left = scene.do("leave").succeeded()
     assert left.result["removed"] == planned
-    assert planned[:2] == [f"Work karmada-es-{scene.name}/web", f"Cluster {scene.name}"]
+    assert {f"Cluster {scene.name}", "ClusterRoleBinding karmada-impersonator"} <= set(planned)
     assert f"system:karmada:{scene.name}:agent" in left.findings[0]["fix"]
     assert {key[:2] for key in scene.state().keys() - before.keys()} == {
         ("karmada", f"{RBAC}/{kind}s")
@@ -358,7 +390,7 @@ def test_leave_spares_an_agent_that_has_moved_to_another_namespace(scene):
 
 def test_leave_spares_the_accounts_of_a_later_join_in_push_mode(scene):
     scene.register("--cluster-namespace", "default").succeeded()
-    scene.karmada.api("DELETE", CLUSTERS)
+    stand_in.drop_clusters(scene.karmada)
     pushed = stand_in.cluster_object(scene.name, stand_in.cluster_id(scene.member), "Push")
     scene.karmada.api("POST", CLUSTERS, pushed)
     accounts, name = "/api/v1/namespaces/default/serviceaccounts", f"karmada-{scene.name}"
@@ -367,7 +399,191 @@ def test_leave_spares_the_accounts_of_a_later_join_in_push_mode(scene):
     left = scene.do("leave").succeeded()
     assert f"ServiceAccount default/{name}" not in left.result["removed"]
     assert "ClusterRole karmada-agent" in left.result["removed"]
-    scene.member.api("DELETE", f"{accounts}/{name}")
+    assert scene.has(f"{RBAC}/clusterrolebindings/karmada-impersonator")
+    for account in (name, "karmada-impersonator"):
+        scene.member.api("DELETE", f"{accounts}/{account}")
+
+
+def shop(scene):
+    """What Karmada places and what goes with it, and what must outlive it."""
+    manifest, space = stand_in.manifest, new_name("shop")
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    promoted = manifest("v1", "ConfigMap", "promoted", space)
+    promoted["metadata"]["annotations"] = {"work.karmada.io/conflict-resolution": "overwrite"}
+    *stays, goes = scene.place(
+        manifest("v1", "Namespace", space),
+        manifest("v1", "PersistentVolumeClaim", "orders", space, spec=claim),
+        promoted,
+        manifest("v1", "ConfigMap", "web", space),
+    )
+    scene.member.api("POST", f"/api/v1/namespaces/{space}/configmaps", {"metadata": {"name": "own"}})
+    stays += scene.place(manifest("v1", "ConfigMap", "own", space))
+    return space, stays, goes
+
+
+def test_leave_keeps_the_members_data_and_its_dry_run_says_what_goes(scene):
+    scene.register().succeeded()
+    space, stays, goes = shop(scene)
+    shown = scene.do("leave", "--dry-run", output=None).succeeded().out
+
+    left = scene.do("leave").succeeded().result
+    assert [path for path in (*stays, goes) if not scene.has(path)] == [goes]
+    assert [title for title in left["removed"] if space in title.split()[1].split("/")] == [
+        f"ConfigMap {space}/web"
+    ]
+    assert f"removed  ConfigMap {space}/web" in shown and f"kept     Namespace {space}" in shown
+    assert stand_in.MANAGED not in scene.member.api("GET", stays[0])["metadata"]["labels"]
+    assert scene.clusters() == []
+
+
+def test_leave_finds_a_custom_resource_by_its_own_plural_and_keeps_the_definition(scene):
+    scene.register().succeeded()
+    group = f"{scene.name}.example"
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {"group": group, "scope": "Cluster", "names": {"kind": "Mouse", "plural": "mice"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    (definition,) = scene.place(
+        stand_in.manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"mice.{group}", spec=spec)
+    )
+    mice, (placed, own) = (
+        f"/apis/{group}/v1/mice",
+        (stand_in.manifest(f"{group}/v1", "Mouse", n) for n in "ab"),
+    )
+    wait_for(lambda: "items" in scene.member.api("GET", mice, check=False), "the resource")
+    stand_in.propagate(scene.karmada, scene.name, placed)
+    for each in (placed, own):
+        scene.member.api("POST", mice, each)
+
+    assert "Mouse a" in scene.do("leave").succeeded().result["removed"]
+    assert [each["metadata"]["name"] for each in scene.member.api("GET", mice)["items"]] == ["b"]
+    scene.member.api("DELETE", definition)
+
+
+def test_a_leave_that_was_cut_short_is_finished_by_the_next_and_loses_nothing(scene):
+    scene.register().succeeded()
+    space, stays, goes = shop(scene)
+    with scene.agent.paused():
+        scene.do("leave", "--timeout=4s").failed("leftover-state")
+        # The namespace's controller makes its Work again whenever the namespace changes.
+        stand_in.propagate(scene.karmada, scene.name, stand_in.manifest("v1", "Namespace", space))
+        assert "leave --profile karmada" in scene.do("status").failed("cluster-not-ready")["fix"]
+    scene.do("leave").succeeded()
+    assert [path for path in (*stays, goes, scene.secret) if not scene.has(path)] == [goes, scene.secret]
+
+
+def test_an_administrator_can_leave_for_an_agent_that_has_expired(scene):
+    before = scene.state()
+    scene.register().succeeded()
+    _, stays, goes = shop(scene)
+    scene.set_certificate(f"system:karmada:agent:{scene.name}", age=9, left=-2)
+    scene.agent.crashed = True
+    registered = scene.member.api("GET", scene.deployment)
+    assert "--karmada-config" in scene.do("leave").failed("client-cert-expired")["fix"]
+    assert scene.member.api("GET", scene.deployment) == registered
+
+    scene.do("leave", "--karmada-config", scene.karmada.admin_kubeconfig, "--timeout=20s").succeeded()
+    assert [path for path in (*stays, goes, IMPERSONATOR) if not scene.has(path)] == [goes, IMPERSONATOR]
+    assert scene.state() == before
+
+
+def test_the_kubeconfig_of_a_control_plane_that_the_member_hosts_is_left_alone(scene):
+    scene.member.api("POST", "/api/v1/namespaces", {"metadata": {"name": scene.namespace}})
+    admin = {"kubeconfig": scene.karmada.admin_kubeconfig.read_text()}
+    scene.member.api("POST", scene.secrets, {"metadata": {"name": "karmada-kubeconfig"}, "stringData": admin})
+    before = scene.state()
+    for done in (scene.register(), *(scene.do(verb) for verb in ("status", "renew", "repair", "leave"))):
+        assert "delete" not in done.findings[0]["fix"]
+        assert "--namespace karmada-agent" in done.failed("agent-namespace-taken")["fix"]
+    assert scene.state() == before
+
+
+def test_a_cluster_that_is_not_ready_is_no_success(scene):
+    scene.register().succeeded()
+    scene.agent.crashed = True
+    scene.wait_until_not_ready()
+    for done in (scene.do("status"), scene.do("repair"), scene.register("--discovery-timeout=3s")):
+        assert "stopped posting" in " ".join(done.failed("cluster-not-ready")["evidence"])
+    assert scene.register("--no-wait").succeeded().result["ready"] is False
+
+
+def test_repair_moves_a_lease_out_of_a_namespace_that_the_control_plane_lacks(scene):
+    assert scene.register().succeeded().result["ready"]
+    # As `karmadactl register -n` writes it.
+    scene.rewrite_agent(f"--leader-elect-resource-namespace={scene.namespace}")
+    scene.wait_until_not_ready()
+
+    finding = scene.do("status").failed("cluster-not-ready")
+    assert f"namespace {scene.namespace}" in finding["summary"]
+    scene.follow(finding).succeeded()
+    assert scene.do("status").succeeded().result["ready"]
+
+
+def test_an_old_pod_that_keeps_the_cluster_ready_does_not_prove_a_repair(scene):
+    scene.register().succeeded()
+    scene.agent.stuck = True
+    scene.rewrite_agent("--secure-port=10357")
+    assert "taken over" in scene.do("repair", "--timeout=3s").failed("cluster-not-ready")["summary"]
+
+
+@pytest.mark.parametrize("verb", ["repair", "register"])
+def test_the_work_role_that_went_with_a_deleted_cluster_is_restored(scene, verb):
+    scene.register().succeeded()
+    with scene.agent.paused():
+        stand_in.drop_clusters(scene.karmada)
+    if verb == "repair":
+        scene.rewrite_agent("--v=3")
+        wait_for(scene.clusters, "the restarted agent to create its Cluster")
+
+    finding = scene.do("status").failed("permission-denied")
+    (scene.follow(finding) if verb == "repair" else scene.register()).succeeded()
+    assert scene.do("status").succeeded().result["ready"]
+
+
+def test_an_old_agent_gets_only_its_own_flags_and_moves_to_the_new_identity(scene, tmp_path):
+    old = ["--karmada-agent-image=karmada/karmada-agent:v1.7.1", "--ca-cert-path", tmp_path / "ca.crt"]
+    scene.register(*old, "--cluster-zones=a", group=EARLY_GROUP).failed("option-unsupported", 2)
+    scene.register(*old, "--discovery-timeout=20s", group=EARLY_GROUP).succeeded()
+    assert files_under(tmp_path) == {}
+    assert scene.do("repair", "--token", scene.tokens[EARLY_GROUP]).succeeded().result["actions"] == []
+
+    # The token of the other group meets the control plane as it is after an upgrade.
+    assert (
+        scene.do("repair", "--token", scene.tokens[GROUP]).succeeded().result["generation"] == "1.12 or later"
+    )
+    assert f"CN=system:karmada:agent:{scene.name}" in scene.certificate().subject.rfc4514_string()
+
+
+def test_an_upgraded_agent_loses_the_flags_and_the_identity_of_an_old_karmadactl(scene):
+    scene.register(group=EARLY_GROUP).succeeded()
+    scene.rewrite_agent("--bind-address=0.0.0.0", "--secure-port=10357", image=IMAGES[GROUP])
+    scene.wait_until_not_ready()
+    status = scene.do("status")
+    assert "--bind-address, --secure-port" in status.failed("cluster-not-ready")["summary"]
+    assert status.causes[1:] == ["agent-identity-outdated"]
+
+    scene.follow(status.findings[1]).succeeded()
+    assert scene.do("status").succeeded().causes == []
+
+
+def test_an_old_identity_that_nothing_approves_any_more_is_told_to_move(scene):
+    scene.register(group=EARLY_GROUP).succeeded()
+    binding = f"{RBAC}/clusterrolebindings/kubeadm:node-autoapprove-certificate-rotation"
+    approval = scene.karmada.api("GET", binding)
+    scene.karmada.api("PATCH", binding, {"subjects": None})
+    try:
+        finding = scene.do("renew", "--force", "--timeout=3s").failed("client-csr-unapproved", code=3)
+    finally:
+        scene.karmada.api("PATCH", binding, {"subjects": approval["subjects"]})
+    scene.follow(finding).succeeded()
+    assert scene.do("renew", "--force").succeeded().result["generation"] == "1.12 or later"
+
+
+def test_renewal_is_not_left_to_an_agent_whose_rotation_is_broken(scene):
+    broken = ["--karmada-agent-image=karmada/karmada-agent:v1.16.0", "--enable-cert-rotation"]
+    registered = scene.register(*broken).succeeded()
+    scene.set_certificate(f"system:karmada:agent:{scene.name}", ["system:karmada:agents"], age=75, left=25)
+    assert scene.do("renew").succeeded().result["renewed"] == ["client"]
+    assert registered.causes == scene.do("status").succeeded().causes == ["agent-rotation-broken"]
 
 
 def test_a_dry_run_and_a_bad_token_create_nothing(scene):

@@ -45,6 +45,7 @@ def agent(*, hidden: bool) -> Callable[[Any], Any]:
         option("--karmada-agent-replicas", type=int, help="The number of the agent's pods.  [default: 1]"),
         option("--cert-expiration-seconds", type=int, help="The certificate's life.  [default: a year]"),
         option("--enable-cert-rotation", is_flag=True, help="Let the agent renew its own certificate."),
+        option("--ca-cert-path", metavar="FILE", help="Accepted for karmadactl's sake; no file is written."),
     )
 
 
@@ -59,10 +60,11 @@ def name_in(result: Mapping[str, Any]) -> str:
 def registered(result: Mapping[str, Any]) -> Iterator[str]:
     name, server = result["cluster_name"], result["server"]
     if result["registered"] and not result["changed"]:
-        yield f"{name} is already a member of {server}. Nothing was changed."
+        state = "" if result["ready"] else ", and is not Ready"
+        yield f"{name} is already a member of {server}{state}. Nothing was changed."
     elif result["dry_run"]:
         yield f"Dry run: {name} can ask to join {server}. Nothing was created."
-    elif result["registered"]:
+    elif result["ready"]:
         yield f"{name} is registered with {server}."
     else:
         yield f"The agent of {name} is deployed, and will register with {server}."
@@ -87,3 +89,4 @@ def left(result: Mapping[str, Any]) -> Iterator[str]:
             "Dry run. These would be:" if result["dry_run"] else f"{result['cluster_name']} has left Karmada."
         )
     yield from (f"  removed  {title}" for title in result["removed"])
+    yield from (f"  kept     {each['what']}: {each['why']}" for each in result["kept"])

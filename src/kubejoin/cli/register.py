@@ -23,7 +23,7 @@ from kubejoin.cli.flags import flag
 @flag(
     "--server", metavar="URL|advertised", help="Where the agent's pods reach Karmada.  [default: the TARGET]"
 )
-@flag("--no-wait", is_flag=True, help="Deploy the agent, and do not wait for it to register.")
+@flag("--no-wait", is_flag=True, help="Deploy the agent, and do not wait until its Cluster is Ready.")
 @flag("--dry-run", is_flag=True, help="Check the member, the control plane and the token; create nothing.")
 @flags.join_timeout
 @flags.with_console

@@ -33,7 +33,9 @@ def create(api: Api, wanted: Object, annotations: dict[str, str]) -> Json | None
 
 def delete(api: Api, path: str, uid: str = "") -> bool:
     """Whether there was something to delete. With `uid`, a namesake that took its place is spared."""
-    reply = api.call("DELETE", path, {"preconditions": {"uid": uid}} if uid else None)
+    # Without a policy, a Job would leave its pods.
+    options = {"propagationPolicy": "Background", "preconditions": {"uid": uid} if uid else None}
+    reply = api.call("DELETE", path, options)
     return reply.status not in (404, 409) and bool(api.expect(reply))
 
 

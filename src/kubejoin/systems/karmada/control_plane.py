@@ -3,39 +3,40 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kubejoin.findings import Cause, Failure, Finding, Json, TransientFailure, command, error
-from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.findings import Cause, Failure, Finding, Json, command, error
+from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
 from kubejoin.kube.transport import Reply
 from kubejoin.lifecycle.certificates import CLIENT, date_finding
 from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member
-from kubejoin.systems.karmada.objects import AGENT
 
 CLUSTERS = "/apis/cluster.karmada.io/v1alpha1/clusters"
-REFUSALS = (Cause.CLIENT_CERT_EXPIRED, Cause.CREDENTIAL_REFUSED, Cause.PERMISSION_DENIED)
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """Karmada's Cluster object, as far as a registration depends on it."""
+    """Karmada's Cluster object, as far as a registration depends on it. `condition` words its Ready."""
 
     name: str
     id: str
     mode: str
     ready: bool = False
     leaving: bool = False
+    condition: str = ""
 
     @classmethod
     def of(cls, body: Json) -> "Cluster":
-        conditions = objects_at(body, "status", "conditions")
+        ready = next((c for c in objects_at(body, "status", "conditions") if c.get("type") == "Ready"), None)
+        said = f"Ready is {text_at(ready, 'status')}, {text_at(ready, 'reason')}: {text_at(ready, 'message')}"
         return cls(
             text_at(body, "metadata", "name"),
             text_at(body, "spec", "id"),
             text_at(body, "spec", "syncMode"),
-            any((each.get("type"), each.get("status")) == ("Ready", "True") for each in conditions),
+            text_at(ready, "status") == "True",
             bool(text_at(body, "metadata", "deletionTimestamp")),
+            said if ready else "the agent has not reported on it yet",
         )
 
 
@@ -107,65 +108,26 @@ def refused(member: Member, agent: AgentKubeconfig, reply: Reply) -> Finding:
         return lapsed
     if reply.status == 401:
         summary = "The control plane does not accept the agent's certificate."
-        return error(Cause.CREDENTIAL_REFUSED, summary, str(reply), fix=_repair(member))
+        return error(Cause.CREDENTIAL_REFUSED, summary, str(reply), fix=repair_with_token(member))
     return error(
         Cause.PERMISSION_DENIED,
         "The agent has lost its rights on the control plane.",
         str(reply),
         "`karmadactl register` deletes them when it is run again with a name that is in use",
-        fix=_repair(member),
+        fix=repair_with_token(member),
     )
 
 
 def expiry(member: Member, agent: AgentKubeconfig) -> Finding | None:
     """What is wrong with the dates of the agent's certificate, if anything."""
-    fix = _repair(member) if agent.is_expired(member.run.clock.now()) else f"Run: {member.suggest('renew')}"
+    fix = (
+        repair_with_token(member)
+        if agent.is_expired(member.run.clock.now())
+        else f"Run: {member.suggest('renew')}"
+    )
     return date_finding(agent.pair.leaf, member.run.clock.now(), CLIENT, "the agent's", fix=fix)
 
 
-def _repair(member: Member) -> str:
+def repair_with_token(member: Member) -> str:
+    """The fix for an agent that needs a new certificate or its rights."""
     return f"Make a token with `karmadactl token create`, then run: {member.suggest('repair', '--token', 'TOKEN')}"
-
-
-def no_deployment(member: Member) -> Finding:
-    """The finding for a member whose agent has a kubeconfig and no Deployment."""
-    fix = "Run the `kubejoin register` line again, with the agent's flags; the token may have expired."
-    return error(Cause.AGENT_NOT_REGISTERED, f"{member.deployment} is missing.", fix=fix)
-
-
-def not_registered(member: Member, agent: AgentKubeconfig) -> Finding:
-    """The finding for an agent that has not created its Cluster, with the state of its pods."""
-    pods = member.api.get_or_empty(
-        path_of("/api/v1/namespaces/{}/pods", member.namespace, labelSelector=f"app={AGENT}")
-    )
-    states = [
-        f"pod {text_at(pod, 'metadata', 'name')}: {text_at(waiting, 'reason')} {text_at(waiting, 'message')}"
-        for pod in objects_at(pods, "items")[:3]
-        for container in objects_at(pod, "status", "containerStatuses")
-        if (waiting := dig(container, "state", "waiting"))
-    ]
-    return error(
-        Cause.AGENT_NOT_REGISTERED,
-        f"The agent has not created Cluster {agent.name}.",
-        *states,
-        "" if objects_at(pods, "items") else f"{member.deployment} has no pod",
-        fix=f"Read its log: {member.kubectl('logs', f'deployment/{AGENT}')}. If pods cannot reach "
-        f"{agent.server.endpoint} or pull the image, register again with --server or --karmada-agent-image.",
-    )
-
-
-def confirm(member: Member, agent: AgentKubeconfig, api: Api) -> Cluster:
-    """Wait for the Cluster. A finished rollout would not show that the agent reached the control plane."""
-
-    def look() -> Cluster:
-        reply = api.attempt("GET", cluster_path(agent.name))
-        if reply.status == 403:  # New roles take a moment to reach every API server.
-            raise TransientFailure(refused(member, agent, reply), retry_for=10)
-        if reply.status == 404:
-            raise TransientFailure(not_registered(member, agent))
-        cluster = Cluster.of(api.expect(reply))
-        if finding := clash(agent.name, member.id, [cluster]):
-            raise Failure(finding)
-        return cluster
-
-    return api.run.retry(look)

@@ -1,6 +1,6 @@
 """Obtains an agent's certificate and its rights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from kubejoin.systems.karmada import changes, control_plane, objects
 from kubejoin.systems.karmada.bootstrap import detect
 from kubejoin.systems.karmada.generation import GENERATOR, NEW_TOKEN_COMMAND, Generation
 from kubejoin.systems.karmada.mark import Mark
-from kubejoin.systems.karmada.member import Member, files_of
+from kubejoin.systems.karmada.member import AgentKubeconfig, Member, files_of
 from kubejoin.systems.karmada.objects import Object
 
 SHORTEST_LIFETIME = 600  # The CSR API takes nothing shorter.
@@ -59,6 +59,16 @@ def enrolled(
             yield obtain(member, token, generation, mark.cluster, lifetime)
 
 
+def enrol_again(member: Member, session: Session, held: AgentKubeconfig) -> AgentKubeconfig:
+    """Give a registered agent a new certificate and every right that it lacks, as the token's Karmada grants them."""
+    token, generation = check_token(session)
+    mark = Mark(held.name, member.namespace, member.cluster_namespace, held.nearby.endpoint.url)
+    with enrolled(member, token, generation, mark, lifetime_of(held.pair)) as pair:
+        member.store(agent := replace(held, generation=generation, pair=pair))
+    forget_pending(member)
+    return agent
+
+
 @contextmanager
 def _as_generator(token: Api, generation: Generation) -> Iterator[Api]:
     enrollment = _apply(token, generation, GENERATOR, MemoryStore(), SHORTEST_LIFETIME)
@@ -80,12 +90,19 @@ def _as_generator(token: Api, generation: Generation) -> Iterator[Api]:
             )
 
 
-def obtain(member: Member, api: Api, generation: Generation, name: str, lifetime: int) -> KeyPair:
+def obtain(
+    member: Member,
+    api: Api,
+    generation: Generation,
+    name: str,
+    lifetime: int,
+    why: Callable[[Csr], Finding] | None = None,
+) -> KeyPair:
     """The agent's certificate. A key whose CSR is left waiting is kept in the member, for the next run."""
     waiting = Object("Secret", objects.PENDING, member.namespace)
     store = MemoryStore(files_of(member.find(waiting)))
     try:
-        return _apply(api, generation, name, store, lifetime).wait(partial(why_pending, generation))
+        return _apply(api, generation, name, store, lifetime).wait(why or partial(why_pending, generation))
     except Pending:
         with member.connect(changes.after_the_deadline()) as late:
             changes.create(late, Object("Namespace", member.namespace), {})

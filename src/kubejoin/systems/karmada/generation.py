@@ -36,7 +36,7 @@ CURRENT = Generation(
     subresource="clusteragent",
     approver="karmada-controller-manager, with its agentcsrapproving controller,",
     own_rights=True,
-    image="docker.io/karmada/karmada-agent:v1.16.0",
+    image="docker.io/karmada/karmada-agent:v1.18.2",
 )
 EARLY = Generation(
     releases="1.3 to 1.11",

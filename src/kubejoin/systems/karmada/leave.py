@@ -1,28 +1,32 @@
 """Unregisters a member."""
 
-from kubejoin.findings import Cause, Failure, Report, TransientFailure, command, error, warning
-from kubejoin.formats.fields import objects_at, text_at
+from datetime import datetime
+
+from kubejoin.findings import Cause, Failure, Json, Report, TransientFailure, command, error, warning
+from kubejoin.formats.fields import text_at
 from kubejoin.kube.admin import connect_admin
-from kubejoin.kube.api import Api, path_of
-from kubejoin.kube.listing import for_each
+from kubejoin.kube.api import Api
 from kubejoin.options import AdminOptions, LeaveOptions
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run
 from kubejoin.systems.karmada import changes, control_plane, objects
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member, MemberResult, open_member
 from kubejoin.systems.karmada.objects import Object
+from kubejoin.systems.karmada.placed import Inventory, Placed
+from kubejoin.systems.karmada.works import Works
 
 
 class UnregisterResult(MemberResult, total=False):
-    """The result of `leave` for a member."""
+    """The result of `leave` for a member. Each of `kept` has `what` and `why`."""
 
     changed: bool
     dry_run: bool
     removed: list[str]
+    kept: list[dict[str, str]]
 
 
 def leave(options: LeaveOptions, *, progress: Listener | None = None) -> Report:
-    """Delete the Works and the Cluster, then the agent. The agent removes the workloads as their Works go."""
+    """Stop the agent. Then delete what Karmada placed in the member, the Cluster and the agent's objects."""
     run = start_run(options, progress)
     result: UnregisterResult = {}
 
@@ -38,17 +42,10 @@ def leave(options: LeaveOptions, *, progress: Listener | None = None) -> Report:
                 else:
                     leaving.remove(member.api, [leaving.pending])
             finally:
-                result["removed"] = leaving.removed
-                result["changed"] = bool(leaving.removed) and not options.dry_run
+                result["removed"], result["kept"] = leaving.removed, leaving.kept
+                result["changed"] = (member.patched or bool(leaving.removed)) and not options.dry_run
 
     return run.report(everything, result)
-
-
-def _agent_elsewhere(member: Member) -> str | None:
-    """A cluster has one binding for an agent, whatever its namespace, so the binding says whose it is."""
-    subjects = objects_at(member.find(Object("ClusterRoleBinding", objects.AGENT)), "subjects")
-    namespaces = [text_at(each, "namespace") for each in subjects]
-    return None if member.namespace in namespaces else next(filter(None, namespaces), None)
 
 
 class _Leaving:
@@ -56,11 +53,13 @@ class _Leaving:
         self.member, self.options, self.run = member, options, member.run
         self.pending = Object("Secret", objects.PENDING, member.namespace)
         self.removed: list[str] = []
+        self.kept: list[dict[str, str]] = []
+        self._tried: set[tuple[Api, str]] = set()
 
     def remove_agent(self, agent: AgentKubeconfig) -> None:
         member = self.member
         made, account = [], objects.agent_account(member.namespace)[::-1]
-        if elsewhere := _agent_elsewhere(member):
+        if elsewhere := member.agent_elsewhere():
             summary = f"The agent now runs in namespace {elsewhere}, so its roles and its Cluster stay."
             fix = f"To unregister that one too, run this again with {command('--namespace', elsewhere)}"
             self.run.note(warning(Cause.LEFTOVER_STATE, summary, fix=fix))
@@ -74,8 +73,11 @@ class _Leaving:
         for each in doomed:
             self._remove(api, str(each), each.path)
 
-    def _remove(self, api: Api, title: str, path: str) -> None:
-        if api.get_or_none(path) if self.options.dry_run else changes.delete(api, path):
+    def _remove(self, api: Api, title: str, path: str, uid: str = "") -> None:
+        if (api, path) in self._tried:
+            return
+        self._tried.add((api, path))
+        if api.get_or_none(path) if self.options.dry_run else changes.delete(api, path, uid):
             self.removed.append(title)
 
     def unregister(self, agent: AgentKubeconfig) -> bool:
@@ -97,9 +99,9 @@ class _Leaving:
             if cluster:
                 if api.can_i("delete", "cluster.karmada.io", "clusters", name=agent.name) is False:
                     raise self._needs_admin(agent, "the credential may not delete the Cluster")
-                self._delete_cluster(api, cluster)
+                self._delete_cluster(api, agent, cluster)
             rights = objects.agent_rights(agent.name, member.cluster_namespace)
-            if agent.generation.own_rights and as_admin:
+            if as_admin:
                 self.remove(api, rights[::-1])
             elif agent.generation.own_rights:
                 roles = command("kubectl", "delete", "clusterrolebinding,clusterrole", rights[0].name)
@@ -135,31 +137,68 @@ class _Leaving:
             )
         )
 
-    def _delete_cluster(self, api: Api, cluster: control_plane.Cluster) -> None:
+    def _delete_cluster(self, api: Api, agent: AgentKubeconfig, cluster: control_plane.Cluster) -> None:
+        """Do the agent's part of it too. It would delete each Work's object, namespaces included."""
+        works = Works(api, cluster.name)
+        if not (may_read := works.may_change()) and not cluster.leaving:
+            raise self._needs_admin(agent, "the credential may not change the member's Works")
+        if not self.options.dry_run:
+            self._stop_agent()
+        listed = works.listed() if may_read else []
+        self._clear_member(list(Inventory(self.member.api).of(listed)))
         # Deleting the Cluster takes the agent's right to its Works away, so they go first.
-        namespace = objects.execution_namespace(cluster.name)
-        works = path_of("/apis/work.karmada.io/v1alpha1/namespaces/{}/works", namespace)
-        names: list[str] = []
-        if not cluster.leaving:
-            for_each(api, works, lambda work: names.append(text_at(work, "metadata", "name")))
-        self._delete_and_wait(
-            api, {f"Work {namespace}/{n}": path_of(works + "/{}", n) for n in names}, "the agent"
-        )
-        path = control_plane.cluster_path(cluster.name)
-        self._delete_and_wait(api, {f"Cluster {cluster.name}": path}, "karmada-controller-manager")
-
-    def _delete_and_wait(self, api: Api, paths: dict[str, str], finisher: str) -> None:
-        for title, path in paths.items():
-            self._remove(api, title, path)
+        for work in listed:
+            if not self.options.dry_run:
+                works.discard(work)
+            self.removed.append(f"Work {works.namespace}/{text_at(work, 'metadata', 'name')}")
+        title, path = f"Cluster {cluster.name}", control_plane.cluster_path(cluster.name)
+        self._remove(api, title, path)
 
         def gone() -> None:
-            for title, path in list(paths.items()):
-                if api.get_or_none(path):
-                    fix = f"Check that {finisher} runs, for it lifts the finalizer. Then run this again."
-                    raise TransientFailure(
-                        error(Cause.LEFTOVER_STATE, f"{title} is still being deleted.", fix=fix)
-                    )
-                del paths[title]
+            if api.attempt("GET", path).status != 404:
+                works.discard_latecomers()
+                fix = "Check that karmada-controller-manager and karmada-scheduler run. Then run this again."
+                raise TransientFailure(
+                    error(Cause.LEFTOVER_STATE, f"{title} is still being deleted.", fix=fix)
+                )
 
         if not self.options.dry_run:
             self.run.retry(gone)
+
+    def _stop_agent(self) -> None:
+        """The Deployment itself stays for now, because a second run reads its flags."""
+        member = self.member
+        if member.find(member.deployment):
+            member.patch(member.deployment, {"spec": {"replicas": 0}})
+            self.run.say("stop", f"Scaled {member.deployment} to 0")
+
+        def stopped() -> None:
+            if names := [
+                text_at(p, "metadata", "name") for p in member.pods() if may_run(p, self.run.clock.now())
+            ]:
+                fix = (
+                    f"See what keeps it: {member.kubectl('describe', 'pod', names[0])}. Then run this again."
+                )
+                raise TransientFailure(error(Cause.LEFTOVER_STATE, "A pod of the agent still runs.", fix=fix))
+
+        self.run.retry(stopped)
+
+    def _clear_member(self, placed: list[Placed]) -> None:
+        api = self.member.api
+        for each in placed:
+            if each.stays:
+                self.kept.append({"what": each.title, "why": each.stays})
+            if each.release and not self.options.dry_run:
+                reply = api.call("PATCH", each.path, each.release)
+                if reply.status != 404:
+                    api.expect(reply)
+        for each in placed:
+            if not each.stays:
+                self._remove(api, each.title, each.path, each.uid)
+
+
+def may_run(pod: Json, now: datetime) -> bool:
+    """A pod on a lost node is never removed, so one counts only until its grace period ends."""
+    end = text_at(pod, "metadata", "deletionTimestamp")
+    is_overdue = bool(end) and datetime.fromisoformat(end) < now
+    return text_at(pod, "status", "phase") == "Running" and not is_overdue

@@ -3,17 +3,17 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from kubejoin.findings import Cause, Failure, Json, Malformed, bad_input, command, error
-from kubejoin.formats.fields import dig, objects_at, text_at, texts_at
+from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, bad_input, command, error
+from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.admin import connect_admin
-from kubejoin.kube.api import Api
+from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Credential, Server
 from kubejoin.lifecycle.certificates import Validity, validity
@@ -23,12 +23,12 @@ from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
 from kubejoin.systems.karmada import generation, objects
+from kubejoin.systems.karmada.advice import CONTROL_PLANE
+from kubejoin.systems.karmada.deployment import AgentDeployment, FlagChange, with_flags
 from kubejoin.systems.karmada.generation import Generation
 from kubejoin.systems.karmada.mark import Mark
-from kubejoin.systems.karmada.objects import AGENT, SECRET, Object
+from kubejoin.systems.karmada.objects import AGENT, CLUSTER_NAMESPACE, NAMESPACE, SECRET, Object
 
-NAMESPACE = "karmada-system"
-CLUSTER_NAMESPACE = "karmada-cluster"
 REVISION = "kubejoin/revision"
 
 
@@ -63,7 +63,8 @@ class AgentKubeconfig:
     nearby: Server
 
     def connect(self, run: Run) -> Api:
-        return Api(self.nearby, Credential(pair=self.pair), run)
+        advised = run.advising(replace(run.advice, control_plane=CONTROL_PLANE))
+        return Api(self.nearby, Credential(pair=self.pair), advised)
 
     def is_expired(self, now: datetime) -> bool:
         return validity(self.pair.leaf, now) is Validity.EXPIRED
@@ -88,8 +89,9 @@ class AgentKubeconfig:
 class Member:
     """A member cluster, as its administrator's kubeconfig reaches it.
 
-    It keeps account of what this run did to it: `patched` is whether an object was changed, `created` names
-    the new objects here and on the control plane, and `stored` is the kubeconfig that was last written.
+    It keeps account of what this run did to it: `patched` is whether an object was changed, `restarted` is
+    whether the agent gets new pods, `created` names the new objects here and on the control plane, and `stored`
+    is the kubeconfig that was last written.
     """
 
     def __init__(self, options: MemberOptions, run: Run) -> None:
@@ -102,7 +104,7 @@ class Member:
         self.admin = AdminOptions(kubeconfig=options.kubeconfig, context=options.context)
         self.api = self.connect(run)
         self._seen: dict[Object, Json | None] = {}
-        self.patched = False
+        self.patched = self.restarted = False
         self.created: list[str] = []
         self.stored: AgentKubeconfig | None = None
 
@@ -135,17 +137,29 @@ class Member:
     def mark(self) -> Mark | None:
         return Mark.of(self.find(self.secret))
 
-    def agent_flag(self, name: str) -> str:
-        containers = objects_at(self.find(self.deployment), "spec", "template", "spec", "containers")
-        words = [
-            word for each in containers[:1] for key in ("command", "args") for word in texts_at(each, key)
-        ]
-        return next((word.partition("=")[2] for word in words[::-1] if word.startswith(f"--{name}=")), "")
+    def forget(self, wanted: Object) -> None:
+        """Have the next `find` read the object again."""
+        self._seen.pop(wanted, None)
+
+    def agent_deployment(self) -> AgentDeployment | None:
+        body = self.find(self.deployment)
+        return AgentDeployment.of(body) if body else None
+
+    def pods(self) -> list[Json]:
+        path = path_of("/api/v1/namespaces/{}/pods", self.namespace, labelSelector=f"app={AGENT}")
+        return objects_at(self.api.get_or_empty(path), "items")
+
+    def agent_elsewhere(self) -> str | None:
+        """The agent's namespace, if it is not this one. A cluster has one binding for an agent, which says."""
+        subjects = objects_at(self.find(Object("ClusterRoleBinding", AGENT)), "subjects")
+        namespaces = [text_at(each, "namespace") for each in subjects]
+        return None if self.namespace in namespaces else next(filter(None, namespaces), None)
 
     @property
     def cluster_namespace(self) -> str:
         recorded = self.mark.cluster_namespace if self.mark else CLUSTER_NAMESPACE
-        return self.agent_flag("cluster-namespace") or recorded
+        deployment = self.agent_deployment()
+        return (deployment and deployment.flags.get("cluster-namespace")) or recorded
 
     def agent(self) -> AgentKubeconfig | None:
         if (body := self.find(self.secret)) is None:
@@ -158,17 +172,30 @@ class Member:
                 raise Malformed("it lacks the CA or an agent's certificate")
             endpoint = Endpoint.parse(self.mark.endpoint) if self.mark else server.endpoint
         except Malformed as problem:
-            remove = self.kubectl("delete", "secret", SECRET)
-            raise Failure(
-                error(
-                    Cause.CREDENTIAL_FILE_BROKEN,
-                    f"{self.secret} is not the kubeconfig of a registered agent: {problem}.",
-                    fix=f"If no agent works with it, run `{remove}` and then `kubejoin register`.",
-                )
-            ) from None
+            raise Failure(self._unusable(body, problem)) from None
         nearby = server if endpoint == server.endpoint else Server(endpoint, server.ca)
         return AgentKubeconfig(
             pair.leaf.common_name.removeprefix(kind.user_prefix), kind, pair, server, nearby
+        )
+
+    def _unusable(self, secret: Json, problem: Malformed) -> Finding:
+        """Helm keeps the control plane's own kubeconfig under this name, so only a mark makes it an agent's."""
+        summary = f"{self.secret} is not the kubeconfig of a registered agent: {problem}."
+        if self.mark:
+            remove = self.kubectl("delete", "secret", SECRET)
+            fix = f"If no agent works with it, run `{remove}` and then `kubejoin register`."
+            return error(Cause.CREDENTIAL_FILE_BROKEN, summary, fix=fix)
+        keys = f"its keys are: {', '.join(files_of(secret)) or 'none'}"
+        if SECRET in files_of(secret) and self.find(self.deployment):
+            fix = f"Look after {self.deployment}, or uninstall it, with the tool that installed it."
+            return error(Cause.CREDENTIAL_FILE_BROKEN, summary, keys, fix=fix)
+        other = self.agent_elsewhere() or (AGENT if self.namespace != AGENT else f"{AGENT}-2")
+        return error(
+            Cause.AGENT_NAMESPACE_TAKEN,
+            f"{self.secret} is not an agent's.",
+            keys,
+            "a Karmada control plane that Helm installed in this cluster keeps its own kubeconfig there",
+            fix=f"Leave that Secret as it is. The agent needs another namespace: add {command('--namespace', other)}",
         )
 
     def require(self) -> AgentKubeconfig:
@@ -198,14 +225,28 @@ class Member:
         wanted = text_at(self.find(self.secret), "metadata", "annotations", REVISION)
         template = dig(self.find(self.deployment), "spec", "template")
         if wanted and template and text_at(template, "metadata", "annotations", REVISION) != wanted:
-            self.patch(
-                self.deployment, {"spec": {"template": {"metadata": {"annotations": {REVISION: wanted}}}}}
-            )
-            self.run.say("start", f"Restarting the pods of {self.deployment}")
+            self._annotate_pods({REVISION: wanted})
+
+    def restart(self) -> None:
+        """Give the agent new pods, unless this run already has. It creates its Cluster only when it starts."""
+        if self.find(self.deployment) and not self.restarted:
+            self._annotate_pods({"kubectl.kubernetes.io/restartedAt": self.run.clock.now().isoformat()})
+
+    def _annotate_pods(self, annotations: dict[str, str]) -> None:
+        self.patch(self.deployment, {"spec": {"template": {"metadata": {"annotations": annotations}}}})
+        self.run.say("start", f"Restarting the pods of {self.deployment}")
+
+    def change_flags(self, changes: Sequence[FlagChange]) -> None:
+        if changes and (body := self.find(self.deployment)):
+            self.patch(self.deployment, with_flags(body, changes))
+            self.run.say("write", f"Changed {', '.join(f'--{c.name}' for c in changes)} in {self.deployment}")
 
     def patch(self, target: Object, change: Json) -> None:
-        self._seen[target] = self.api.request_or_fail("PATCH", target.path, change)
-        self.patched = True
+        before = self.find(target)
+        self._seen[target] = after = self.api.request_or_fail("PATCH", target.path, change)
+        self.patched |= any(dig(before, part) != dig(after, part) for part in ("spec", "data"))
+        self.patched |= dig(before, "metadata", "annotations") != dig(after, "metadata", "annotations")
+        self.restarted |= target == self.deployment and dig(before, "spec") != dig(after, "spec")
 
     def suggest(self, verb: str, *words: str) -> str:
         """A kubejoin command for this same member."""
@@ -214,6 +255,11 @@ class Member:
 
     def kubectl(self, *words: str) -> str:
         return command("kubectl", *self._flags(), "-n", self.namespace, *words)
+
+    def set_image(self) -> str:
+        """The commands that give the agent another release, and then take away the flags which that lacks."""
+        change = self.kubectl("set", "image", f"deployment/{AGENT}", f"{AGENT}=IMAGE")
+        return f"{change} && {self.suggest('repair')}"
 
     def _flags(self) -> list[object]:
         given = {"--kubeconfig": self.options.kubeconfig, "--context": self.options.context}

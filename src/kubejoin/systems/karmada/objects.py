@@ -11,6 +11,10 @@ from kubejoin.systems.karmada.generation import CURRENT
 AGENT = "karmada-agent"
 SECRET = "karmada-kubeconfig"
 PENDING = "karmada-agent-pending"
+NAMESPACE = "karmada-system"
+CLUSTER_NAMESPACE = "karmada-cluster"
+LEASE_NAMESPACE_FLAG = "leader-elect-resource-namespace"
+SECRET_NAMESPACE_FLAG = "karmada-kubeconfig-namespace"
 _ACCOUNT = "karmada-agent-sa"
 _RBAC = "rbac.authorization.k8s.io"
 _API_VERSIONS = {"Deployment": "apps/v1"} | dict.fromkeys(
@@ -67,10 +71,8 @@ def deployment(
     flags = {
         "karmada-kubeconfig": f"/etc/kubeconfig/{SECRET}",
         **flags,
-        "leader-elect-resource-namespace": namespace,
         "cluster-status-update-frequency": "10s",
         "metrics-bind-address": ":8080",
-        "health-probe-bind-address": "0.0.0.0:10357",
         "v": "2",
     }
     container = {
@@ -94,13 +96,17 @@ def deployment(
 
 def made_by_the_agent(cluster: str, cluster_namespace: str) -> list[Object]:
     """The control plane's ways into the member."""
-    role = f"karmada-controller-manager:karmada-{cluster}"
+    grants = [
+        Object(kind, name)
+        for name in ("karmada-impersonator", f"karmada-controller-manager:karmada-{cluster}")
+        for kind in ("ClusterRoleBinding", "ClusterRole")
+    ]
     accounts = [
         Object(kind, name, cluster_namespace)
         for name in (f"karmada-{cluster}", "karmada-impersonator")
         for kind in ("ServiceAccount", "Secret")
     ]
-    return [Object("ClusterRoleBinding", role), Object("ClusterRole", role), *accounts]
+    return [*grants, *accounts]
 
 
 def agent_rights(cluster: str, cluster_namespace: str) -> list[Object]:

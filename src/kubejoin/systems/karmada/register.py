@@ -11,7 +11,7 @@ from kubejoin.kube.server import Server
 from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.options import JoinOptions, RegisterOptions
 from kubejoin.run import Listener, start_run
-from kubejoin.systems.karmada import changes, control_plane, enrolment, objects
+from kubejoin.systems.karmada import changes, control_plane, enrolment, health, objects
 from kubejoin.systems.karmada.generation import Generation
 from kubejoin.systems.karmada.mark import Mark
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member, MemberResult, open_member
@@ -21,6 +21,7 @@ from kubejoin.systems.karmada.request import (
     agent_flags,
     read_cluster_name,
     read_registration,
+    refuse_what_it_lacks,
 )
 
 
@@ -32,6 +33,7 @@ class RegisterResult(MemberResult, total=False):
     changed: bool
     created: list[str]
     registered: bool
+    ready: bool
 
 
 def register(options: RegisterOptions, *, progress: Listener | None = None) -> Report:
@@ -41,6 +43,10 @@ def register(options: RegisterOptions, *, progress: Listener | None = None) -> R
 
     def everything() -> None:
         request = read_registration(options)
+        if options.ca_cert_path is not None:
+            summary = "--ca-cert-path has no effect: kubejoin keeps the CA only in the agent's Secret."
+            fix = "Leave it out. To trust a CA file in place of a pin, give --ca-file."
+            run.note(info(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
         with open_member(options, run) as member:
             member.describe(result)
             held = member.agent()
@@ -48,26 +54,24 @@ def register(options: RegisterOptions, *, progress: Listener | None = None) -> R
             with closing(request.issuer.connect(run)) as session:
                 registration = _Registration(options, request, member, session, name)
                 result["cluster_name"], result["cluster_id"] = name, member.id
-                result["dry_run"], result["registered"] = options.dry_run, False
+                result["dry_run"], result["registered"], result["ready"] = options.dry_run, False, False
                 try:
                     refuse_strangers(member, name, held, session.contact)
                     if agent := resume(registration, held) if held else enrol(registration):
                         member.describe(result, agent)
-                        enrolment.forget_pending(member)
-                        if not options.no_wait:
-                            registration.confirm(agent)
-                            result["registered"] = True
+                        registration.confirm(agent)
                 finally:
+                    if state := registration.state:
+                        result["registered"], result["ready"] = state.cluster is not None, state.is_ready
                     member.describe(result)
                     result["created"], result["changed"] = (
                         member.created,
                         member.patched or bool(member.created),
                     )
 
-    def resume(registration: _Registration, held: AgentKubeconfig) -> AgentKubeconfig | None:
+    def resume(registration: _Registration, held: AgentKubeconfig) -> AgentKubeconfig:
         registration.member.describe(result, held)
-        result["registered"] = is_registered = registration.is_registered(held)
-        return registration.resume(held, is_registered=is_registered)
+        return registration.resume(held)
 
     def enrol(registration: _Registration) -> AgentKubeconfig | None:
         token, generation, server = registration.check_token()
@@ -128,7 +132,11 @@ class _Registration:
     ) -> None:
         self.options, self.request, self.member, self.session = options, request, member, session
         self.run = member.run
-        self.mark = Mark(name, member.namespace, request.cluster_namespace, session.contact.endpoint.url)
+        self.state: health.MemberState | None = None  # The last that was seen.
+        self._leader = ""  # The agent's, before this run changed anything.
+        is_settled = options.cluster_namespace is None and member.find(member.secret)
+        accounts = member.cluster_namespace if is_settled else request.cluster_namespace
+        self.mark = Mark(name, member.namespace, accounts, session.contact.endpoint.url)
         self.run.say("trust", f"Verified {session.contact.endpoint}")
 
     def check_token(self) -> tuple[Api, Generation, Server]:
@@ -144,48 +152,72 @@ class _Registration:
         with enrolment.enrolled(self.member, token, generation, self.mark, self.request.lifetime) as pair:
             agent = AgentKubeconfig(self.mark.cluster, generation, pair, server, token.server)
             self._install(agent, is_new=True)
+        enrolment.forget_pending(self.member)
         return agent
 
     def confirm(self, agent: AgentKubeconfig) -> None:
-        with agent.connect(self.run) as api:
-            control_plane.confirm(self.member, agent, api)
-        self.run.say("confirm", f"The agent registered Cluster {agent.name}")
+        """Wait until the Cluster is Ready. A run that is not to wait warns of what it already knows."""
+        member = self.member
+        try:
+            if not (self.options.no_wait or self.options.dry_run):
+                health.wait_until_ready(member, agent, self._leader if member.restarted else "", self._keep)
+            elif self.state and not member.restarted and (problem := health.fault(member, agent, self.state)):
+                self.run.note(problem.finding.as_warning())
+        finally:
+            state = replace(self.state or health.MemberState(None), deployment=member.agent_deployment())
+            self.run.note(*health.warnings(member, agent, state))
 
-    def is_registered(self, held: AgentKubeconfig) -> bool:
-        agent = self._verified(held)
+    def _keep(self, state: health.MemberState) -> None:
+        self.state = state
+
+    def _examine(self, agent: AgentKubeconfig) -> health.MemberState:
         with agent.connect(self.run) as api:
-            cluster = self.run.retry(lambda: control_plane.own_cluster(self.member, agent, api))
+            state = health.observe(self.member, agent, api)
+            if state.refusal:
+                raise Failure(state.refusal)
             control_plane.refuse_clash(api, agent.name, self.member.id)
-        return cluster is not None
+        self.state, self._leader = state, state.leader
+        if obstacle := health.obstacle(self.member, agent, state):
+            raise Failure(obstacle)
+        return state
 
-    def _verified(self, held: AgentKubeconfig) -> AgentKubeconfig:
-        return replace(held, nearby=self.session.server_for(held.nearby) or held.nearby)
-
-    def resume(self, held: AgentKubeconfig, *, is_registered: bool) -> AgentKubeconfig | None:
-        """Finish what an earlier run began. Until the agent has registered, this run's flags win."""
-        member, contact, agent = self.member, self.session.contact, self._verified(held)
-        if is_registered and member.find(member.deployment):
+    def resume(self, held: AgentKubeconfig) -> AgentKubeconfig:
+        """Finish what an earlier run began. Until the member works, this run's flags win."""
+        member = self.member
+        agent = replace(held, nearby=self.session.server_for(held.nearby) or held.nearby)
+        state = self._examine(agent)
+        if not health.fault(member, agent, state):
             self.run.say("check", f"This cluster is already registered as {agent.name}")
             if self.request.server not in (None, "advertised", held.server.endpoint):
                 summary = f"The agent works, and goes on using {held.server.endpoint}."
                 fix = f"To move it, change the server in {member.secret} and restart the agent."
                 self.run.note(info(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
-            return None
-        if member.mark:
-            agent = replace(
-                agent, server=written_server(self.request.server, agent.nearby, contact, self.run)
-            )
+            return agent
+        # An agent that has registered has shown that its address works, so only a flag changes that.
+        if member.mark and (self.request.server or not state.cluster):
+            server = written_server(self.request.server, agent.nearby, self.session.contact, self.run)
+            agent = replace(agent, server=server)
         if self.options.dry_run:
-            return None
-        if member.mark and agent != held:
+            return held
+        if state.lacks_work_role:
+            agent = enrolment.enrol_again(member, self.session, agent)
+        elif member.mark and agent != held:
             member.store(agent)
         self._install(agent, is_new=False)
+        if not Mark.of(member.find(member.deployment)):
+            member.change_flags(state.flag_changes(member.cluster_namespace))
+            member.restart_if_owed()
+        if state.awaits_a_start:
+            member.restart()
+        enrolment.forget_pending(member)
         return agent
 
     def _install(self, agent: AgentKubeconfig, *, is_new: bool) -> None:
         member, options, namespace = self.member, self.options, self.member.namespace
         flags = agent_flags(options, agent.name, member.api.server.endpoint, self.mark.cluster_namespace)
-        image = options.karmada_agent_image or agent.generation.image
+        running = member.agent_deployment()
+        image = options.karmada_agent_image or (running.image if running else agent.generation.image)
+        refuse_what_it_lacks(options, image)
         deployment = objects.deployment(namespace, image, self.request.replicas, flags, agent.revision)
         earlier = member.find(deployment)
         with changes.undone_on_failure(
@@ -198,14 +230,16 @@ class _Registration:
             made.ensure(*objects.agent_account(namespace), deployment)
             if Mark.of(earlier):
                 member.patch(deployment, deployment.content)
+        if not earlier:
+            member.forget(deployment)
+            member.restarted = True
         self.run.say("write", f"{deployment} is in place")
-        if not options.karmada_agent_image:
+        if not (options.karmada_agent_image or running):
             self.run.note(
                 warning(
                     Cause.AGENT_IMAGE_ASSUMED,
                     f"The agent runs {image}, because a token cannot read Karmada's release.",
-                    fix="If `karmadactl version` on the control plane differs, run: "
-                    + member.kubectl("set", "image", f"deployment/{objects.AGENT}", f"{objects.AGENT}=IMAGE"),
+                    fix=f"If `karmadactl version` on the control plane differs, run: {member.set_image()}",
                 )
             )
 

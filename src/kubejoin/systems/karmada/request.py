@@ -5,14 +5,21 @@ from typing import Literal
 
 from kubejoin.enroll.base import Issuer
 from kubejoin.enroll.inputs import read_server
-from kubejoin.findings import bad_input
+from kubejoin.findings import bad_input, unsupported
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed
 from kubejoin.options import RegisterOptions
 from kubejoin.systems.karmada.bootstrap import read_issuer
 from kubejoin.systems.karmada.enrolment import SHORTEST_LIFETIME
 from kubejoin.systems.karmada.generation import GENERATOR
-from kubejoin.systems.karmada.member import CLUSTER_NAMESPACE, NAMESPACE, read_label
+from kubejoin.systems.karmada.member import read_label
+from kubejoin.systems.karmada.objects import (
+    CLUSTER_NAMESPACE,
+    LEASE_NAMESPACE_FLAG,
+    NAMESPACE,
+    SECRET_NAMESPACE_FLAG,
+)
+from kubejoin.systems.karmada.release import ROTATION_SINCE, AgentRelease
 
 YEAR = 365 * 24 * 3600
 _INT32 = 2**31 - 1
@@ -34,6 +41,7 @@ def read_registration(options: RegisterOptions) -> RegistrationRequest:
     """Check the flags of `register`."""
     if options.karmada_agent_image is not None and len(options.karmada_agent_image.split()) != 1:
         raise bad_input("--karmada-agent-image is empty or holds spaces.", fix="Give one image, as NAME:TAG.")
+    refuse_what_it_lacks(options, options.karmada_agent_image or "")
     server = read_server(options.server)
     namespace = CLUSTER_NAMESPACE if options.cluster_namespace is None else options.cluster_namespace
     return RegistrationRequest(
@@ -44,6 +52,19 @@ def read_registration(options: RegisterOptions) -> RegistrationRequest:
         _number(options.cert_expiration_seconds, "--cert-expiration-seconds", YEAR, SHORTEST_LIFETIME),
         _number(options.karmada_agent_replicas, "--karmada-agent-replicas", 1, 1),
     )
+
+
+def refuse_what_it_lacks(options: RegisterOptions, image: str) -> None:
+    """Fail if a flag asks for something that the image's release cannot do."""
+    if (release := AgentRelease.of(image)) is None:
+        return
+    lacks = {
+        "--cluster-zones": listed(options.cluster_zones) and not release.has_flag("cluster-zones"),
+        "--enable-cert-rotation": options.enable_cert_rotation and release.minor < ROTATION_SINCE,
+    }
+    if flag := next((flag for flag, is_lacking in lacks.items() if is_lacking), None):
+        fix = "Leave it out, or name a later release with --karmada-agent-image."
+        raise unsupported(f"{flag} with karmada-agent {release}", fix=fix)
 
 
 def read_cluster_name(text: str, what: str) -> str:
@@ -65,7 +86,7 @@ def _number(given: int | None, flag: str, default: int, least: int) -> int:
 def agent_flags(
     options: RegisterOptions, name: str, member: Endpoint, cluster_namespace: str
 ) -> dict[str, str]:
-    """The flags of karmada-agent's Deployment."""
+    """The flags of karmada-agent's Deployment. One without a value is left out, for an old agent may lack it."""
     flags = {
         "cluster-name": name,
         "cluster-api-endpoint": member.url,
@@ -75,8 +96,10 @@ def agent_flags(
         "controllers": "*,certRotation" if options.enable_cert_rotation else "*",
         "proxy-server-address": options.proxy_server_address or "",
         "cluster-namespace": cluster_namespace,
+        # The Lease is on the control plane, which is sure to have only this namespace.
+        LEASE_NAMESPACE_FLAG: cluster_namespace,
     }
     if options.enable_cert_rotation and options.namespace not in (None, NAMESPACE):
         # Otherwise rotation looks for the Secret in the default namespace.
-        flags["karmada-kubeconfig-namespace"] = str(options.namespace)
-    return flags
+        flags[SECRET_NAMESPACE_FLAG] = str(options.namespace)
+    return {name: value for name, value in flags.items() if value}

@@ -1,12 +1,12 @@
 """`status` for a Karmada member."""
 
-from kubejoin.findings import Failure, Report
+from kubejoin.findings import Report
 from kubejoin.formats.fields import dig
 from kubejoin.lifecycle.metrics import with_metrics
 from kubejoin.lifecycle.results import CertificateResult, describe_certificate
 from kubejoin.options import StatusOptions
 from kubejoin.run import STATUS_TIMEOUT, Listener, start_run
-from kubejoin.systems.karmada import control_plane
+from kubejoin.systems.karmada import control_plane, health
 from kubejoin.systems.karmada.member import MemberResult, open_member
 
 
@@ -40,20 +40,14 @@ def status(options: StatusOptions, *, progress: Listener | None = None) -> Repor
             result["available_replicas"] = dig(deployment, "status", "availableReplicas") or 0
             result["accepted"] = result["registered"] = result["ready"] = None
             run.note(control_plane.expiry(member, agent))
-            if not deployment:
-                run.note(control_plane.no_deployment(member))
             with agent.connect(run) as api:
-                try:
-                    cluster = control_plane.own_cluster(member, agent, api)
-                except Failure as failure:
-                    if failure.finding.cause in control_plane.REFUSALS:
-                        result["accepted"] = False
-                    raise
-            result["accepted"], result["registered"] = True, cluster is not None
-            if cluster:
-                result["ready"] = cluster.ready
-                run.note(control_plane.clash(agent.name, member.id, [cluster]))
-            else:
-                run.note(control_plane.not_registered(member, agent).as_warning())
+                state = health.observe(member, agent, api)
+            result["accepted"] = state.refusal is None
+            if state.refusal is None:
+                result["registered"] = state.cluster is not None
+                result["ready"] = state.cluster.ready if state.cluster else None
+            run.note(*health.warnings(member, agent, state))
+            if problem := health.fault(member, agent, state):
+                raise problem
 
     return with_metrics(run.report(examine, result), options.metrics_file, run)
