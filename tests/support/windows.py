@@ -7,10 +7,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from kubejoin.lab import CA
-from support.node import certificate
+from support.node import CLIENT, certificate
 
 CONFIG = "k/config"
 SCRIPT = "CalicoWindows/kubernetes/kubelet-service.ps1"
+SETTINGS, START_KUBELET = "CalicoWindows/config.ps1", "k/StartKubelet.ps1"
 CRT, KEY = "var/lib/kubelet/pki/kubelet.crt", "var/lib/kubelet/pki/kubelet.key"
 ADDRESS = "192.0.2.21"  # Dialled only under Wine, in a network namespace that has it.
 CALICO_FLAGS = (
@@ -29,9 +30,46 @@ def put(path, content):
     path.write_bytes(content)
 
 
-def script(*more):
-    flags = ["--hostname-override=$env:NODENAME", "--kubeconfig=c:\\k\\config", *CALICO_FLAGS, *more]
+def script(*more, calico="3.25"):
+    """kubelet-service.ps1. From 3.29 the kubelet rotates its client certificate."""
+    flags = ["--hostname-override=$env:NODENAME", "--node-ip=$NodeIp", *CALICO_FLAGS]
+    if calico == "3.25":
+        flags += ["--kubeconfig=c:\\k\\config", "--container-runtime=remote"]
+    else:
+        flags += ["--rotate-certificates=true"]
+    flags += ['--kubeconfig=""c:\\k\\config""', *more]
     return "$argList = @(`\r\n" + ", `\r\n".join(f'    "{flag}"' for flag in flags) + "\r\n)\r\n"
+
+
+def settings(name="$(hostname).ToLower()", calico="3.25"):
+    """The line of Calico's config.ps1 that names the node."""
+    if calico == "3.25":
+        return f"# The Node's name.\r\n$env:NODENAME = {name}\r\n$env:CALICO_K8S_NODE_REF = $env:NODENAME\r\n"
+    return f'Set-EnvVarIfNotSet -var "NODENAME" -defaultValue {name}\r\n'
+
+
+def start_kubelet(name):
+    """The StartKubelet.ps1 that PrepareNode.ps1 writes. Its own flags follow kubeadm's."""
+    flags = [
+        "--cert-dir=$env:SYSTEMDRIVE\\var\\lib\\kubelet\\pki",
+        "--config=/var/lib/kubelet/config.yaml",
+        "--kubeconfig=/etc/kubernetes/kubelet.conf",
+        f"--hostname-override={name}",
+        '--resolv-conf=`"`"',
+    ]
+    return (
+        "$global:KubeletArgs = (Get-Content /var/lib/kubelet/kubeadm-flags.env).Split('\"')[1]\r\n"
+        f'$cmd = "C:\\k\\kubelet.exe  $global:KubeletArgs  {"  ".join(flags)} "\r\nInvoke-Expression $cmd\r\n'
+    )
+
+
+def rotate(drive, pair):
+    """As the kubelet does: a stamped file, and a link whose target reads as it does on Windows."""
+    link = drive / CLIENT
+    name = f"kubelet-client-2020-01-01-00-00-{len(list(link.parent.glob('kubelet-client-2*'))):02}.pem"
+    put(link.with_name(name), pair.pem)
+    link.unlink(missing_ok=True)
+    link.symlink_to(rf"\\?\C:\var\lib\kubelet\pki\{name}")
 
 
 def user(credential):

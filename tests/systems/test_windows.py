@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 from support import windows
+from support.aging import minted, put_in_store
 from support.cli import NODE_IP, files_under, into, kubejoin, new_name
 from support.microk8s import MicroK8s
-from support.node import certificate, csr_to_approve, load
+from support.node import CLIENT, certificate, csr_to_approve, load
 from support.windows import ADDRESS, CONFIG, CRT, KEY, signed_names
 
 from kubejoin.host import files, windows_files
 from kubejoin.host.windows_services import PAUSED, RUNNING, STOPPED, unit_state
+from kubejoin.lab import CA, CAKind
 from kubejoin.lab.errors import wait_for
 from kubejoin.systems.windows.script import flags_in_script, judge_flags
 
@@ -82,6 +84,16 @@ def test_failure_d_kubectl_logs_fails_until_one_repair(cp):
         restart(*(word for word in done.findings[0]["fix"].split('"') if word.startswith("--")))
         wait_for(lambda: logs().stdout, "kubectl logs to work with the API closed")
         assert "You must be logged in" in anonymous_call().stderr
+
+        # Calico 3.29's kubelet prefers its store to C:\k\config, even with another cluster's certificate there.
+        windows.put(drive / windows.SCRIPT, windows.script(calico="3.29").encode())
+        put_in_store(drive / CLIENT, minted(CA.create(CAKind.ECDSA), "win-d", 0.1))
+        restart("--rotate-certificates=true")
+        wait_for(lambda: "Unauthorized" in worker.run("journalctl", "-u", "kubelet").stdout, "a refusal")
+        kubejoin("repair", "--root", "/srv/c", on=worker).succeeded()
+        restart("--rotate-certificates=true")
+        wait_for(lambda: (drive / CLIENT).is_symlink(), "the kubelet to get a certificate of its own")
+        assert not kubejoin("repair", "--root", "/srv/c", on=worker).succeeded().result["changed"]
 
 
 def test_an_admins_config_repairs_renews_and_stays_as_it_is(cp, tmp_path):
@@ -181,6 +193,56 @@ def test_a_config_that_cannot_stay_stops_a_join_before_the_token_is_spent(microk
     assert files_under(tmp_path) == before
 
 
+@pytest.mark.parametrize(
+    ("profile", "scripts"),
+    [
+        ("kubelet", {windows.START_KUBELET: windows.start_kubelet("WIN-{}")}),
+        ("windows", {windows.SCRIPT: windows.script("--hostname-override=WIN-{}")}),
+        ("windows", {windows.SCRIPT: windows.script(), windows.SETTINGS: windows.settings('"win-{}"')}),
+    ],
+    ids=["PrepareNode", "script", "config.ps1"],
+)
+def test_the_name_in_the_start_script_is_the_nodes(microk8s, cp, tmp_path, profile, scripts):
+    def install(suffix):
+        for path, text in scripts.items():
+            windows.put(tmp_path / path, text.format(suffix).encode())
+
+    install(suffix := new_name())
+    target = microk8s.target("127.0.0.1")
+    join = ["join", target, "--profile", profile, "--root", tmp_path, "--node-ip", NODE_IP]
+    refusal = kubejoin(*join, "--node-name=another").failed("join-input-malformed", 2)
+    assert str(tmp_path / [*scripts][-1]) in refusal["fix"] and target.split("/")[1] in microk8s.tokens
+    assert kubejoin(*join).succeeded().result["node_name"] == f"win-{suffix}"
+    install("renamed")
+    kubejoin("status", "--root", tmp_path).failed("node-name-mismatch")
+
+
+def test_the_certificate_that_calico_3_29_rotates_is_read_checked_and_removed(microk8s, cp, tmp_path):
+    windows.put(tmp_path / windows.SCRIPT, windows.script(calico="3.29").encode())
+    before, name, root = files_under(tmp_path), new_name("win"), ("--root", tmp_path)
+    kubejoin("join", microk8s.target("127.0.0.1"), *PROFILE, *into(tmp_path, name)).succeeded()
+    for ca, owner in ((CA.create(CAKind.ECDSA), name), (cp.ca, "an-earlier-name")):
+        windows.rotate(tmp_path, minted(ca, owner, 0.1))
+        assert (
+            "kubelet-client-current.pem"
+            in kubejoin("status", *root).failed("credential-file-broken")["summary"]
+        )
+        kubejoin("repair", *root).succeeded()
+        assert not (tmp_path / CLIENT).is_symlink()
+    windows.rotate(tmp_path, minted(cp.ca, name, 0.1))
+    assert not kubejoin("repair", *root).succeeded().result["changed"]
+    kubejoin("leave", *root).succeeded()
+    assert files_under(tmp_path) == before
+
+
+def test_with_an_admins_config_the_rotated_certificate_gives_the_name(cp, tmp_path):
+    name = broken_node(tmp_path, cp)
+    windows.put(tmp_path / windows.SCRIPT, windows.script(calico="3.30").encode())
+    windows.rotate(tmp_path, minted(cp.ca, name, 0.1))
+    repair(tmp_path, "--approve").succeeded()
+    assert signed_names(tmp_path, cp) == {name, ADDRESS} and (tmp_path / CLIENT).is_symlink()
+
+
 def test_a_pair_whose_second_half_cannot_be_replaced_stays_the_old_pair(tmp_path, monkeypatch):
     paths = [tmp_path / "key", tmp_path / "crt"]
     files.apply_all([files.File(path, b"old", paired=True) for path in paths])
@@ -205,6 +267,8 @@ CLOSED = "--anonymous-auth=false"
         (windows.script(), ["kubelet-api-open"]),
         (windows.script() + f"# {CLOSED}\n<#\n{CLOSED}\n#>", ["kubelet-api-open"]),
         (windows.script(CLOSED), []),
+        (windows.script(calico="3.30"), ["kubelet-api-open"]),
+        (windows.script(CLOSED, calico="3.30"), []),
         (windows.script("--authorization-mode=Webhook"), []),
         (windows.script("--config=c:\\k\\kubelet.yaml"), []),
         (windows.script(CLOSED, '--cert-dir=`"C:\\var\\lib\\kubelet\\pki`"'), []),

@@ -1,6 +1,7 @@
 """A stand-in for the kubelet as a Windows service: kubelet_service.py NODE_NAME.
 
 At each start it keeps a copy of its certificate, serves that on port 10250, and reports its Node's heartbeat.
+The first process accepts no request to stop until the file C:\\k\\stoppable exists.
 """
 
 import ctypes
@@ -57,9 +58,14 @@ def serve(_count, _arguments):
     handle = ctypes.c_void_p(advapi.RegisterServiceCtrlHandlerW("kubelet", on_control))
     starts = len(list(Path("C:/k").glob("served-*")))
     shutil.copy(f"{PKI}/kubelet.crt", f"C:/k/served-{starts + 1}")
-    advapi.SetServiceStatus(handle, (ctypes.c_uint32 * 7)(0x10, RUNNING, STOP))
+    advapi.SetServiceStatus(handle, (ctypes.c_uint32 * 7)(0x10, RUNNING, STOP if starts else 0))
     threading.Thread(target=answer_handshakes, daemon=True).start()
     report_to_the_cluster()
+    if not starts:
+        # Like a service that is still starting, it answers the first requests to stop with error 1052.
+        while not stopping.wait(0.2) and not Path("C:/k/stoppable").exists():
+            pass
+        advapi.SetServiceStatus(handle, (ctypes.c_uint32 * 7)(0x10, RUNNING, STOP))
     stopping.wait()
     advapi.SetServiceStatus(handle, (ctypes.c_uint32 * 7)(0x10, STOPPED))
     os._exit(0)

@@ -19,6 +19,12 @@ with kubejoin.host.lock.locked(pathlib.Path('C:/var/lib/kubejoin'), kubejoin.run
     print('held', file=sys.stderr, flush=True)
     sys.stdin.read()
 """
+HOLD_DESKTOP = """
+import ctypes, sys
+ctypes.windll.user32.GetDesktopWindow()
+print('held', file=sys.stderr, flush=True)
+sys.stdin.read()
+"""
 IMPORT_ALL = """
 import importlib, pathlib, sys, kubejoin
 top = pathlib.Path(kubejoin.__file__).parent
@@ -67,8 +73,16 @@ def service(pc, cluster):
         cluster.wait_ready(name)
 
     yield install
+    put(pc.c / "k/stoppable", b"")
     pc.run("net", "stop", "kubelet")
     pc.run("sc", "delete", "kubelet")
+
+
+@pytest.fixture
+def desktop(pc):
+    """Otherwise schtasks starts Wine's explorer, which keeps its pipes open for as long as kubejoin lives."""
+    with holding(pc, HOLD_DESKTOP):
+        yield
 
 
 def test_every_module_but_the_labs_can_be_imported(pc):
@@ -82,7 +96,10 @@ def test_repair_installs_the_pair_and_restarts_the_service(pc, cluster, service)
     name = broken_node(pc, cluster)
     config = (pc.c / CONFIG).read_bytes()
     service(name)
-    done = kubejoin(pc, *repair_words(name)).succeeded()
+    process = start(pc, *repair_words(name, "-v"))
+    seen = read_until(process, "is not ready to stop")
+    put(pc.c / "k/stoppable", b"")
+    done = finish(process, seen=seen).succeeded()
     assert signed_names(pc.c, cluster) == {name, ADDRESS}
     assert done.result["started"]
     assert certificate(pc.c / "k/served-2") == certificate(pc.c / CRT) != certificate(pc.c / "k/served-1")
@@ -160,6 +177,22 @@ def test_a_node_joins_renews_and_leaves_without_links(pc, cluster, profile, conf
     assert (status.result["accepted"], status.causes) == (True, [])
     kubejoin(pc, "leave", *root).succeeded()
     assert [*pc.c.glob("var"), *pc.c.glob("etc"), *pc.c.glob("k/config")] == []
+
+
+def test_the_scheduled_task_is_registered_and_leave_removes_it(pc, cluster, desktop):
+    windows.install_calico(pc.c, cluster, windows.admin(cluster))
+    name = new_name("win")
+    flags = ["--profile=windows", "--approve", "--node-name", name, "--node-ip", ADDRESS]
+    kubejoin(pc, "join", cluster.endpoint, *trusting(cluster), *flags, "--no-start").succeeded()
+    cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}})
+    for _ in range(2):
+        kubejoin(pc, "renew", "--install-timer", "--approve").succeeded()
+    (task,) = pc.c.glob("windows/system32/[Tt]asks/kubejoin-renew")
+    # Wine keeps a task without its actions, so they are read from the definition that it was given.
+    assert "Renew this node" in task.read_text()
+    assert "-m kubejoin renew --approve" in (pc.c / "var/lib/kubejoin/kubejoin-renew.xml").read_text("utf-16")
+    kubejoin(pc, "leave").succeeded()
+    assert not task.exists() and not (pc.c / "var").exists()
 
 
 def test_a_join_approves_with_the_admins_config_that_it_keeps(pc, cluster):

@@ -20,7 +20,7 @@ from kubejoin.cli.flags import flag
 @flag("--force", is_flag=True, help="Renew now, whatever their age.")
 @flag("--approve", is_flag=True, help="Approve the serving CSR, if the node's credential may.")
 @flag("--watch", is_flag=True, help="Keep running, and renew each time that one is due.")
-@flag("--install-timer", is_flag=True, help="Also set up a systemd timer that runs this command every hour.")
+@flag("--install-timer", is_flag=True, help="Also set up a timer that runs this command every hour.")
 @flags.node
 @member.where
 @flags.with_console

@@ -10,6 +10,7 @@ from kubejoin.findings import Cause, Failure, Finding, Report, command, error, i
 from kubejoin.findings.advice import AgentAdvice
 from kubejoin.host import files
 from kubejoin.host.services import Systemd, find_services
+from kubejoin.host.windows_services import WindowsServices
 from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.membership import current_record, has_joined, on_control_plane
 from kubejoin.lifecycle.node import LocalNode
@@ -97,6 +98,8 @@ def _undo(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveR
         systemd.reload()
     if service:
         service.resume_earlier_role()
+        if isinstance(service.services, WindowsServices):
+            service.services.note_stopped_dependents(profile.unit)
         if profile.kubeconfig.exists() and not service.state().running:
             summary = f"The files of the earlier membership are back, and {profile.unit} is stopped."
             run.note(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Failure, bad_input
-from kubejoin.host.root import Root
+from kubejoin.host.root import Root, without_prefix
 from kubejoin.lifecycle.ledger import Ledger
 from kubejoin.lifecycle.membership import has_joined, other_profile
 from kubejoin.lifecycle.node import LocalNode
@@ -33,7 +33,7 @@ def read_root(folder: StrPath | None) -> Root:
     if not str(folder) or not str(folder).isprintable():
         # An unset shell variable must not turn a trial in a folder into a change to the machine.
         raise bad_input("--root is empty or holds control characters.", fix="Name a folder, or leave it out.")
-    path = Path(folder).resolve()
+    path = Path(without_prefix(str(Path(folder).resolve())))
     if path.exists() and not path.is_dir():
         raise bad_input(f"--root {path} is not a folder.", fix="Name a folder; it is made if it is missing.")
     return Root(path)

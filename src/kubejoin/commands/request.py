@@ -9,7 +9,6 @@ from kubejoin.commands.local import local_node, read_root
 from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
 from kubejoin.findings import Cause, Finding, Malformed, as_input, bad_input, info, unsupported
-from kubejoin.findings.advice import AgentAdvice
 from kubejoin.formats.pasted import without_command
 from kubejoin.kube.inputs import listed, read_addresses, read_name, read_names
 from kubejoin.kubelet.flags import parse_cri_socket, parse_extra_arg, parse_taint
@@ -58,7 +57,7 @@ def read_join_request(options: JoinOptions) -> JoinRequest:
     profile = _profile(options, profile_options)
     issuer = registry.read_issuer(listed(options.targets), options, profile)
     given = profile.given_flags()
-    name = _name(options, given, profile.advice.agent)
+    name = _name(options, given, profile)
     goal = JoinGoal(
         name=name or read_name(profile.default_name(), "This machine's host name"),
         ignore=_ignored(options),
@@ -69,7 +68,7 @@ def read_join_request(options: JoinOptions) -> JoinRequest:
         goal,
         serving=serving,
         name=name,
-        ips=_ips(options, given, profile.advice.agent),
+        ips=_ips(options, given, profile),
         sans=read_names(options.sans, "--san"),
         approve=options.approve,
         force=options.force,
@@ -183,27 +182,27 @@ def _kubelet_settings(options: JoinOptions) -> KubeletSettings:
     )
 
 
-def _name(options: JoinOptions, flags: Mapping[str, str], advice: AgentAdvice) -> str | None:
+def _name(options: JoinOptions, flags: Mapping[str, str], profile: Profile) -> str | None:
     given = None if options.node_name is None else read_name(options.node_name, "--node-name")
     if override := flags.get("hostname-override"):
         name = read_name(override, "The kubelet's --hostname-override")
         if given and given != name:
             raise bad_input(
                 f"The node's name is given as {given}, and the kubelet's --hostname-override says {name}.",
-                fix=f"Remove one of them; the kubelet's is in {advice.arguments}.",
+                fix=f"Remove one of them; the kubelet's is in {profile.place_of('hostname-override')}.",
             )
         return name
     return given
 
 
-def _ips(options: JoinOptions, flags: Mapping[str, str], advice: AgentAdvice) -> tuple[Address, ...]:
+def _ips(options: JoinOptions, flags: Mapping[str, str], profile: Profile) -> tuple[Address, ...]:
     given = read_node_ips(options.node_ips)
     agents = read_addresses([flags.get("node-ip", "")], "The kubelet's --node-ip")
     agents = tuple(address for address in agents if not address.is_unspecified)
     if given and not set(agents) <= set(given):
         raise bad_input(
             f"--node-ip is {given[0]}, and the kubelet's own --node-ip says {agents[0]}.",
-            fix=f"Remove one of them; the kubelet's is in {advice.arguments}.",
+            fix=f"Remove one of them; the kubelet's is in {profile.place_of('node-ip')}.",
         )
     return given or agents
 

@@ -1,11 +1,13 @@
-"""A systemd timer that runs `kubejoin renew`, for agents that never renew."""
+"""A systemd timer, or on Windows a scheduled task, that runs `kubejoin renew`, for agents that never renew."""
 
+import site
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from kubejoin.findings import Cause, Failure, command, info, unsupported, warning
+from kubejoin.host import windows_tasks
 from kubejoin.host.files import PUBLIC, File, Link, State
 from kubejoin.host.machine import is_windows
 from kubejoin.host.root import Root
@@ -18,6 +20,7 @@ from kubejoin.systems.registry import ledger_of
 
 _NAME = "kubejoin-renew"
 _UNITS = "/etc/systemd/system"
+_TASKS = "/var/lib/kubejoin"
 _RENEW = ["renew"] if getattr(sys, "frozen", False) else ["-m", "kubejoin", "renew"]
 _SERVICE = """\
 [Unit]
@@ -65,7 +68,10 @@ def units(root: Root, name: str, flags: Sequence[str]) -> list[State]:
 def _name_in(records: Sequence[Record]) -> str | None:
     """The name of the timer that these records installed."""
     paths = (PurePosixPath(original.path) for record in records for original in record.originals)
-    return next((path.stem for path in paths if path.match(f"{_NAME}*.timer")), None)
+    return next(
+        (path.stem for path in paths if path.stem.startswith(_NAME) and path.suffix in (".timer", ".xml")),
+        None,
+    )
 
 
 def _of_neighbours(node: LocalNode) -> dict[str, str | None]:
@@ -95,7 +101,9 @@ def stop(node: LocalNode, record: Record, run: Run) -> None:
     if (name := _name_in([record])) is None:
         return
     root = node.profile.root
-    if root.is_host and isinstance(services := find_services(run), Systemd):
+    if root.is_host and is_windows():
+        windows_tasks.remove(name, run)
+    elif root.is_host and isinstance(services := find_services(run), Systemd):
         services.stop(f"{name}.timer")
     for profile, timer in _of_neighbours(node).items():
         if timer is None and node.neighbours[profile]:
@@ -104,16 +112,36 @@ def stop(node: LocalNode, record: Record, run: Run) -> None:
             run.note(warning(Cause.SECOND_AGENT, summary, fix=f"If it needs one, run: {again}"))
 
 
-def install(lifecycle: Lifecycle, run: Run, *, approve: bool) -> None:
-    root = lifecycle.node.profile.root
-    if is_windows():
+def _install_task(lifecycle: Lifecycle, name: str, flags: Sequence[str], run: Run) -> None:
+    """The definition goes through the ledger, which is how `leave` knows of the task."""
+    if Path(__file__).is_relative_to(site.getusersitepackages()):
         raise unsupported(
-            "--install-timer on Windows",
-            fix="Use the Task Scheduler: schtasks /Create /TN kubejoin-renew /SC HOURLY /RU SYSTEM "
-            f"/TR \"'{sys.executable}' {' '.join(_RENEW)}\"",
+            "--install-timer from a kubejoin that is installed for one user",
+            fix="The task runs as SYSTEM. Install kubejoin for all users, and run the same command again.",
         )
-    name = _name_for(lifecycle.node)
-    lifecycle.add_files(units(root, name, [*(["--approve"] if approve else []), *_flags(lifecycle.node)]))
+    root = lifecycle.node.profile.root
+    path = root.path(f"{_TASKS}/{name}.xml")
+    definition = windows_tasks.hourly(
+        [sys.executable, *_RENEW, *flags], "Renew this node's Kubernetes certificates"
+    )
+    lifecycle.add_files([File(path, definition, PUBLIC)])
+    if root.is_host:
+        windows_tasks.register(name, path, run)
+        run.say("timer", f"Registered the scheduled task {name}")
+    else:
+        summary = "The task's definition is in place, and under --root it is not registered."
+        run.note(
+            info(Cause.AGENT_NOT_STARTED, summary, fix=f"Run: {windows_tasks.register_command(name, path)}")
+        )
+
+
+def install(lifecycle: Lifecycle, run: Run, *, approve: bool) -> None:
+    root, name = lifecycle.node.profile.root, _name_for(lifecycle.node)
+    flags = [*(["--approve"] if approve else []), *_flags(lifecycle.node)]
+    if is_windows():
+        _install_task(lifecycle, name, flags, run)
+        return
+    lifecycle.add_files(units(root, name, flags))
     if not root.is_host:
         return
     if services := find_services(run):

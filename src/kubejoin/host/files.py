@@ -57,7 +57,7 @@ def observe(path: Path) -> State:
     except FileNotFoundError:
         return Absent(path)
     if stat.S_ISLNK(status.st_mode):
-        return Link(path, os.readlink(path))  # noqa: PTH115 - Path would tidy the target
+        return Link(path, system.read_link(path))
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "it is not a regular file", str(path))
     if status.st_size > LARGEST_FILE:

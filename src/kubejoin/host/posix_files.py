@@ -11,6 +11,11 @@ def mode_of(path: Path, status: os.stat_result) -> int:
     return stat.S_IMODE(status.st_mode)
 
 
+def read_link(path: Path) -> str:
+    """A link's target, as it was given."""
+    return os.readlink(path)  # noqa: PTH115 - Path would tidy the target
+
+
 def write_new(path: Path, content: bytes, mode: int, owner: tuple[int, int] | None) -> None:
     """Create and sync a file, which is private until it is complete."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

@@ -9,11 +9,20 @@ from pathlib import Path
 
 _MOST_LINKS = 8
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
+_FROM_THE_TOP = re.compile(r"[A-Za-z]:(?=[\\/])|(?=\\[^\\])")
+_PREFIX = "\\\\?\\"
 
 
 def _system_drive() -> str:
     """On Windows, a path without a drive would follow the working directory."""
     return os.environ.get("SYSTEMDRIVE", "C:") if sys.platform == "win32" else ""
+
+
+def without_prefix(path: str) -> str:
+    r"""Windows spells a link's absolute target as \\?\C:\x or \\?\UNC\host\x, however it was given."""
+    if path.startswith(f"{_PREFIX}UNC\\"):
+        return "\\" + path.removeprefix(f"{_PREFIX}UNC")
+    return path.removeprefix(_PREFIX) if _DRIVE.match(path, len(_PREFIX)) else path
 
 
 def _leads_straight_down(folder: Path, logical: str) -> bool:
@@ -57,18 +66,22 @@ class Root:
 
     def locate(self, named: str, folder: Path) -> Path:
         """A path as a file in `folder` spells it. Under DIR, no absolute path or link leads out."""
-        path = folder / named
         if self.folder is None:
-            return path
-        if _DRIVE.match(named) and not Path(named).is_relative_to(self.folder):
-            path = self.path(named[2:].replace("\\", "/"))  # DIR stands for the drive, on any system.
+            return folder / named
+        path = self._inside(named, folder)
         for _ in range(_MOST_LINKS):
-            if not path.is_relative_to(self.folder):
-                path = self.path(path.as_posix().removeprefix(path.drive))
             if not path.is_symlink():
                 break
-            path = path.parent / path.readlink()
+            path = self._inside(str(path.readlink()), path.parent)
         return path
+
+    def _inside(self, named: str, folder: Path) -> Path:
+        named = without_prefix(named)
+        if (drive := _FROM_THE_TOP.match(named)) and not Path(named).is_relative_to(self.top):
+            # DIR stands for the drive, on any system.
+            return self.path(named[drive.end() :].replace("\\", "/"))
+        path = folder / named
+        return path if path.is_relative_to(self.top) else self.path(path.as_posix().removeprefix(path.drive))
 
     def flags(self) -> tuple[str, ...]:
         """What a suggested command needs to work on the same files."""

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from kubejoin.host.machine import is_privileged
+from kubejoin.host.root import without_prefix
 from kubejoin.host.windows_api import BOOL, DWORD, HANDLE, POINTER, TEXT, code_of, function
 
 _DENIED, _IN_USE, _LOCKED = 5, 32, 33
@@ -68,6 +69,10 @@ def mode_of(path: Path, status: os.stat_result) -> int:
     acl = text.value or ""
     _free(text)
     return mode_for(acl)
+
+
+def read_link(path: Path) -> str:
+    return without_prefix(os.readlink(path))  # noqa: PTH115 - Path would tidy the target
 
 
 def write_new(path: Path, content: bytes, mode: int, owner: tuple[int, int] | None) -> None:

@@ -105,6 +105,10 @@ class Profile(ABC):
         """The flags that the agent will get whatever a join writes, and that the join must agree with."""
         return {}
 
+    def place_of(self, flag: str) -> str:
+        """Where one of `given_flags` is set, as a noun."""
+        return self.advice.agent.arguments
+
     @abstractmethod
     def read(self) -> Installed: ...
 

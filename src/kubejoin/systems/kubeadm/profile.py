@@ -30,6 +30,7 @@ from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet, 
 from kubejoin.systems.puppet import puppets_kubelet
 from kubejoin.systems.rotating import ROTATE_SERVING, RotatingKubelet
 from kubejoin.systems.unmanaged import UNMANAGED
+from kubejoin.systems.windows.start_scripts import with_kubeadms_script
 
 CA_PATH = "ca_cert_path"
 # Where the kubelets of EKS, AKS, GKE and kOps have theirs.
@@ -51,7 +52,7 @@ class KubeletProfile(RotatingKubelet):
     _flag_check: Background[Finding | None] | None = None
 
     def usual_line(self) -> CommandLine:
-        line = command_line.of_kubeadm_drop_in(self.root)
+        line = with_kubeadms_script(command_line.of_kubeadm_drop_in(self.root), self.root)
         is_kubeadms = any(exists(self.root.path(path)) for path in (line.flags["kubeconfig"], FLAGS))
         if is_kubeadms or not exists(self.root.path(_OTHER_KUBECONFIG)):
             return line
@@ -73,6 +74,10 @@ class KubeletProfile(RotatingKubelet):
         # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it wins over everything that the join writes.
         others = {name: value for name, value in line.flags.items() if line.origins.get(name) not in own}
         return dict(self.settings.extra_args) | others
+
+    def place_of(self, flag: str) -> str:
+        origin = self.layout(running=False).line.origins.get(flag)
+        return str(origin) if isinstance(origin, Path) else super().place_of(flag)
 
     def read(self) -> Installed:
         installed = super().read()

@@ -1,5 +1,6 @@
 """A Windows kubelet as Calico's manual install starts it: flags only, and `C:\\k\\config`."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -7,24 +8,28 @@ from pathlib import Path
 
 from kubejoin.enroll.base import ClusterFacts, Identity
 from kubejoin.findings import Cause, Failure, Finding, Malformed, error
-from kubejoin.formats.text import decode
 from kubejoin.host.files import PUBLIC, Absent, File, State
 from kubejoin.host.services import Services, find_services
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.kubeconfig import Kubeconfig
-from kubejoin.kubelet.store import as_two_files
+from kubejoin.kubelet.store import Store, as_two_files
 from kubejoin.lifecycle.certificates import CLIENT, Validity, validity
 from kubejoin.lifecycle.installed import AgentSettings, FileReader, Installed
 from kubejoin.lifecycle.profile import Credentials, Enrolment, Profile
 from kubejoin.lifecycle.service import AgentService
-from kubejoin.pki.certificate import bundle_pem
+from kubejoin.pki.certificate import bundle_pem, chains_to
+from kubejoin.pki.keys import KeyPair
 from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run
 from kubejoin.systems.rotating import control_plane_file
 from kubejoin.systems.windows.advice import ADVICE
-from kubejoin.systems.windows.script import flags_in_script, judge_flags
-
-_SCRIPT = "/CalicoWindows/kubernetes/kubelet-service.ps1"
+from kubejoin.systems.windows.script import judge_flags, rotates_client
+from kubejoin.systems.windows.start_scripts import (
+    CALICO_SCRIPT,
+    calicos_flags,
+    calicos_identity,
+    place_of_calicos,
+)
 
 
 class WindowsProfile(Profile):
@@ -53,6 +58,10 @@ class WindowsProfile(Profile):
     def _pair(self) -> tuple[Path, Path]:
         return self._pki("kubelet.crt"), self._pki("kubelet.key")
 
+    @property
+    def _store(self) -> Store:
+        return Store(self.root, self.client_file.parent, "client")
+
     def _pki(self, name: str) -> Path:
         return self.root.path(f"/var/lib/kubelet/pki/{name}")
 
@@ -60,9 +69,15 @@ class WindowsProfile(Profile):
         config = [] if self.is_present() else [self.kubeconfig]
         return [self.ca_file, *self._pair, self.client_file, *config]
 
+    def given_flags(self) -> Mapping[str, str]:
+        return calicos_identity(self.root)
+
+    def place_of(self, flag: str) -> str:
+        return str(place_of_calicos(self.root, flag))
+
     def read(self) -> Installed:
         reader, (certificate, key) = FileReader(self.root), self._pair
-        found = reader.kubeconfig(self.kubeconfig)
+        found, flags = reader.kubeconfig(self.kubeconfig), calicos_flags(self.root)
         serving, client, spare = reader.pair(certificate, key), found.client, None
         if key.exists() and not certificate.exists():
             reader.broken[certificate] = Malformed(
@@ -73,21 +88,23 @@ class WindowsProfile(Profile):
         elif not found.node_name:
             spare = FileReader(self.root).pair(self.client_file, self.client_file)
         is_theirs = found.present and not self._names_client_file()
+        # The kubelet's store goes with the kubeconfig that it was rotated from. A join notes what was there.
+        has_store = not is_theirs and (not found.present or rotates_client(flags))
         return replace(
             found,
             client=client,
             spare=spare,
             serving=serving,
             control_plane_file=control_plane_file(self),
-            key_files=tuple(path for path in self._pair if path.exists()),
+            key_files=(*filter(Path.exists, self._pair), *(self._store.files() if has_store else [])),
             settings=AgentSettings(
                 # A kubeconfig that another tool wrote does not make the machine a node of kubejoin's.
                 complete=not is_theirs or bool(spare or found.node_name),
-                name=node_name_of(serving.leaf.common_name) if serving else None,
+                name=self.given_flags().get("hostname-override") or _name_in(serving, self._rotated()),
                 obstacles={CLIENT: self._in_the_way("its credential needs replacing")} if is_theirs else {},
                 needs_serving=True,
                 keeps_kubeconfig=True,
-                faults=self._script_faults(),
+                faults=tuple(judge_flags(flags, self.root.path(CALICO_SCRIPT), self.ca_file)),
             ),
         )
 
@@ -112,12 +129,18 @@ class WindowsProfile(Profile):
         expired = held.client and validity(held.client.leaf, now) is Validity.EXPIRED
         return "its certificate has expired" if expired else None
 
+    def leftovers(self) -> list[State]:
+        """A link that `repair` removed comes back with `leave`, which also removes the key that it names."""
+        link = self._store.current
+        is_dangling = link.is_symlink() and not self.root.locate(link.name, link.parent).exists()
+        return [Absent(link)] if is_dangling else []
+
     def store(self, credentials: Credentials) -> list[State]:
         before, server, client = self.read(), credentials.server, credentials.client
         if self.is_present() and (before.server is None or before.server != server):
             moved = "it names another address or CA than the cluster now has"
             raise Failure(self._in_the_way(str(before.broken.get(self.kubeconfig, moved))))
-        steps: list[State] = []
+        steps = self._without_a_stale_rotated(credentials)
         if credentials.serving and credentials.serving != before.serving:
             steps.append(File(self.ca_file, bundle_pem(server.ca or ()).encode(), PUBLIC))
             steps += as_two_files(credentials.serving, *self._pair)
@@ -132,12 +155,20 @@ class WindowsProfile(Profile):
             steps.append(File(self.kubeconfig, kubeconfig.render(server, user).encode()))
         return steps
 
-    def _script_faults(self) -> tuple[Finding, ...]:
-        script = self.root.path(_SCRIPT)
-        with suppress(Malformed):
-            flags = flags_in_script(decode(FileReader(self.root).content(script)))
-            return tuple(judge_flags(flags, script, self.ca_file))
-        return ()
+    def _rotated(self) -> KeyPair | None:
+        """The certificate that a rotating kubelet prefers to its kubeconfig's (client-go's certificate_store.go)."""
+        current = self._store.current
+        return (
+            FileReader(self.root).pair(current, current) if rotates_client(calicos_flags(self.root)) else None
+        )
+
+    def _without_a_stale_rotated(self, credentials: Credentials) -> list[State]:
+        """A kubelet whose store is empty asks for a new certificate with its kubeconfig's credential."""
+        rotated, name = self._rotated(), _name_in(credentials.client, credentials.serving)
+        if rotated is None or credentials.server.ca is None:
+            return []
+        fits = chains_to(rotated.chain, credentials.server.ca) and name in (None, _name_in(rotated))
+        return [] if fits else [Absent(self._store.current)]
 
     def service(self, run: Run) -> AgentService | None:
         services = find_services(run)
@@ -161,6 +192,11 @@ class WindowsProfile(Profile):
             fix="Put a working kubeconfig for this cluster there (on MicroK8s, `microk8s config` prints one). "
             "Or move it away, and `kubejoin join --profile windows` writes one for the node alone.",
         )
+
+
+def _name_in(*pairs: KeyPair | None) -> str | None:
+    """The node that the first of these certificates names, of those that name one."""
+    return next(filter(None, (node_name_of(pair.leaf.common_name) for pair in pairs if pair)), None)
 
 
 class _Service(AgentService):

@@ -1,4 +1,4 @@
-"""What the flags in Calico's kubelet-service.ps1 mean for the node. The script is read, never run."""
+"""What a PowerShell script that starts the kubelet means for the node. It is read, never run. Pure."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,14 +8,59 @@ from kubejoin.findings import Cause, Finding, warning
 
 _COMMENT = re.compile(r"<#.*?(?:#>|\Z)|(?:^|(?<=\s))#[^\n]*", re.DOTALL)
 _FLAG = re.compile(r"""(?<![\w-])--([a-z][a-z0-9-]*)(?:=[`"']*([^\s`"',]*))?""")
+_NODENAME = re.compile(
+    r"""^[ \t]*(?:\$env:NODENAME[ \t]*=|Set-EnvVarIfNotSet +-var +["']NODENAME["'] +(?P<default>-defaultValue))"""
+    r"(?P<value>.*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_LITERAL = re.compile(r"[\w.:-]+")
 _FALSE = ("false", "f", "0")
 _USUAL_FOLDER = re.compile(r"(c:|\$env:systemdrive)?/var/lib/kubelet/pki/?")
 
 
-def flags_in_script(script: str) -> dict[str, str]:
-    """Values are as written, variables included. The last of a name wins, as in the kubelet."""
-    found = _FLAG.finditer(_COMMENT.sub("", script))
+def flags_in_script(script: str, *, after: str = "") -> dict[str, str]:
+    """Values are as written, variables included. The last of a name wins, as in the kubelet.
+
+    With `after`, only the flags that follow its last mention count.
+    """
+    text = _COMMENT.sub("", script)
+    found = _FLAG.finditer(text.rpartition(after)[2] if after else text)
     return {flag[1]: "true" if flag[2] is None else flag[2] for flag in found}
+
+
+def identity_flags(
+    flags: Mapping[str, str], hostname: str | None, nodename: str | None = None
+) -> dict[str, str]:
+    """--hostname-override and --node-ip, where their values are known. `nodename` is $env:NODENAME."""
+    values = {
+        name: _value(flags.get(name, ""), hostname, nodename) for name in ("hostname-override", "node-ip")
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def name_in_settings(settings: str, hostname: str | None, variable: str | None) -> str | None:
+    """The NODENAME that Calico's config.ps1 leaves, where `variable` is the one in its environment.
+
+    3.25 assigns it, and 3.29 gives it a default. Of a script that does so twice, nothing is known.
+    """
+    found = list(_NODENAME.finditer(_COMMENT.sub("", settings)))
+    if len(found) != 1:
+        return None
+    if found[0]["default"] and variable:
+        return variable
+    written = found[0]["value"].strip()
+    # A bare word would be a command.
+    return _value(written.strip("\"'"), hostname, None) if written.startswith(("$", '"', "'")) else None
+
+
+def rotates_client(flags: Mapping[str, str]) -> bool:
+    """Calico's script passes this from 3.29."""
+    return flags.get("rotate-certificates", "false").lower() not in _FALSE
+
+
+def _value(written: str, hostname: str | None, nodename: str | None) -> str | None:
+    known = {"$(hostname)": hostname, "$(hostname).tolower()": hostname, "$env:nodename": nodename}
+    return written if _LITERAL.fullmatch(written) else known.get(written.lower())
 
 
 def judge_flags(flags: Mapping[str, str], script: Path, ca_file: Path) -> Iterator[Finding]:
