@@ -148,6 +148,13 @@ def test_a_prepared_control_plane_registers_with_the_printed_line(operator, memb
     assert admin(operator, "doctor", "cluster", "--no-direct").succeeded()
 
 
+def test_the_doctors_fix_names_karmadas_kubeconfig(operator):
+    operator.token(groups=[GROUP])
+    findings = admin(operator, "doctor", "cluster", "--no-direct").findings
+    assert [each["cause"] for each in findings] == ["cluster-info-missing", "bootstrap-rbac-missing"]
+    assert all(each["fix"].endswith("cluster prepare --kubeconfig KARMADA_KUBECONFIG") for each in findings)
+
+
 def test_the_manuals_lines(operator):
     values = {
         "karmada.conf": operator.admin_kubeconfig,

@@ -50,7 +50,7 @@ def probe_anonymous(api: Api, remedies: Remedies, *, retry_for: float = 0) -> Fi
         Cause.CLUSTER_INFO_MISSING,
         "cluster-info is absent or private, so a join command with a pin cannot fetch the CA.",
         str(reply),
-        fix=f"Run: {remedies.advice.prepare}",
+        fix=remedies.prepare,
     )
 
 

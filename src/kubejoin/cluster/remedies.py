@@ -14,6 +14,10 @@ class Remedies:
 
     advice: ControlPlaneAdvice
 
+    @property
+    def prepare(self) -> str:
+        return f"Run: {self.advice.prepare}"
+
     def tokens_off(self) -> Finding:
         return error(
             Cause.BOOTSTRAP_AUTH_DISABLED,

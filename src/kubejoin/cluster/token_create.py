@@ -80,7 +80,7 @@ class _Creation:
         self.api, self.run, self.options, self.request = api, api.run, options, request
         self.token = request.token
         self.remedies = Remedies(distribution.advice)
-        self._members, self._prepare = distribution.members, f"Run: {distribution.advice.prepare}"
+        self._members = distribution.members
         self.found = found = publication.survey(api)
         endpoint = request.endpoint or found.join_endpoint()
         same = endpoint == api.server.endpoint and request.file
@@ -149,7 +149,7 @@ class _Creation:
                     Cause.PLAIN_TOKENS_APPROVED,
                     f"Whoever holds a plain token can still become any node, {binding.node} included.",
                     *(each.description for each in found),
-                    fix=f"{self._prepare} --bound-only" if own else self.remedies.closing(found),
+                    fix=f"{self.remedies.prepare} --bound-only" if own else self.remedies.closing(found),
                 )
             )
         return reserved
@@ -224,7 +224,7 @@ class _Creation:
             self.run.note(finding)
         elif not found.published_ca:
             summary = "cluster-info does not hold the cluster's current CA, so the join command cannot work."
-            self.run.note(warning(Cause.CLUSTER_INFO_CA_STALE, summary, fix=self._prepare))
+            self.run.note(warning(Cause.CLUSTER_INFO_CA_STALE, summary, fix=self.remedies.prepare))
 
     def _check_rights(self) -> None:
         api, request, run = self.api, self.request, self.run
@@ -243,7 +243,7 @@ class _Creation:
                 warning(
                     Cause.BOOTSTRAP_RBAC_MISSING,
                     summary,
-                    fix=own_groups if self.options.groups else self._prepare,
+                    fix=own_groups if self.options.groups else self.remedies.prepare,
                 )
             )
         elif request.binding:
@@ -253,7 +253,7 @@ class _Creation:
         elif self._members:
             if not token_may(api, self._members.approval, self.token.id, request.groups):
                 summary = "Nothing approves this token's requests, so no member can register with it."
-                fix = "Leave out --groups." if self.options.groups else self._prepare
+                fix = "Leave out --groups." if self.options.groups else self.remedies.prepare
                 run.note(warning(Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=fix))
         elif not token_may(api, BE_ANY_NODE, self.token.id, request.groups):
             run.note(

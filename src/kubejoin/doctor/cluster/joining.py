@@ -15,16 +15,15 @@ from kubejoin.findings import Cause, command, error, info, operands, warning
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.pki.names import NODES_GROUP, node_user
 
-_PREPARE = "Run: kubejoin cluster prepare"
 _SIGNING_SECONDS = 1.0  # A token may be a moment old.
 
 
 def check_discovery(cluster: Cluster) -> str:
     """Check that cluster-info is public, current and names a usable address."""
-    found, run = cluster.survey, cluster.run
+    found, run, prepare = cluster.survey, cluster.run, cluster.remedies.prepare
     if found.info is None:
         summary = "There is no cluster-info, so a join command with a pin cannot fetch the CA."
-        run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_MISSING, summary, fix=_PREPARE)))
+        run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_MISSING, summary, fix=prepare)))
         return "no cluster-info"
     if hidden := probes.probe_anonymous(cluster.api, cluster.remedies):
         # Anonymous access is often off on purpose; a private cluster-info is not.
@@ -34,11 +33,11 @@ def check_discovery(cluster: Cluster) -> str:
         summary = (
             "cluster-info does not hold the cluster's current CA, so new nodes cannot verify the server."
         )
-        run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_CA_STALE, summary, fix=_PREPARE)))
+        run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_CA_STALE, summary, fix=prepare)))
     run.note(strictness(found.published_ca))
     if not (advertised := found.advertised):
         summary = "cluster-info names no usable address, and other tools need one."
-        fix = f"{_PREPARE} --endpoint https://HOST:PORT"
+        fix = f"{prepare} --endpoint https://HOST:PORT"
         run.note(cluster.if_joined_by_token(warning(Cause.ADVERTISED_ADDRESS_UNREACHABLE, summary, fix=fix)))
         return "cluster-info names no address"
     # A cluster that its own administrator reaches only on loopback is a local one.
@@ -92,13 +91,13 @@ def _should_authenticate(stored: StoredToken) -> bool:
 
 def check_rights(cluster: Cluster) -> str:
     """Check that tokens may ask for certificates, and that nodes may renew theirs."""
-    api, run = cluster.api, cluster.run
+    api, run, prepare = cluster.api, cluster.run, cluster.remedies.prepare
     if not cluster.joined_by_token:
         return "nothing shows that nodes join this cluster with bootstrap tokens"
     if members := cluster.distribution.members:
         if not all(token_may(api, right, "000000", [members.group]) for right in (ASK, members.approval)):
             summary = f"Tokens in {members.group} cannot obtain an agent's certificate."
-            run.note(error(Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=_PREPARE))
+            run.note(error(Cause.BOOTSTRAP_RBAC_MISSING, summary, fix=prepare))
         return "tokens may obtain agents' certificates"
     holders: dict[tuple[str, ...], list[str]] = {(PLAIN_GROUP,): []} if cluster.settings.kubeadm else {}
     for stored in filter(_should_authenticate, cluster.live_tokens):
@@ -108,7 +107,7 @@ def check_rights(cluster: Cluster) -> str:
         sample, evidence = ids[0] if ids else "000000", some(ids)
         if not token_may(api, ASK, sample, groups):
             own = "Bind ClusterRole system:node-bootstrapper to one of those groups, or use another token."
-            fix = _PREPARE if {PLAIN_GROUP, BOUND_GROUP} & set(groups) else own
+            fix = prepare if {PLAIN_GROUP, BOUND_GROUP} & set(groups) else own
             run.note(
                 error(
                     Cause.BOOTSTRAP_RBAC_MISSING, f"{whose} may not ask for a certificate.", evidence, fix=fix
@@ -125,5 +124,5 @@ def check_rights(cluster: Cluster) -> str:
             )
     if not review(api, ROTATE, node_user("kubejoin-doctor"), [NODES_GROUP, "system:authenticated"]):
         summary = "Nodes' renewals are not approved automatically, so their client certificates will expire."
-        run.note(warning(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_PREPARE))
+        run.note(warning(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=prepare))
     return "tokens may ask for certificates, and nodes may renew theirs"
