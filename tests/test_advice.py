@@ -83,7 +83,7 @@ ONLY = {
     "host.services.Systemd": LINUX,
     "host.services._failure": LINUX,
     "host.windows_services": WINDOWS,
-    "commands.timer.install": WINDOWS,
+    "host.windows_tasks": WINDOWS,
     # These answer what only Linux has.
     **{f"host.checks._{name}": LINUX for name in ("swap", "controllers", "cgroup_version", "forwarding")},
     "doctor.log.verdict.verdict_of": LINUX,

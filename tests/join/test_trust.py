@@ -151,6 +151,12 @@ def test_a_pin_needs_anonymous_access(cluster, private, token, root):
     assert leftovers(root) == []
 
 
+def test_the_command_that_fetches_the_ca_is_not_told_to_pass_one(cluster, private):
+    fix = kubejoin("ca", private.endpoint, PIN, cluster.pin).failed("anonymous-access-denied")["fix"]
+    assert "anonymous access" in fix
+    assert "--" not in fix
+
+
 def test_ca_file(cluster, private, token, root):
     kubejoin(
         "join", private.endpoint, "--token", token, "--ca-file", cluster.ca_file, *into(root)
