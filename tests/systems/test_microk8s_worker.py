@@ -186,6 +186,9 @@ def test_a_worker_is_joined_over_ipv4_or_keeps_its_token(m, tmp_path):
     for name in ("::1", "[::1]", "six.test"):
         (finding,) = join_in_process(m.target(name), tmp_path).findings
         assert (finding.severity, finding.cause) == ("error", "ipv6-address-mishandled")
+    kubejoin("doctor", "join", m.target("[::1]"), "--worker", *into(tmp_path)).failed(
+        "ipv6-address-mishandled"
+    )
     assert [call for call in m.requests if call.method == "POST"] == []
     assert join_in_process(m.target("dual.test"), tmp_path).ok
     assert scripts.proxied_to(data) == [m.cp.endpoint]

@@ -76,7 +76,7 @@ class ServingRequest:
             Cause.SERVING_CSR_UNAPPROVED,
             f"The serving certificate's CSR {csr.name} awaits approval, which Kubernetes never gives by itself.",
             f"{csr.requester} asks for {self._names}",
-            "until then, kubectl logs, exec and port-forward cannot work for this node",
+            "kubectl logs, exec and port-forward cannot work for a node that has no valid one",
             fix="Where kubejoin's approver runs, `kubejoin doctor cluster` says which rule holds it back. "
             f"Otherwise, on the control plane, check those names and run: {approve_command(csr.name)}",
         )
