@@ -141,6 +141,15 @@ def test_a_krustlet_that_was_forced_over_a_kubelets_record(site, tmp_path, order
     }
 
 
+def test_each_plain_leave_undoes_the_latest_of_the_forced_joins(site, tmp_path):
+    root = ("--root", tmp_path)
+    lay_out(site.cluster, KRUSTLETS["forced"], tmp_path)
+    assert kubejoin("status", *root).succeeded().result["node_name"] == "old-wasi"
+    assert kubejoin("renew", *root).succeeded().result["node_name"] == "old-wasi"
+    for name in ("old-wasi", "old-kubelet"):
+        assert kubejoin("leave", *root).succeeded().result["node_name"] == name
+
+
 def test_the_records_are_separated_whole_wherever_that_is_cut_short(site, tmp_path, monkeypatch):
     def whole(root):
         ledgers = [ledger_of(Root(root), profile) for profile in ("kubelet", "krustlet")]
@@ -166,6 +175,7 @@ def test_the_records_are_separated_whole_wherever_that_is_cut_short(site, tmp_pa
         assert whole(root) == before
         separate(root)
         assert whole(root) == before
+        assert not list(root.glob("var/lib/kubejoin/private/backups/krustlet*"))
     assert last >= 3 and whole(root) == before
     assert "krustlet" not in (root / "var/lib/kubejoin/record.json").read_text()
 
@@ -174,6 +184,7 @@ def test_a_krustlets_join_that_waited_goes_on_with_its_keys(site, tmp_path):
     cluster = site.cluster
     lay_out(cluster, KRUSTLETS["waiting"], tmp_path)
     (key,) = (path.read_bytes() for path in tmp_path.rglob("serving*.key"))
+    assert kubejoin("leave", "--dry-run", "--profile=krustlet", "--root", tmp_path).causes == ["second-agent"]
     line = [
         "join",
         cluster.endpoint,

@@ -1,6 +1,7 @@
 """A kubelet and a Krustlet on one machine."""
 
 import shlex
+from dataclasses import replace
 
 import pytest
 from support.aging import approving
@@ -21,10 +22,10 @@ class Host:
         target = ["join", self.cluster.endpoint, *trusting(self.cluster), "--profile", profile]
         return [*target, *into(self.root, name or self.names[profile])]
 
-    def join(self, profile):
+    def join(self, profile, *more):
         if profile == "krustlet":
-            return approving(self.cluster, *self.line(profile)).succeeded()
-        return kubejoin(*self.line(profile), "--serving-cert=never").succeeded()
+            return approving(self.cluster, *self.line(profile), *more).succeeded()
+        return kubejoin(*self.line(profile), "--serving-cert=never", *more).succeeded()
 
     def run(self, *words, **options):
         return kubejoin(*words, "--root", self.root, **options)
@@ -40,7 +41,8 @@ def test_each_joins_renews_and_leaves_without_touching_the_other(host, first, se
     host.join(first)
     host.run("renew", "--install-timer").succeeded()
     alone = files_under(host.root)
-    kubejoin(*host.line(second, host.names[first]), "--force").failed("node-name-taken")
+    insisting = ["--force"] if second == "krustlet" else []
+    kubejoin(*host.line(second, host.names[first]), *insisting).failed("node-name-taken")
     assert "second-agent" in host.run("leave", "--profile", second).succeeded().causes
 
     host.join(second)
@@ -75,6 +77,7 @@ def test_without_a_profile_neither_hides_the_other(host, tmp_path):
     metrics = tmp_path / "kubejoin.prom"
     fix = host.run("status", "--metrics-file", metrics).failed("credential-file-broken")["fix"]
     assert fix.endswith("--profile krustlet")
+    assert host.run("doctor", "node").failed("credential-file-broken")["fix"] == fix
     assert 'kubejoin_ok 1\nkubejoin_ok{profile="krustlet"} 0\n' in metrics.read_text()
     for _ in range(2):
         host.run("status", "--profile=krustlet", "--metrics-file", metrics).failed("credential-file-broken")
@@ -91,17 +94,48 @@ def test_without_a_profile_neither_hides_the_other(host, tmp_path):
     host.run("leave", "--profile=krustlet").succeeded()
 
 
-def test_a_kubelet_that_another_tool_joined_is_examined_and_left_alone(host):
+def test_an_agent_that_another_tool_joined_is_named_and_left_alone(host):
     host.join("kubelet")
     (host.root / "var/lib/kubejoin/record.json").unlink()
+    (host.root / CLIENT).unlink()
     before = files_under(host.root)
     host.join("krustlet")
-    status = host.run("status").succeeded().result
-    assert (status["profile"], status["others"][0]["joined_by"]) == ("krustlet", "another tool")
-    for command in ("renew", "leave"):
+    host.run("status", "--profile=kubelet").failed("credential-file-broken")
+    for command in ("status", "renew", "leave"):
         outcome = host.run(command).succeeded()
-        assert (outcome.result["node_name"], outcome.causes) == (host.names["krustlet"], ["second-agent"])
+        assert outcome.result["node_name"] == host.names["krustlet"] and "second-agent" in outcome.causes
     assert files_under(host.root) == before
+
+
+def test_a_kubelet_that_is_forced_over_a_krustlet_takes_its_name_and_leaves_first(host):
+    host.names["kubelet"] = host.names["krustlet"]
+    host.join("krustlet")
+    before = files_under(host.root)
+    assert "node-name-taken" in host.join("kubelet", "--force").causes
+    renewed = host.run("renew", "--force").succeeded()
+    assert "others" not in renewed.result and "second-agent" in renewed.causes
+    host.run("leave").succeeded()
+    assert files_under(host.root) == before
+
+
+KUBELET, KRUSTLET = Agent("kubelet", True, True, "a"), Agent("krustlet", True, True, "b")
+
+
+@pytest.mark.parametrize(
+    ("kubelet", "krustlet", "ours", "one"),
+    [
+        ({}, {}, "ab", "ab"),
+        ({"is_ours": False}, {"is_ours": False}, "a", "a"),
+        ({"is_ours": False}, {}, "b", "b"),
+        ({}, {"forced_over": "a"}, "ba", "b"),
+        ({}, {"forced_over": "one-that-left"}, "ab", "ab"),
+        ({"forced_over": "b"}, {"forced_over": "a"}, "ab", "ab"),
+    ],
+)
+def test_which_agents_a_command_without_a_profile_is_about(kubelet, krustlet, ours, one):
+    agents = [replace(KUBELET, **kubelet), replace(KRUSTLET, **krustlet)]
+    names = ["".join(agent.node_name for agent in chosen(agents, scope)) for scope in Scope]
+    assert names == [ours, one, one]
 
 
 def test_after_a_reset_the_kubelets_record_matters_only_to_leave():
@@ -109,7 +143,7 @@ def test_after_a_reset_the_kubelets_record_matters_only_to_leave():
         Agent("kubelet", is_ours=True, has_joined=False),
         Agent("krustlet", is_ours=True, has_joined=True),
     ]
-    assert [chosen(agents, scope) for scope in (Scope.EVERY, Scope.OURS, Scope.ONE)] == [agents[1:]] * 3
+    assert [chosen(agents, scope) for scope in (Scope.OURS, Scope.ONE)] == [agents[1:]] * 2
     assert chosen(agents, Scope.UNDO) == agents
 
 

@@ -17,10 +17,8 @@ Options = TypeVar("Options", bound=NodeOptions)
 class Scope(Enum):
     """What a command without --profile is about."""
 
-    EVERY = auto()
-    """Every agent that has joined."""
     OURS = auto()
-    """Those of them that kubejoin looks after, if there are any."""
+    """The agents that have joined and that kubejoin looks after. If there are none, the first that has joined."""
     ONE = auto()
     """The same, and there may be only one."""
     UNDO = auto()
@@ -28,11 +26,23 @@ class Scope(Enum):
 
 
 def chosen(agents: Sequence[Agent], scope: Scope) -> list[Agent]:
-    """The agents in `scope`. The first is the one that a report's `result` describes."""
+    """The agents in `scope`. The first is the one that a report's `result` describes.
+
+    An agent that was forced over the other comes first, and is the one where there may be only one.
+    """
     ranked = sorted(agents, key=lambda agent: not agent.is_ours)
     joined = ranked if scope is Scope.UNDO else [agent for agent in ranked if agent.has_joined]
-    ours = [] if scope is Scope.EVERY else [agent for agent in joined if agent.is_ours]
-    return ours or joined or ranked[:1]
+    ours = [agent for agent in joined if agent.is_ours]
+    forced = [
+        agent
+        for agent in ours
+        if agent.forced_over and any(other.node_name == agent.forced_over for other in ours if other != agent)
+    ]
+    if len(forced) != 1:
+        return ours or joined[:1] or ranked[:1]
+    # One whose Node was taken over must not be renewed, and so restarted.
+    beneath = [agent for agent in ours if agent.node_name != forced[0].node_name]
+    return [*forced, *beneath] if scope is Scope.OURS else forced
 
 
 def for_each(

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from kubejoin.commands import timer
 from kubejoin.commands.agents import Scope, for_each, merged, passed_over
-from kubejoin.commands.local import open_node
+from kubejoin.commands.local import neighbours, open_node
 from kubejoin.findings import Cause, Failure, Finding, Report, command, error, info, warning
 from kubejoin.findings.advice import AgentAdvice
 from kubejoin.host import files
@@ -50,12 +50,10 @@ def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
             elif has_joined(installed, record):
                 raise Failure(_not_ours(record, node.profile.advice.agent))
             else:
+                # Version 0.1.0 kept the keys of any unfinished join in the kubelet's folder.
+                beside = neighbours(root := node.profile.root, node.profile.name)
                 run.note(
-                    *(
-                        passed_over(other, node.profile.root)
-                        for other, name in node.neighbours.items()
-                        if name
-                    )
+                    *(passed_over(each.profile, root) for each in beside if each.has_joined or each.is_ours)
                 )
                 left = [str(path) for path in node.ledger.pending.paths()]
                 result.update({"removed": left, "changed": bool(left) and not options.dry_run})

@@ -25,6 +25,7 @@ class Agent:
     is_ours: bool
     has_joined: bool
     node_name: str | None = None
+    forced_over: str = ""
 
 
 def read_root(folder: StrPath | None) -> Root:
@@ -54,12 +55,14 @@ def open_node(options: NodeOptions, run: Run, *, lock: bool) -> Iterator[LocalNo
         yield local_node(profile, ledger, is_named=bool(kind and not record))
 
 
-def local_node(profile: Profile, ledger: Ledger, *, is_named: bool = False) -> LocalNode:
+def local_node(
+    profile: Profile, ledger: Ledger, *, is_named: bool = False, is_forced: bool = False
+) -> LocalNode:
     """Suggested commands name the profile where it `is_named` by the operator alone, or has a neighbour."""
     others = neighbours(profile.root, profile.name)
     named = ("--profile", profile.name) if is_named or others else ()
     beside = {agent.profile: agent.node_name for agent in others}
-    return LocalNode(profile, ledger, (*profile.root.flags(), *named), beside)
+    return LocalNode(profile, ledger, (*profile.root.flags(), *named), beside, is_forced)
 
 
 def agents_of(options: NodeOptions) -> list[Agent]:
@@ -83,11 +86,13 @@ def _agent(root: Root, ledger_name: str | None) -> Agent | None:
     record: Record | None = None
     profile: Profile | None = None
     ledger: Ledger | None = None
+    is_ours = True  # As long as the ledger has not been read.
     try:
         ledger = registry.ledger_of(root, ledger_name)
-        record, is_pending = ledger.load(), _has_pending(ledger)
+        record = ledger.load()
+        is_ours = bool(record) or _has_pending(ledger)
         profile = registry.profile_found(root, record, ledger_name)
-        if profile.name not in registry.PROFILES or not (record or is_pending or profile.is_present()):
+        if profile.name not in registry.PROFILES or not (is_ours or profile.is_present()):
             return None
         installed = profile.read()
     except (Failure, OSError):
@@ -95,12 +100,11 @@ def _agent(root: Root, ledger_name: str | None) -> Agent | None:
             return Agent(ledger_name, is_ours=False, has_joined=True) if profile else None
         # It counts as being there, so that the command meets the same fault and reports it.
         name = (profile and profile.name) or (record and record.profile) or ledger_name
-        return Agent(name or registry.DEFAULT.name, is_ours=True, has_joined=True)
+        return Agent(name or registry.DEFAULT.name, is_ours, has_joined=True)
     joined = has_joined(installed, record)
     name = installed.node_name or (record and record.node_name) or installed.settings.name
-    return Agent(
-        profile.name, bool(record or is_pending), joined, (name or profile.default_name()) if joined else None
-    )
+    name = (name or profile.default_name()) if joined else None
+    return Agent(profile.name, is_ours, joined, name, record.forced_over if record else "")
 
 
 def _has_pending(ledger: Ledger) -> bool:

@@ -74,7 +74,7 @@ def read_join_request(options: JoinOptions) -> JoinRequest:
         force=options.force,
         start=not options.no_start,
     )
-    node = local_node(profile, registry.ledger_of(profile.root, profile.name))
+    node = local_node(profile, registry.ledger_of(profile.root, profile.name), is_forced=options.force)
     timeout = options.timeout or (sum(astuple(limits)) if limits else DEFAULT_TIMEOUT)
     return JoinRequest(options, issuer, node, desired, timeout, limits, notes)
 

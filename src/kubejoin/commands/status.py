@@ -1,7 +1,6 @@
 """kubejoin status: the plan's findings, for a command that wants no change."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 
 from kubejoin.commands.agents import Scope, afresh, chosen, for_each, merged
 from kubejoin.commands.local import agents_of, open_node
@@ -28,12 +27,12 @@ class StatusResult(NodeResult, total=False):
 
 def status(options: StatusOptions, *, progress: Listener | None = None) -> Report:
     run = start_run(options, progress, default=STATUS_TIMEOUT)
-    reports = for_each(_of_one_agent, options, run, Scope.EVERY)
+    reports = for_each(_of_one_agent, options, run, Scope.OURS)
     report = merged(reports)
     if options.metrics_file is None or report.exit_code == 2:
         return report
     # The agents' series must differ, also where each has a file of its own.
-    first = next(iter(chosen(agents_of(options), Scope.EVERY)), None)
+    first = next(iter(chosen(agents_of(options), Scope.OURS)), None)
     labelled = {profile or options.profile or "": each for profile, each in reports}
     series = {"" if not first or name == first.profile else name: each for name, each in labelled.items()}
     return with_metrics(report, options.metrics_file, afresh(run), series)
@@ -46,8 +45,6 @@ def _of_one_agent(options: StatusOptions, run: Run) -> Report:
 
 def examine(options: NodeOptions, run: Run, result: StatusResult) -> Lifecycle:
     """Put the node's facts in `result` and its faults in the run's findings."""
-    if options.profile is None and (agents := chosen(agents_of(options), Scope.EVERY)):
-        options = replace(options, profile=agents[0].profile)
     with ExitStack() as resources:
         lifecycle = Lifecycle(
             resources.enter_context(open_node(options, run, lock=False)), Desired(), run, resources

@@ -1,12 +1,13 @@
 """Examines a node that has joined, whichever tool joined it."""
 
+from kubejoin.commands.agents import Scope, for_each, merged
 from kubejoin.commands.status import StatusResult, examine
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.findings import Report
 from kubejoin.lifecycle.model import Access, Check, Observed, Plan
 from kubejoin.options import NodeOptions
-from kubejoin.run import DOCTOR_TIMEOUT, Listener, start_run
+from kubejoin.run import DOCTOR_TIMEOUT, Listener, Run, start_run
 
 
 class NodeDiagnosis(StatusResult, total=False):
@@ -16,6 +17,10 @@ class NodeDiagnosis(StatusResult, total=False):
 def diagnose_node(options: NodeOptions, *, progress: Listener | None = None) -> Report:
     """What `status` reports, step by step, with what each step saw or why it was skipped."""
     run = start_run(options, progress, default=DOCTOR_TIMEOUT)
+    return merged(for_each(_of_one_agent, options, run, Scope.OURS))
+
+
+def _of_one_agent(options: NodeOptions, run: Run) -> Report:
     checks = Checklist(run, [check.value for check in Check])
     result = NodeDiagnosis(checks=checks.rows)
 

@@ -162,8 +162,8 @@ class Ledger:
                     other._take(part_of(shared, other._is_own), self)
                     if shared and shared.profile == name:
                         other._take_pending(self)
-            self._save_or_remove(own := self.load())
-            self._drop_backups(but=own)
+            self._drop_backups(but=(own := self.load()))
+            self._save_or_remove(own)
 
     def _take(self, record: Record | None, old: "Ledger") -> None:
         for name in _backups_of(record):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kubejoin.findings import Cause, Finding, error
+from kubejoin.findings import Cause, Finding, command, error, warning
 from kubejoin.host.accounts import is_another_users
 from kubejoin.lifecycle.advice import Advice
 from kubejoin.lifecycle.ledger import Ledger
@@ -17,18 +17,36 @@ class LocalNode:
     """`flags` are what a suggested command needs to find this same node.
 
     `neighbours` holds the profile of each other agent on the machine, and its Node's name if it has joined.
+    `is_forced` is for a join with --force.
     """
 
     profile: Profile
     ledger: Ledger
     flags: tuple[str, ...]
     neighbours: Mapping[str, str | None] = field(default_factory=dict)
+    is_forced: bool = False
+
+    @property
+    def forced_over(self) -> str:
+        """The Node of the neighbour that a forced join comes on top of."""
+        return next(filter(None, self.neighbours.values()), "") if self.is_forced else ""
 
     def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:
         """Everything that would keep a new agent from working here."""
         name = enrolment.identity.name
-        taken = [name_is_a_neighbours(name, other) for other, its in self.neighbours.items() if its == name]
+        taken = [self._sharing(name, other) for other, its in self.neighbours.items() if its == name]
         return [*taken, *self.profile.preflight(enrolment, run)]
+
+    def _sharing(self, name: str, other: str) -> Finding:
+        """With --force a kubelet may succeed the agent beside it. That agent never takes a kubelet's Node."""
+        if not self.is_forced or self.profile.runs_beside_a_kubelet:
+            return name_is_a_neighbours(name, other)
+        leave = command("kubejoin", "leave", *self.profile.root.flags(), "--profile", other)
+        return warning(
+            Cause.NODE_NAME_TAKEN,
+            f"This machine's other agent ({other}) goes by {name} too, and only one of them can run.",
+            fix=f"Stop and disable it. If kubejoin joined it, run: {leave}",
+        )
 
     def advice(self, service: AgentService | None = None) -> Advice:
         return Advice(

@@ -30,7 +30,10 @@ class Original:
 
 @dataclass(frozen=True)
 class Record:
-    """`previous` is the record that a forced join replaced; `leave` brings it back."""
+    """`previous` is the record that a forced join replaced; `leave` brings it back.
+
+    `forced_over` is the Node of the machine's other agent, if that was there when this join was forced.
+    """
 
     origin: Origin
     phase: Phase
@@ -45,6 +48,7 @@ class Record:
     folders: tuple[str, ...] = ()
     earlier_keys: tuple[str, ...] = ()
     previous: "Record | None" = None
+    forced_over: str = ""
 
     @property
     def is_complete(self) -> bool:
@@ -74,6 +78,7 @@ class Record:
             "folders": self.folders,
             "earlier_keys": self.earlier_keys,
             "previous": self.previous and self.previous._stored(),
+            **({"forced_over": self.forced_over} if self.forced_over else {}),
         }
 
 
@@ -94,10 +99,13 @@ def part_of(record: Record | None, is_wanted: Callable[[str], bool]) -> Record |
     """
     kept: list[Record] = []
     others: set[str] = set()
+    beneath = ""
     for each in reversed(history(record)):
         if is_wanted(each.profile):
-            kept.append(replace(each, originals=tuple(o for o in each.originals if o.path not in others)))
+            originals = tuple(o for o in each.originals if o.path not in others)
+            kept.append(replace(each, originals=originals, forced_over=each.forced_over or beneath))
         else:
+            beneath = each.node_name
             own = {original.path for earlier in kept for original in earlier.originals}
             others |= {original.path for original in each.originals} - own
     return chained(kept[::-1])
@@ -129,6 +137,7 @@ def _record(fields: Fields) -> Record:
         folders=tuple(map(_inside, fields.texts("folders"))),
         earlier_keys=tuple(map(_inside, fields.texts("earlier_keys"))),
         previous=_record(fields.child("previous")) if fields.has("previous") else None,
+        forced_over=fields.text("forced_over"),
     )
 
 

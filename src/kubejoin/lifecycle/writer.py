@@ -41,6 +41,7 @@ class Writer:
             changes,
             run,
         )
+        self._forced_over = node.forced_over
         self.reload(installed)
 
     def reload(self, installed: Installed) -> None:
@@ -63,6 +64,7 @@ class Writer:
             old = Record(
                 "join", "installing", profile.name, self._name, "", pins, earlier_keys=keys, previous=old
             )
+            old = replace(old, forced_over=self._forced_over)
         return replace(old, server=server.endpoint.url, ca_pins=pins, profile_options=profile.options)
 
     def write(self, record: Record, wanted: Sequence[State], phase: Phase | None, what: str = "") -> None:
