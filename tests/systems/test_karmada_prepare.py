@@ -9,8 +9,13 @@ from support.cli import kubejoin, new_name
 from support.karmada import GROUP, RBAC
 from support.manual import lines, result_fields
 
-from kubejoin.lab import ControlPlane
+from kubejoin.cluster.publication import Survey
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.server import Server
+from kubejoin.lab import CA, CAKind, ControlPlane
 from kubejoin.lab.errors import wait_for
+from kubejoin.pki.certificate import load_bundle
+from kubejoin.systems.karmada.advice import CONTROL_PLANE
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 SERVICE = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.cluster.karmada.io"
@@ -153,6 +158,16 @@ def test_the_doctors_fix_names_karmadas_kubeconfig(operator):
     findings = admin(operator, "doctor", "cluster", "--no-direct").findings
     assert [each["cause"] for each in findings] == ["cluster-info-missing", "bootstrap-rbac-missing"]
     assert all(each["fix"].endswith("cluster prepare --kubeconfig KARMADA_KUBECONFIG") for each in findings)
+
+
+def test_helms_inner_address_is_to_be_replaced_by_the_one_that_is_known_to_work():
+    """Outside the cluster that hosts it, Karmada has another port."""
+    served = load_bundle(CA.create(CAKind.ECDSA).issue("api", dns=["a.test", "b.test"]).cert_pem)
+    found = Survey(Server(Endpoint("b.test", 32443), None), served)
+    [finding] = found.doubts(
+        Endpoint("karmada-apiserver.karmada-system.svc.cluster.local", 5443), CONTROL_PLANE
+    )
+    assert finding.fix.endswith(" --endpoint https://b.test:32443")
 
 
 def test_the_manuals_lines(operator):

@@ -82,13 +82,16 @@ class Survey:
             outer = [
                 name for name in names.texts() if not self.is_inner(Endpoint(name, 0)) and "*" not in name
             ]
+            # An inner address may have a port of its own, so the one that the administrator uses comes first.
+            guess = Endpoint(outer[0] if outer else "HOST", endpoint.port)
+            better = self.admin.endpoint if self.admin.endpoint.host in outer else guess
             return [
                 warning(
                     Cause.ADVERTISED_ADDRESS_UNREACHABLE,
                     f"No other machine can reach the API server as {endpoint}.",
                     f"its certificate is also for {', '.join(outer)}" if outer else "",
                     fix=f"Publish an address that other machines can reach: {advice.prepare} --endpoint "
-                    + command(Endpoint(outer[0] if outer else "HOST", endpoint.port).url),
+                    + command(better.url),
                 )
             ]
         # The certificate of a gateway says nothing about the API server's.
