@@ -57,6 +57,7 @@ def test_each_joins_renews_and_leaves_without_touching_the_other(host, first, se
     assert files_under(host.root) == both
 
     leave = host.run("leave", "--dry-run", "--profile", first).succeeded().result["leave_command"]
+    assert leave in host.run("leave", "--dry-run", "--profile", first, output=None).succeeded().out
     assert kubejoin(*shlex.split(leave)[1:]).succeeded().result["node_name"] == host.names[first]
     seconds = {path: data for path, data in both.items() if path not in alone and "/backups/" not in path}
     assert files_under(host.root) == seconds
@@ -114,6 +115,8 @@ def test_a_kubelet_that_is_forced_over_a_krustlet_takes_its_name_and_leaves_firs
     assert "node-name-taken" in host.join("kubelet", "--force").causes
     renewed = host.run("renew", "--force").succeeded()
     assert "others" not in renewed.result and "second-agent" in renewed.causes
+    advice = host.run("leave", "--dry-run", "--profile=krustlet", output=None).succeeded().out
+    assert "stays" in advice and "kubectl" not in advice
     host.run("leave").succeeded()
     assert files_under(host.root) == before
 

@@ -38,10 +38,13 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     yield "Dry run. These would be:" if result["dry_run"] else f"{result['node_name']} has left its cluster."
     for verb in ("removed", "restored"):
         yield from (f"  {verb:<9}{path}" for path in result[verb])
+    if "delete_command" not in result:
+        yield f"The Node {result['node_name']} stays, because this machine's other agent goes by that name."
+        return
     if result["dry_run"]:
         yield "First, while the kubelet still runs, drain the node from the control plane:"
         yield f"  {result['drain_command']}"
-        yield "Then run `kubejoin leave` here. Last, on the control plane:"
+        yield f"Then run `{result['leave_command']}` here. Last, on the control plane:"
     else:
         yield "To remove its Node and have any pods that are left scheduled elsewhere, run on the control plane:"
     yield f"  {result['delete_command']}"

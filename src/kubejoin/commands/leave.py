@@ -112,15 +112,17 @@ def _outcome(node: LocalNode, record: Record, changes: list[files.State], *, dry
     drain = ["kubectl", "drain", record.node_name, "--ignore-daemonsets", "--delete-emptydir-data"]
     # Only the kubelet can confirm that a pod has ended, so once it has stopped a drain must not wait for that.
     drain += [] if dry_run else ["--skip-wait-for-delete-timeout=1"]
-    return {
+    result: LeaveResult = {
         "node_name": record.node_name,
         "changed": not dry_run,
         "removed": [str(step.path) for step in changes if isinstance(step, files.Absent)],
         "restored": [str(step.path) for step in changes if not isinstance(step, files.Absent)],
-        "drain_command": command(*drain),
         "leave_command": command("kubejoin", "leave", *node.flags),
-        "delete_command": command("kubectl", "delete", "node", record.node_name),
     }
+    if record.node_name not in node.neighbours.values():
+        result["drain_command"] = command(*drain)
+        result["delete_command"] = command("kubectl", "delete", "node", record.node_name)
+    return result
 
 
 def _steps(node: LocalNode, record: Record, originals: list[files.State]) -> list[files.State]:
