@@ -242,7 +242,9 @@ def test_an_old_workers_kubelet_and_proxy_are_looked_after(m):
 
         # The kubelet's Lease is fresh for another 40 s, so nothing but the proxy's own port shows this.
         worker.run("systemctl", "stop", "apiserver-proxy", check=True)
-        fix = kubejoin("doctor", "node", "--timeout", "3s", on=worker).failed("local-proxy-down")["fix"]
-        assert "snap restart microk8s.daemon-apiserver-proxy" in fix
-        assert kubejoin("repair", on=worker).succeeded().result["started"]
+        finding = kubejoin("doctor", "node", "--timeout", "3s", on=worker).failed("local-proxy-down")
+        assert "snap restart microk8s.daemon-apiserver-proxy" in finding["fix"]
+        assert finding["evidence"] == ["no TLS handshake completes on 127.0.0.1:16443"]
+        repaired = kubejoin("repair", on=worker).succeeded().result
+        assert repaired["started"] and "apiserver-proxy" in repaired["actions"][0]["what"]
         kubejoin("status", on=worker).succeeded()

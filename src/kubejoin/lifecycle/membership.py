@@ -148,7 +148,7 @@ def _not_joined(observed: Observed) -> Finding:
     return error(
         Cause.NODE_NOT_JOINED,
         "This machine has not joined a cluster.",
-        f"there is no {observed.installed.kubeconfig}, and no client certificate",
+        f"no join has left {observed.installed.kubeconfig} or a client certificate",
         "the files of an earlier join are gone, as after a reset" if observed.record else "",
         fix="A join has begun here. To finish it, run the same command again."
         if observed.has_pending

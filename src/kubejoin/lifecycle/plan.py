@@ -207,15 +207,16 @@ def _restart(
     observed: Observed, desired: Desired, faults: Sequence[Fault], others: Sequence[Action]
 ) -> Action | None:
     """A change of files restarts the agent anyway. A request does not, for as long as it waits."""
-    unit, record = observed.advice.unit, observed.record
+    unit, record, proxy = observed.advice.unit, observed.record, observed.installed.proxy
+    what = f"{unit} and {proxy.unit} processes" if proxy else f"{unit} process"
     if not desired.certificates or any(action.step is not Step.REQUEST for action in others):
         return None
     stuck = next((fault.finding for fault in faults if fault.remedy is Step.RESTART), None)
     if stuck and desired.start is Start.WHENEVER_NEEDED:
-        return Action(Step.RESTART, f"{unit} process", stuck.summary, stuck.cause)
+        return Action(Step.RESTART, what, stuck.summary, stuck.cause)
     if record and record.phase == "mending" and not others:
         why = "An earlier run changed its files, and did not get as far as restarting it."
-        return Action(Step.RESTART, f"{unit} process", why, Cause.LEFTOVER_STATE)
+        return Action(Step.RESTART, what, why, Cause.LEFTOVER_STATE)
     return None
 
 
