@@ -200,6 +200,12 @@ def propagate(cp, cluster, wanted):
     cp.api("POST", works_path(cluster), work)
 
 
+def described(flags):
+    """The fields of its Cluster that an agent takes from its flags."""
+    fields = {"apiEndpoint": "cluster-api-endpoint", "region": "cluster-region"}
+    return {field: flags[flag] for field, flag in fields.items() if flags.get(flag)}
+
+
 def is_ready(cluster):
     return any(each["status"] == "True" for each in cluster.get("status", {}).get("conditions", []))
 
@@ -220,7 +226,7 @@ class Karmada(StandIn):
     """The agent in one namespace, and the controllers that look after its Cluster.
 
     The agent starts once for each pod template, with only what the Deployment gives it. `crashed` keeps it down,
-    and `stuck` keeps the old pod running, as when a new one cannot be scheduled.
+    and `stuck` keeps its process running whatever the Deployment says.
     The Cluster's controllers are those of pkg/controllers/cluster and pkg/controllers/unifiedauth.
     """
 
@@ -233,10 +239,10 @@ class Karmada(StandIn):
     def step(self):
         path = f"/apis/apps/v1/namespaces/{self.namespace}/deployments/karmada-agent"
         deployment = self.member.api("GET", path, check=False)
-        if self.crashed or not deployment.get("spec", {}).get("replicas"):
+        if self.stuck:
+            self._applied.clear()  # As pkg/controllers/status, it makes again what someone else deletes.
+        elif self.crashed or not deployment.get("spec", {}).get("replicas"):
             self._template = self._client = None
-        elif self.stuck:
-            pass
         elif (
             template := (deployment["metadata"]["uid"], deployment["metadata"]["generation"])
         ) != self._template:
@@ -275,7 +281,14 @@ class Karmada(StandIn):
         if own not in known:
             if any(set(each) & set(own) for each in known):
                 return None
-            self._register(client, own, flags["cluster-namespace"])
+            self._register(client, own, flags)
+        else:
+            # As pkg/util/cluster.go: before 1.10 it updates its Cluster at every start.
+            existing = listed[known.index(own)]
+            wanted = existing | {"spec": existing["spec"] | described(flags)}
+            updates = wanted != existing or (release and int(release[1]) < 10)
+            if updates and client.request("PUT", f"{CLUSTERS}/{name}", wanted)[0] != 200:
+                return None
         leases = f"/apis/coordination.k8s.io/v1/namespaces/{flags['leader-elect-resource-namespace']}/leases"
         lease = {"metadata": {"name": f"karmada-agent-{name}"}, "spec": {"holderIdentity": pod}}
         if client.request("GET", works_path(name))[0] != 200:
@@ -287,8 +300,8 @@ class Karmada(StandIn):
         set_ready(self.cp, name, "True", "ClusterReady", "cluster is healthy and ready to accept workloads")
         return client
 
-    def _register(self, client, own, accounts):
-        name, identifier = own
+    def _register(self, client, own, flags):
+        (name, identifier), accounts = own, flags["cluster-namespace"]
         for side, namespace in (
             (self.member, accounts),
             (self.cp, accounts),
@@ -299,6 +312,7 @@ class Karmada(StandIn):
         path = f"/api/v1/namespaces/{accounts}/serviceaccounts"
         self.member.api("POST", path, {"metadata": {"name": account["name"]}}, check=False)
         cluster = cluster_object(name, identifier)
+        cluster["spec"] |= described(flags)
         cluster["metadata"]["finalizers"] = ["karmada.io/cluster-controller"]
         client.request("POST", CLUSTERS, cluster)
         version, role = RBAC.removeprefix("/apis/"), {"kind": "ClusterRole", "name": account["name"]}

@@ -87,7 +87,7 @@ class Scene:
 
     def follow(self, finding):
         """Run the kubejoin command that ends a fix."""
-        words = shlex.split(finding["fix"].rpartition(": kubejoin ")[2])
+        words = shlex.split(finding["fix"].rpartition(" kubejoin ")[2])
         return kubejoin(*(self.tokens[GROUP] if word == "TOKEN" else word for word in words))
 
     def set_certificate(self, user, groups=(), *, age, left):
@@ -421,9 +421,11 @@ def shop(scene):
     return space, stays, goes
 
 
-def test_leave_keeps_the_members_data_and_its_dry_run_says_what_goes(scene):
+@pytest.mark.parametrize("outlives_its_pod", [False, True], ids=["agent-stops", "agent-lingers"])
+def test_leave_keeps_the_members_data_and_its_dry_run_says_what_goes(scene, outlives_its_pod):
     scene.register().succeeded()
     space, stays, goes = shop(scene)
+    scene.agent.stuck = outlives_its_pod
     shown = scene.do("leave", "--dry-run", output=None).succeeded().out
 
     left = scene.do("leave").succeeded().result
@@ -433,7 +435,7 @@ def test_leave_keeps_the_members_data_and_its_dry_run_says_what_goes(scene):
     ]
     assert f"removed  ConfigMap {space}/web" in shown and f"kept     Namespace {space}" in shown
     assert stand_in.MANAGED not in scene.member.api("GET", stays[0])["metadata"]["labels"]
-    assert scene.clusters() == []
+    assert (scene.clusters(), scene.has(f"{RBAC}/clusterrolebindings/karmada-impersonator")) == ([], False)
 
 
 def test_leave_finds_a_custom_resource_by_its_own_plural_and_keeps_the_definition(scene):
@@ -499,11 +501,21 @@ def test_the_kubeconfig_of_a_control_plane_that_the_member_hosts_is_left_alone(s
 
 def test_a_cluster_that_is_not_ready_is_no_success(scene):
     scene.register().succeeded()
+    scene.member.api("PATCH", f"{scene.deployment}/status", {"status": {"observedGeneration": 1}})
+    assert "No pod" in scene.do("status").failed("cluster-not-ready")["summary"]
+    scene.member.api("PATCH", f"{scene.deployment}/status", {"status": None})
+
     scene.agent.crashed = True
     scene.wait_until_not_ready()
     for done in (scene.do("status"), scene.do("repair"), scene.register("--discovery-timeout=3s")):
         assert "stopped posting" in " ".join(done.failed("cluster-not-ready")["evidence"])
-    assert scene.register("--no-wait").succeeded().result["ready"] is False
+
+    # An agent may not change its Cluster, and exits if its flags would.
+    rerun = scene.register("--cluster-region=north", "--no-wait")
+    scene.agent.crashed = False
+    assert scene.register("--cluster-region=north", "--discovery-timeout=20s").succeeded().result["ready"]
+    assert rerun.succeeded().result["ready"] is False
+    assert "--cluster-region" in rerun.findings[-1]["summary"]
 
 
 def test_repair_moves_a_lease_out_of_a_namespace_that_the_control_plane_lacks(scene):
@@ -547,10 +559,18 @@ def test_an_old_agent_gets_only_its_own_flags_and_moves_to_the_new_identity(scen
     assert scene.do("repair", "--token", scene.tokens[EARLY_GROUP]).succeeded().result["actions"] == []
 
     # The token of the other group meets the control plane as it is after an upgrade.
-    assert (
-        scene.do("repair", "--token", scene.tokens[GROUP]).succeeded().result["generation"] == "1.12 or later"
-    )
+    before = scene.state()
+    finding = scene.do("repair", "--token", scene.tokens[GROUP], "--timeout=10s").failed("version-skew")
+    assert (scene.state(), "set image" in finding["fix"]) == (before, True)
+    scene.rewrite_agent(image=IMAGES[GROUP])
+    assert scene.follow(finding).succeeded().result["generation"] == "1.12 or later"
     assert f"CN=system:karmada:agent:{scene.name}" in scene.certificate().subject.rfc4514_string()
+
+
+def test_an_agent_that_could_never_restart_with_its_own_roles_is_not_deployed(scene):
+    before = scene.state()
+    scene.register("--karmada-agent-image=karmada/karmada-agent:v1.9.0").failed("version-skew")
+    assert scene.state() == before
 
 
 def test_an_upgraded_agent_loses_the_flags_and_the_identity_of_an_old_karmadactl(scene):

@@ -1,14 +1,15 @@
 """A member as Karmada's control plane sees it: its Cluster object, and whether its agent is accepted."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from kubejoin.findings import Cause, Failure, Finding, Json, command, error
-from kubejoin.formats.fields import objects_at, text_at
+from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
 from kubejoin.kube.transport import Reply
 from kubejoin.lifecycle.certificates import CLIENT, date_finding
+from kubejoin.systems.karmada.advice import CONTROL_PLANE
 from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member
 
@@ -17,7 +18,10 @@ CLUSTERS = "/apis/cluster.karmada.io/v1alpha1/clusters"
 
 @dataclass(frozen=True)
 class Cluster:
-    """Karmada's Cluster object, as far as a registration depends on it. `condition` words its Ready."""
+    """Karmada's Cluster object, as far as a registration depends on it.
+
+    `condition` words its Ready. `agent_flags` are the flags with which an agent finds nothing to change in it.
+    """
 
     name: str
     id: str
@@ -25,6 +29,7 @@ class Cluster:
     ready: bool = False
     leaving: bool = False
     condition: str = ""
+    agent_flags: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, body: Json) -> "Cluster":
@@ -37,6 +42,13 @@ class Cluster:
             text_at(ready, "status") == "True",
             bool(text_at(body, "metadata", "deletionTimestamp")),
             said if ready else "the agent has not reported on it yet",
+            {
+                "cluster-api-endpoint": text_at(body, "spec", "apiEndpoint"),
+                "proxy-server-address": text_at(body, "spec", "proxyURL"),
+                "cluster-provider": text_at(body, "spec", "provider"),
+                "cluster-region": text_at(body, "spec", "region"),
+                "cluster-zones": ",".join(texts_at(body, "spec", "zones")),
+            },
         )
 
 
@@ -65,7 +77,8 @@ def clash(name: str, member_id: str, clusters: Iterable[Cluster]) -> Finding | N
                 f"This cluster is already registered, as {other.name} in {other.mode} mode.",
                 facts,
                 "the ID is the UID of kube-system, which a cluster restored from another's etcd shares",
-                fix=f"{keep}To register it anew, first run on the control plane: {undo}",
+                fix=f"{keep}To register it anew, first remove that Cluster. This also deletes, with all that is in "
+                f"them, the namespaces that Karmada made in the member. On the control plane: {undo}",
             )
     return None
 
@@ -130,4 +143,4 @@ def expiry(member: Member, agent: AgentKubeconfig) -> Finding | None:
 
 def repair_with_token(member: Member) -> str:
     """The fix for an agent that needs a new certificate or its rights."""
-    return f"Make a token with `karmadactl token create`, then run: {member.suggest('repair', '--token', 'TOKEN')}"
+    return f"Make a token with {CONTROL_PLANE.new_token}, then run: {member.suggest('repair', '--token', 'TOKEN')}"

@@ -21,11 +21,15 @@ class FlagChange:
 
 @dataclass(frozen=True)
 class AgentDeployment:
-    """How the agent is run. Of a flag that is given twice, `flags` has the last value."""
+    """How the agent is run. Of a flag that is given twice, `flags` has the last value.
+
+    `is_down` is whether the Deployment's controller has looked, and found no pod available.
+    """
 
     namespace: str
     image: str
     replicas: int
+    is_down: bool
     flags: Mapping[str, str] = field(repr=False)
 
     @classmethod
@@ -36,6 +40,7 @@ class AgentDeployment:
             text_at(body, "metadata", "namespace"),
             text_at(container, "image"),
             dig(body, "spec", "replicas") or 0,
+            bool(dig(body, "status", "observedGeneration") and not dig(body, "status", "availableReplicas")),
             {name.removeprefix("--"): value for name, equals, value in words if equals},
         )
 

@@ -9,10 +9,10 @@ from kubejoin.kube.api import Api, path_of
 from kubejoin.systems.karmada import control_plane
 from kubejoin.systems.karmada.control_plane import Cluster
 from kubejoin.systems.karmada.deployment import AgentDeployment, FlagChange
-from kubejoin.systems.karmada.generation import CURRENT
+from kubejoin.systems.karmada.generation import CURRENT, Generation
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member
 from kubejoin.systems.karmada.objects import AGENT, Object, execution_namespace
-from kubejoin.systems.karmada.release import NEW_IDENTITY_SINCE
+from kubejoin.systems.karmada.release import NEW_IDENTITY_SINCE, AgentRelease
 
 _RBAC_LAG = 10.0  # New roles take a moment to reach every API server.
 _DEPLOYMENT = f"deployment/{AGENT}"
@@ -49,6 +49,7 @@ class MemberState:
 
 def observe(member: Member, agent: AgentKubeconfig, api: Api) -> MemberState:
     """Read the state with the agent's own credential, which `api` holds."""
+    member.forget(member.deployment)
     deployment = member.agent_deployment()
     reply = api.call("GET", control_plane.cluster_path(agent.name))
     if reply.status in (401, 403):
@@ -104,6 +105,9 @@ def fault(member: Member, agent: AgentKubeconfig, state: MemberState, replaced: 
     if not state.is_ready:
         summary, said = f"Cluster {agent.name} is not Ready.", state.cluster.condition
         return TransientFailure(error(Cause.CLUSTER_NOT_READY, summary, said, *state.pods, fix=fix))
+    if state.deployment and state.deployment.is_down:
+        summary, said = "No pod of the agent is available.", "Karmada takes about 40 seconds to notice"
+        return TransientFailure(error(Cause.CLUSTER_NOT_READY, summary, said, *state.pods, fix=read_log))
     if replaced and state.leader in ("", replaced):
         summary = f"No new pod of the agent has taken over Cluster {agent.name}."
         said = f"its last leader was {replaced}"
@@ -147,6 +151,8 @@ def _cannot_start(member: Member, agent: AgentKubeconfig, state: MemberState) ->
         return error(cause, f"{member.deployment} is scaled to 0.", fix=fix)
     if deployment.unknown_flags and not state.is_ready:
         return error(cause, _exits_on_flags(deployment), fix=repair)
+    if not state.is_ready and (skew := too_old(deployment.release, agent.generation, member.set_image())):
+        return skew
     if state.lacks_lease_namespace:
         return error(
             cause,
@@ -155,6 +161,18 @@ def _cannot_start(member: Member, agent: AgentKubeconfig, state: MemberState) ->
             fix=repair,
         )
     return None
+
+
+def too_old(release: AgentRelease | None, identity: Generation, how: str) -> Finding | None:
+    """The finding for a release that cannot keep running with this identity. `how` changes the image."""
+    if release is None or release.restarts_as(identity):
+        return None
+    return error(
+        Cause.VERSION_SKEW,
+        f"karmada-agent {release} is too old for a control plane of {identity.releases}.",
+        "at a restart it updates its Cluster, which an agent may no longer do, and exits",
+        fix=f"Give it the image of the control plane's release: {how}",
+    )
 
 
 def _exits_on_flags(deployment: AgentDeployment) -> str:
@@ -169,7 +187,9 @@ def warnings(member: Member, agent: AgentKubeconfig, state: MemberState) -> Iter
     release, repair = deployment.release, member.suggest("repair")
     if deployment.unknown_flags and state.is_ready:
         yield warning(Cause.CLUSTER_NOT_READY, _exits_on_flags(deployment), fix=f"Run: {repair}")
-    if release and release.minor >= NEW_IDENTITY_SINCE and agent.generation is not CURRENT:
+    if skew := too_old(release, agent.generation, member.set_image()):
+        yield from [skew.as_warning()] if state.is_ready else []
+    elif release and release.minor >= NEW_IDENTITY_SINCE and agent.generation is not CURRENT:
         yield warning(
             Cause.AGENT_IDENTITY_OUTDATED,
             f"The agent is {release}, and still has the identity of Karmada {agent.generation.releases}.",

@@ -54,7 +54,6 @@ class _Leaving:
         self.pending = Object("Secret", objects.PENDING, member.namespace)
         self.removed: list[str] = []
         self.kept: list[dict[str, str]] = []
-        self._tried: set[tuple[Api, str]] = set()
 
     def remove_agent(self, agent: AgentKubeconfig) -> None:
         member = self.member
@@ -73,11 +72,9 @@ class _Leaving:
         for each in doomed:
             self._remove(api, str(each), each.path)
 
-    def _remove(self, api: Api, title: str, path: str, uid: str = "") -> None:
-        if (api, path) in self._tried:
-            return
-        self._tried.add((api, path))
-        if api.get_or_none(path) if self.options.dry_run else changes.delete(api, path, uid):
+    def _remove(self, api: Api, title: str, path: str) -> None:
+        was_there = api.get_or_none(path) if self.options.dry_run else changes.delete(api, path)
+        if was_there and title not in self.removed:
             self.removed.append(title)
 
     def unregister(self, agent: AgentKubeconfig) -> bool:
@@ -144,13 +141,15 @@ class _Leaving:
             raise self._needs_admin(agent, "the credential may not change the member's Works")
         if not self.options.dry_run:
             self._stop_agent()
-        listed = works.listed() if may_read else []
-        self._clear_member(list(Inventory(self.member.api).of(listed)))
-        # Deleting the Cluster takes the agent's right to its Works away, so they go first.
-        for work in listed:
-            if not self.options.dry_run:
-                works.discard(work)
-            self.removed.append(f"Work {works.namespace}/{text_at(work, 'metadata', 'name')}")
+        listed, inventory = works.listed() if may_read else [], Inventory(self.member.api)
+        placed = list(inventory.of(listed))
+        self.kept += [{"what": each.title, "why": each.stays} for each in placed if each.stays]
+        names = [text_at(work, "metadata", "name") for work in listed]
+        if not self.options.dry_run:
+            # Deleting the Cluster takes the agent's right to its Works away, so they go first.
+            self._clear(works, names, placed)
+        self.removed += [each.title for each in placed if not each.stays]
+        self.removed += [f"Work {works.namespace}/{name}" for name in names]
         title, path = f"Cluster {cluster.name}", control_plane.cluster_path(cluster.name)
         self._remove(api, title, path)
 
@@ -164,6 +163,10 @@ class _Leaving:
 
         if not self.options.dry_run:
             self.run.retry(gone)
+            # An agent that outlived its pod may have made an object again. Now it has no Works to go by.
+            placed = list(inventory.of(listed))
+            self._release(placed)
+            self._delete(placed)
 
     def _stop_agent(self) -> None:
         """The Deployment itself stays for now, because a second run reads its flags."""
@@ -183,18 +186,31 @@ class _Leaving:
 
         self.run.retry(stopped)
 
-    def _clear_member(self, placed: list[Placed]) -> None:
+    def _clear(self, works: Works, names: list[str], placed: list[Placed]) -> None:
+        """The order is safe even if an agent outlives its pod, as it does on a node that is cut off.
+
+        Such an agent makes a deleted object again while its Work stands, and deletes the object of a Work that
+        waits for its finalizer. That finalizer also keeps the Work for a second run.
+        """
+        self._release(placed)
+        for name in {each.work for each in placed if each.stays}:
+            works.lift_finalizer(name)
+        for name in names:
+            works.delete(name)
+        self._delete(placed)
+        for name in names:
+            works.lift_finalizer(name)
+
+    def _release(self, placed: list[Placed]) -> None:
         api = self.member.api
         for each in placed:
-            if each.stays:
-                self.kept.append({"what": each.title, "why": each.stays})
-            if each.release and not self.options.dry_run:
-                reply = api.call("PATCH", each.path, each.release)
-                if reply.status != 404:
-                    api.expect(reply)
+            if each.release and (reply := api.call("PATCH", each.path, each.release)).status != 404:
+                api.expect(reply)
+
+    def _delete(self, placed: list[Placed]) -> None:
         for each in placed:
             if not each.stays:
-                self._remove(api, each.title, each.path, each.uid)
+                changes.delete(self.member.api, each.path, each.uid)
 
 
 def may_run(pod: Json, now: datetime) -> bool:

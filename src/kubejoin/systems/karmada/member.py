@@ -256,10 +256,10 @@ class Member:
     def kubectl(self, *words: str) -> str:
         return command("kubectl", *self._flags(), "-n", self.namespace, *words)
 
-    def set_image(self) -> str:
+    def set_image(self, *words: str) -> str:
         """The commands that give the agent another release, and then take away the flags which that lacks."""
         change = self.kubectl("set", "image", f"deployment/{AGENT}", f"{AGENT}=IMAGE")
-        return f"{change} && {self.suggest('repair')}"
+        return f"{change} && {self.suggest('repair', *words)}"
 
     def _flags(self) -> list[object]:
         given = {"--kubeconfig": self.options.kubeconfig, "--context": self.options.context}

@@ -104,7 +104,7 @@ def made_by_the_agent(cluster: str, cluster_namespace: str) -> list[Object]:
     accounts = [
         Object(kind, name, cluster_namespace)
         for name in (f"karmada-{cluster}", "karmada-impersonator")
-        for kind in ("ServiceAccount", "Secret")
+        for kind in ("Secret", "ServiceAccount")
     ]
     return [*grants, *accounts]
 

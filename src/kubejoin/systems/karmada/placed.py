@@ -27,6 +27,7 @@ class Placed:
     `release` is the patch that takes Karmada's marks off it, so that no agent would delete it.
     """
 
+    work: str
     title: str
     path: str
     uid: str
@@ -96,7 +97,8 @@ class Inventory:
                     path, found = located
                     stays = why_it_stays(work, manifest, found, self._volume_owners)
                     release = _without_marks(found) if stays and is_managed(work, found) else None
-                    yield Placed(str(wanted), path, text_at(found, "metadata", "uid"), stays, release)
+                    name, uid = text_at(work, "metadata", "name"), text_at(found, "metadata", "uid")
+                    yield Placed(name, str(wanted), path, uid, stays, release)
 
     def _locate(self, manifest: Json, wanted: Object) -> tuple[str, Json] | None:
         group, version = _group(manifest), text_at(manifest, "apiVersion").rpartition("/")[2]

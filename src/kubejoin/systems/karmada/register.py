@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import fields, replace
 
 from kubejoin.enroll.base import ClusterFacts, Session
-from kubejoin.findings import Cause, Failure, Report, error, info, warning
+from kubejoin.findings import Cause, Failure, Report, command, error, info, warning
 from kubejoin.kube.admin import cluster_name
 from kubejoin.kube.api import Api
 from kubejoin.kube.server import Server
@@ -16,6 +16,7 @@ from kubejoin.systems.karmada.generation import Generation
 from kubejoin.systems.karmada.mark import Mark
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member, MemberResult, open_member
 from kubejoin.systems.karmada.objects import SECRET, Object
+from kubejoin.systems.karmada.release import AgentRelease
 from kubejoin.systems.karmada.request import (
     RegistrationRequest,
     agent_flags,
@@ -142,11 +143,17 @@ class _Registration:
     def check_token(self) -> tuple[Api, Generation, Server]:
         """The API as the token sees it, how this Karmada registers agents, and the server for the agent."""
         token, generation = enrolment.check_token(self.session)
+        self._refuse_old_image(generation)
         return (
             token,
             generation,
             written_server(self.request.server, token.server, self.session.contact, self.run),
         )
+
+    def _refuse_old_image(self, generation: Generation) -> None:
+        release = AgentRelease.of(self.options.karmada_agent_image or "")
+        if skew := health.too_old(release, generation, "--karmada-agent-image IMAGE"):
+            raise Failure(skew)
 
     def enrol(self, token: Api, generation: Generation, server: Server) -> AgentKubeconfig:
         with enrolment.enrolled(self.member, token, generation, self.mark, self.request.lifetime) as pair:
@@ -193,6 +200,7 @@ class _Registration:
                 fix = f"To move it, change the server in {member.secret} and restart the agent."
                 self.run.note(info(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
             return agent
+        self._refuse_old_image(agent.generation)
         # An agent that has registered has shown that its address works, so only a flag changes that.
         if member.mark and (self.request.server or not state.cluster):
             server = written_server(self.request.server, agent.nearby, self.session.contact, self.run)
@@ -212,9 +220,22 @@ class _Registration:
         enrolment.forget_pending(member)
         return agent
 
+    def _as_registered(self, flags: dict[str, str], cluster: control_plane.Cluster) -> dict[str, str]:
+        """An agent with its own roles may not change its Cluster, and exits if its flags ask for that."""
+        kept = dict(cluster.agent_flags)
+        if ignored := [f"--{name}" for name, value in kept.items() if value != flags.get(name, value)]:
+            summary = f"The agent's {', '.join(ignored)} stays as Cluster {cluster.name} has it."
+            fix = (
+                f"Change it on the control plane first: {command('kubectl', 'edit', 'cluster', cluster.name)}"
+            )
+            self.run.note(info(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
+        return {name: value for name, value in (flags | kept).items() if value}
+
     def _install(self, agent: AgentKubeconfig, *, is_new: bool) -> None:
         member, options, namespace = self.member, self.options, self.member.namespace
         flags = agent_flags(options, agent.name, member.api.server.endpoint, self.mark.cluster_namespace)
+        if agent.generation.own_rights and self.state and self.state.cluster:
+            flags = self._as_registered(flags, self.state.cluster)
         running = member.agent_deployment()
         image = options.karmada_agent_image or (running.image if running else agent.generation.image)
         refuse_what_it_lacks(options, image)

@@ -39,6 +39,10 @@ class AgentRelease:
     def has_flag(self, name: str) -> bool:
         return name not in _FLAGS or self.minor in _FLAGS[name]
 
+    def restarts_as(self, identity: Generation) -> bool:
+        """Before 1.10 it updates its Cluster at every start (pkg/util/cluster.go), which its own roles forbid."""
+        return self.minor >= 10 or not identity.own_rights
+
     def rotates(self, identity: Generation) -> bool:
         """Whether its own rotation asks the signer that approves this identity."""
         if self.minor < ROTATION_SINCE:

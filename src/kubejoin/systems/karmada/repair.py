@@ -86,10 +86,15 @@ class _Repair:
         lost = state.refusal or (health.lost_work_role(member, agent) if state.lacks_work_role else None)
         if lost and not has_token:
             raise Failure(lost)
+        moves = has_token and agent.generation is not CURRENT and self._is_upgraded()
+        if moves and state.deployment:
+            how = member.set_image("--token", "TOKEN")
+            if skew := health.too_old(state.deployment.release, CURRENT, how):
+                raise Failure(skew)
         if lost:
             self._enrols = True
             self._add("client certificate and its rights", lost.summary)
-        elif has_token and agent.generation is not CURRENT and self._is_upgraded():
+        elif moves:
             self._enrols = True
             self._add("agent's identity", f"The control plane is now Karmada {CURRENT.releases}.")
         for each in self._missing():

@@ -28,11 +28,15 @@ class Works:
         for_each(self._api, self._path, works.append)
         return works
 
-    def discard(self, work: Json) -> None:
-        """Delete a Work without an agent. It is deleted first, so that no controller puts the finalizer back."""
-        path = self._path + path_of("/{}", text_at(work, "metadata", "name"))
-        changes.delete(self._api, path)
-        self._api.run.retry(lambda: self._lift_finalizer(path))
+    def delete(self, name: str) -> None:
+        changes.delete(self._api, self._path_of(name))
+
+    def lift_finalizer(self, name: str) -> None:
+        """Let a Work go without an agent."""
+        self._api.run.retry(lambda: self._try_to_lift(self._path_of(name)))
+
+    def _path_of(self, name: str) -> str:
+        return self._path + path_of("/{}", name)
 
     def discard_latecomers(self) -> None:
         """Works that were made again hold a deleted Cluster until it stops being Ready, which takes a while.
@@ -40,10 +44,11 @@ class Works:
         An agent's right to them may be gone at any moment, so a refusal is no fault.
         """
         for work in objects_at(self._api.attempt("GET", path_of(self._path, limit=20)).json(), "items"):
-            path = self._path + path_of("/{}", text_at(work, "metadata", "name"))
-            self._api.attempt("PUT", path, _without_finalizer(work))
+            self._api.attempt(
+                "PUT", self._path_of(text_at(work, "metadata", "name")), _without_finalizer(work)
+            )
 
-    def _lift_finalizer(self, path: str) -> None:
+    def _try_to_lift(self, path: str) -> None:
         work = self._api.get_or_none(path)
         if work is None or _FINALIZER not in texts_at(work, "metadata", "finalizers"):
             return
