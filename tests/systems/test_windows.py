@@ -217,6 +217,13 @@ def test_the_name_in_the_start_script_is_the_nodes(microk8s, cp, tmp_path, profi
     kubejoin("status", "--root", tmp_path).failed("node-name-mismatch")
 
 
+def test_a_start_script_of_another_form_imposes_no_name(microk8s, cp, tmp_path):
+    script = '$own = "--hostname-override=WIN-PC"\nInvoke-Expression "c:\\k\\kubelet.exe $own $kubeAdmArgs"\n'
+    windows.put(tmp_path / windows.START_KUBELET, script.encode())
+    kubejoin("join", microk8s.target("127.0.0.1"), "--profile", "kubelet", *into(tmp_path)).succeeded()
+    kubejoin("status", "--root", tmp_path).succeeded()
+
+
 def test_the_certificate_that_calico_3_29_rotates_is_read_checked_and_removed(microk8s, cp, tmp_path):
     windows.put(tmp_path / windows.SCRIPT, windows.script(calico="3.29").encode())
     before, name, root = files_under(tmp_path), new_name("win"), ("--root", tmp_path)

@@ -21,9 +21,11 @@ _USUAL_FOLDER = re.compile(r"(c:|\$env:systemdrive)?/var/lib/kubelet/pki/?")
 def flags_in_script(script: str, *, after: str = "") -> dict[str, str]:
     """Values are as written, variables included. The last of a name wins, as in the kubelet.
 
-    With `after`, only the flags that follow its last mention count.
+    With `after`, only the flags that follow its last mention count, and none if there is no mention.
     """
     text = _COMMENT.sub("", script)
+    if after not in text:
+        return {}
     found = _FLAG.finditer(text.rpartition(after)[2] if after else text)
     return {flag[1]: "true" if flag[2] is None else flag[2] for flag in found}
 
