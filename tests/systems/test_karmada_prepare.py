@@ -153,6 +153,11 @@ def test_a_prepared_control_plane_registers_with_the_printed_line(operator, memb
     assert admin(operator, "doctor", "cluster", "--no-direct").succeeded()
 
 
+def test_a_cluster_of_nodes_is_not_taken_for_karmada_by_its_stray_manifests(operator):
+    with created(operator, "/api/v1/nodes", {"metadata": {"name": "w1"}}):
+        assert admin(operator, "cluster", "prepare", "--dry-run").succeeded().result["admits"] == "nodes"
+
+
 def test_the_doctors_fix_names_karmadas_kubeconfig(operator):
     operator.token(groups=[GROUP])
     findings = admin(operator, "doctor", "cluster", "--no-direct").findings

@@ -14,7 +14,7 @@ from kubejoin.cluster.rights import ASK
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, objects_at
 from kubejoin.kube import csr
-from kubejoin.kube.api import Api
+from kubejoin.kube.api import Api, path_of
 from kubejoin.systems.karmada.generation import CURRENT, EARLY, GENERATOR, Generation
 
 TOKEN_GROUP = "system:bootstrappers:karmada:default-cluster-token"
@@ -22,6 +22,7 @@ TOKEN_GROUP = "system:bootstrappers:karmada:default-cluster-token"
 # It is there even while the aggregated server is down, and the cluster that hosts Karmada does not have it.
 _SERVICE = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.cluster.karmada.io"
 _WORKS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/works.work.karmada.io"
+_A_NODE = path_of("/api/v1/nodes", limit=1)
 _CURRENT_BINDING = f"{rbac.collection('ClusterRoleBinding')}/system:karmada:agent-autoapprove-bootstrap"
 # Work gained this field in the release that changed the agents.
 _SINCE_CURRENT = "preserveResourcesOnDeletion"
@@ -47,12 +48,13 @@ _EARLY_AGENT = (
 
 def read_admission(api: Api) -> MemberAdmission | None:
     """None if this is not Karmada's API server."""
-    if not api.get_or_empty(_SERVICE):
+    if not (api.get_or_empty(_SERVICE) and (works := api.get_or_empty(_WORKS))):
+        return None
+    # Karmada's manifests may have been applied to another cluster by mistake, and its tokens may do anything.
+    if objects_at(api.get_or_empty(_A_NODE), "items"):
         return None
     # Helm leaves the definitions as they are when it upgrades, so the newer installers' own binding comes first.
-    return admission(
-        CURRENT if api.get_or_empty(_CURRENT_BINDING) else generation_of(api.get_or_empty(_WORKS))
-    )
+    return admission(CURRENT if api.get_or_empty(_CURRENT_BINDING) else generation_of(works))
 
 
 def generation_of(works: Json) -> Generation:
