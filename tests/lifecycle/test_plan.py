@@ -32,9 +32,11 @@ from support.observed import (
 from kubejoin.host.machine import Machine
 from kubejoin.lifecycle.certificates import CLIENT, SERVING
 from kubejoin.lifecycle.desires import for_join, for_renew, for_repair
+from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import current_record, is_same_machine
 from kubejoin.lifecycle.model import ClusterView, Desired, JoinGoal, Step
 from kubejoin.lifecycle.plan import after, plan
+from kubejoin.lifecycle.record import Original
 from kubejoin.pki.names import SubjectAltNames
 
 GOAL = JoinGoal(NAME)
@@ -271,6 +273,17 @@ def test_a_name_that_another_machine_has():
 )
 def test_whose_node_it_is(node, machine, is_same):
     assert is_same_machine(replace(NODE, **node), machine, (IP,)) is is_same
+
+
+def test_a_record_keeps_no_backup_of_what_the_systems_own_leave_has_rewritten():
+    own, timer = Original("/snap/args/kubelet", "absent"), Original("/etc/renew.timer", "absent")
+    record, standalone = (
+        replace(RECORD, originals=(own, timer)),
+        Installed(KUBECONFIG, standalone_folder="/snap"),
+    )
+    assert current_record(record, standalone).originals == (timer,)
+    for phase in ("installing", "leaving"):
+        assert current_record(replace(record, phase=phase), standalone).originals == (own, timer)
 
 
 def test_a_record_says_nothing_of_a_node_that_another_tool_has_joined_since():

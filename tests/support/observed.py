@@ -120,7 +120,7 @@ def not_ready(message):
 def proxied(*backends, dials_ipv6=False, **more):
     """The agent reaches `backends` through a proxy on the node."""
     proxy = LocalProxy("proxy", Endpoint("127.0.0.1", 16443), backends, dials_ipv6, "restart it", "read it")
-    server = Server((proxy.usable or backends)[0], CA)
+    server = Server(proxy.preferred, CA)
     seen = {"installed__server": server, "cluster__server": server, "process__behind_proxy": FACTS.chain}
     return change(installed__proxy=proxy, **seen | more)
 

@@ -123,10 +123,23 @@ def test_microk8s_leave_undoes_our_join(m, target, tmp_path, release):
     scripts.assert_standalone(data, release)
     kubejoin("status", "--root", tmp_path).failed("node-not-joined")
 
+    (arguments := data / "args/kubelet").write_text(edited := arguments.read_text() + "--max-pods=222\n")
     join(m.target("127.0.0.1"), tmp_path, name).succeeded()
     assert_healthy(tmp_path)
     kubejoin("leave", "--root", tmp_path).succeeded()
     scripts.assert_standalone(data, release)
+    assert arguments.read_text() == edited
+
+
+def test_leave_after_microk8s_leave_removes_only_what_is_ours(m, target, tmp_path):
+    data = host(m, tmp_path, "1.34")
+    join(target, tmp_path).succeeded()
+    kubejoin("renew", "--install-timer", "--root", tmp_path).succeeded()
+    scripts.leave(data, "1.34")
+    before = files_under(data)
+    left = kubejoin("leave", "--root", tmp_path).succeeded().result
+    assert files_under(data) == before and any(path.endswith(".timer") for path in left["removed"])
+    assert not (tmp_path / "var/lib/kubejoin").exists()
 
 
 def test_repair_gives_a_worker_the_backups_that_microk8s_leave_needs(m, target, tmp_path):
@@ -223,6 +236,12 @@ def test_repair_keeps_a_list_of_control_planes_that_has_its_target(m, target, tm
     scripts.point_proxy_at(data, *listed)
     assert kubejoin("repair", m.target("127.0.0.1"), "--root", tmp_path).succeeded().result["actions"] == []
     assert scripts.proxied_to(data) == listed
+
+    scripts.point_proxy_at(data, down := f"127.0.0.3:{m.api_port}", m.cp.endpoint)
+    kubejoin("status", "--root", tmp_path).failed("api-server-down")
+    kubejoin("repair", m.cp.endpoint, "--root", tmp_path).succeeded()
+    assert scripts.proxied_to(data) == [m.cp.endpoint, down]
+    assert_healthy(tmp_path)
 
 
 @pytest.mark.root

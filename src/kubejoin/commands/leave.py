@@ -12,7 +12,7 @@ from kubejoin.host import files
 from kubejoin.host.services import Systemd, find_services
 from kubejoin.host.windows_services import WindowsServices
 from kubejoin.lifecycle.ledger import outstanding
-from kubejoin.lifecycle.membership import current_record, has_joined, on_control_plane
+from kubejoin.lifecycle.membership import current_record, has_joined, has_left, on_control_plane
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Record
 from kubejoin.options import LeaveOptions
@@ -46,7 +46,8 @@ def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
                 raise Failure(on_control_plane(installed.control_plane_file))
             result.update({"changed": False, "dry_run": options.dry_run, "removed": [], "restored": []})
             if record and record.origin == "join":
-                result.update(_undo(node, record, run, dry_run=options.dry_run))
+                stops = node.profile.root.is_host and not has_left(record, installed)
+                result.update(_undo(node, record, run, stops_agent=stops, dry_run=options.dry_run))
             elif has_joined(installed, record):
                 raise Failure(_not_ours(record, node.profile.advice.agent))
             else:
@@ -65,12 +66,12 @@ def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
     return run.report(everything, result)
 
 
-def _undo(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveResult:
+def _undo(node: LocalNode, record: Record, run: Run, *, stops_agent: bool, dry_run: bool) -> LeaveResult:
     profile, ledger = node.profile, node.ledger
     originals = ledger.originals(record)
     if dry_run:
         return _outcome(node, record, outstanding(_steps(node, record, originals)), dry_run=True)
-    service = profile.service(run) if profile.root.is_host else None
+    service = profile.service(run) if stops_agent else None
     systemd = found if profile.root.is_host and isinstance(found := find_services(run), Systemd) else None
     # While the node still works: it is not stopped for a change that cannot be made.
     files.rehearse(outstanding(_steps(node, record, originals)))
@@ -79,7 +80,7 @@ def _undo(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveR
     if service:
         service.stop()
         run.say("stop", f"Stopped {profile.unit}")
-    elif profile.root.is_host:
+    elif stops_agent:
         summary = f"There is no service manager here to stop {profile.unit}."
         run.note(warning(Cause.AGENT_NOT_STARTED, summary, fix=f"Stop {profile.unit} yourself, if it runs."))
 

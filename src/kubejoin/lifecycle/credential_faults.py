@@ -127,7 +127,7 @@ def cluster_faults(observed: Observed) -> Iterator[Fault]:
 
 
 def endpoint_faults(observed: Observed, desired: Desired) -> Iterator[Fault]:
-    """A join's target works, and the server that the agent uses does not."""
+    """The target works, and the server that the agent uses does not."""
     failure, own, target = (
         observed.cluster.own_endpoint_failure,
         observed.installed.server,

@@ -70,6 +70,11 @@ class LocalProxy:
     def usable(self) -> tuple[Endpoint, ...]:
         return tuple(filter(self.can_dial, self.backends))
 
+    @property
+    def preferred(self) -> Endpoint:
+        """The backend that kubejoin itself asks."""
+        return (self.usable or self.backends)[0]
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -98,6 +103,8 @@ class Installed:
     unsupported: Finding | None = None
     """Why kubejoin cannot look after this layout."""
     control_plane_file: Path | None = None
+    standalone_folder: str = ""
+    """A folder, as the record spells it, whose files make the machine a cluster of its own and no worker."""
     key_files: tuple[Path, ...] = ()
     """The files in which the agent keeps keys of its own making."""
     settings: AgentSettings = AgentSettings()

@@ -94,8 +94,19 @@ def has_joined(installed: Installed, record: Record | None) -> bool:
     return bool(traces or (record and record.phase in ("installing", "leaving")))
 
 
+def has_left(record: Record | None, installed: Installed) -> bool:
+    """Whether the system's own command has since made the node a cluster of its own again."""
+    return bool(installed.standalone_folder and record and record.phase not in ("installing", "leaving"))
+
+
 def current_record(record: Record | None, installed: Installed) -> Record | None:
-    """The record, unless another tool has since joined the machine: it says nothing of that membership."""
+    """The record, unless another tool has since joined the machine: it says nothing of that membership.
+
+    After the system's own leave, its backups of that system's files would overwrite newer ones.
+    """
+    if record and has_left(record, installed):
+        folder = f"{installed.standalone_folder}/"
+        return replace(record, originals=tuple(o for o in record.originals if not o.path.startswith(folder)))
     if record is None or record.phase not in ("installed", "joined") or not installed.node_name:
         return record
     pins = {pin for ca in installed.cas.values() for pin in pins_of(ca)}

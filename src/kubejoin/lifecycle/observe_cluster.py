@@ -39,7 +39,7 @@ class ClusterObserver:
         """A failure to ask is part of the view, beside what was learnt before it."""
         view, readers, own = observed.cluster, [], observed.installed.server
         if (
-            desired.join
+            (desired.join or observed.installed.proxy)
             and not member.is_new
             and own
             and view.server

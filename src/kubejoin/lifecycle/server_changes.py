@@ -43,7 +43,8 @@ def _endpoint(observed: Observed, desired: Desired) -> Endpoint | None:
     """The agent's endpoint, if that is not to be the target's. A join leaves it one that works."""
     goal, own, cluster = desired.join, observed.installed.server, observed.cluster
     proxy = observed.installed.proxy
-    if own and proxy and cluster.server and cluster.server.endpoint in proxy.usable:
+    is_listed = proxy and cluster.server and cluster.server.endpoint in proxy.usable
+    if own and is_listed and not cluster.own_endpoint_failure:
         return own.endpoint  # The agent uses the target already, among others.
     if goal is None or own is None or cluster.facts is None:
         return None

@@ -1,13 +1,12 @@
 """The MicroK8s snap, turned from a cluster of its own into a worker."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from kubejoin.enroll.base import Identity
-from kubejoin.findings import Cause, Finding, Malformed, error
+from kubejoin.findings import Cause, Finding, error
 from kubejoin.host import machine
 from kubejoin.host.files import Absent, State, observe
 from kubejoin.kube import kubeconfig
@@ -92,7 +91,10 @@ class MicroK8sProfile(Profile):
             is_member = contents.has_been_joined(tree.text(_MEMBERS))
             evidence = tree.path(_MEMBERS) if is_member else control_plane_file(self)
             return Installed(
-                self.kubeconfig, control_plane_file=evidence, settings=AgentSettings(can_pin=True)
+                self.kubeconfig,
+                control_plane_file=evidence,
+                standalone_folder="" if tree.has(WORKER_LOCK) else snap.DATA,
+                settings=AgentSettings(can_pin=True),
             )
         reader = FileReader(self.root)
         found, server, proxy = reader.kubeconfig(self.kubeconfig), None, None
@@ -101,9 +103,7 @@ class MicroK8sProfile(Profile):
             backends = contents.control_planes(tree.text(_PROVIDER))
             if found.server:
                 proxy = self._proxy(found.server.endpoint, backends)
-                server = replace(
-                    found.server, endpoint=(proxy.usable or backends)[0], tls_server_name=API_NAME
-                )
+                server = replace(found.server, endpoint=proxy.preferred, tls_server_name=API_NAME)
         served, arguments = tree.pair("kubelet", reader), tree.text("args/kubelet")
         backups = [] if reader.broken else standalone.missing_backups(tree)
         return replace(
@@ -163,7 +163,10 @@ class MicroK8sProfile(Profile):
         tree, server, client = self._tree, credentials.server, credentials.client
         extras = credentials.issued if isinstance(credentials.issued, WorkerCredentials) else None
         ca, before = server.ca or (), self.read()
-        steps: list[State] = [*standalone.missing_backups(tree), *self._provider(server.endpoint, extras)]
+        steps: list[State] = [
+            *standalone.missing_backups(tree),
+            *self._provider(server.endpoint, before.proxy, extras),
+        ]
         if extras:
             text = contents.apiserver_arguments(
                 tree.text("args/kube-apiserver"), extras, server.endpoint.port
@@ -185,15 +188,17 @@ class MicroK8sProfile(Profile):
             steps.append(tree.file(REMOTE_CA, bundle_pem(ca)))
         return steps if before.present else [*steps, tree.file(WORKER_LOCK, "", 0o700)]
 
-    def _provider(self, endpoint: Endpoint, extras: WorkerCredentials | None) -> list[State]:
+    def _provider(
+        self, endpoint: Endpoint, proxy: LocalProxy | None, extras: WorkerCredentials | None
+    ) -> list[State]:
+        """The proxy's list, with `endpoint` as the one that kubejoin asks. A list that has it keeps the rest."""
         others = extras.control_planes if extras and self._tree.has_traefik else ()
-        wanted = list(dict.fromkeys([endpoint, *(Endpoint(str(each), endpoint.port) for each in others)]))
-        with suppress(Malformed):
-            listed = contents.control_planes(self._tree.text(_PROVIDER))
-            # On a host that is no worker, the list is that of a cluster which it has left.
-            if self.is_present() and set(wanted) <= set(listed):
+        wanted = [endpoint, *(Endpoint(str(each), endpoint.port) for each in others)]
+        if proxy and endpoint in proxy.backends:
+            if proxy.preferred == endpoint and set(wanted) <= set(proxy.backends):
                 return []
-        return [self._tree.file(_PROVIDER, contents.provider(wanted))]
+            wanted += () if others else proxy.backends
+        return [self._tree.file(_PROVIDER, contents.provider(list(dict.fromkeys(wanted))))]
 
     def _kubeconfig(
         self, holder: str, ca: Bundle, pair: KeyPair | None, *, anew: bool = False
