@@ -6,6 +6,7 @@ from base64 import b64decode
 import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from kubejoin.lab import CA, CAKind
@@ -120,7 +121,9 @@ def assert_standalone(data, release):
     locks = {f"var/lock/{path.name}" for path in (data / "var/lock").iterdir()}
     assert locks == {"var/lock/ha-cluster", proxy_lock(release)}
     assert not (data / "certs/ca.remote.crt").exists()
-    load_pem_private_key((data / "certs/serviceaccount.key").read_bytes(), None)
+    signing = (data / "certs/serviceaccount.key").read_bytes()
+    # The API server finds no public key in an EC key that is in PKCS#8.
+    assert isinstance(load_pem_private_key(signing, None), RSAPrivateKey) or b"BEGIN EC PRIVATE" in signing
     arguments = (data / "args/kubelet").read_text()
     assert "ca.remote.crt" not in arguments and "microk8s-controlplane" in arguments
     assert "--hostname-override" not in (data / "args/kube-proxy").read_text()

@@ -31,6 +31,11 @@ class PrivateKey:
         return cls(public_key_der(raw.public_key()), raw)
 
     @classmethod
+    def generate_rsa(cls) -> "PrivateKey":
+        raw = rsa.generate_private_key(65537, 2048)
+        return cls(public_key_der(raw.public_key()), raw)
+
+    @classmethod
     def load(cls, data: bytes) -> "PrivateKey":
         """The first key in PEM or DER: PKCS#8, PKCS#1 or SEC1."""
         if is_der(data) or data[:5] == b"\x30\x77\x02\x01\x01":  # A P-256 key in SEC1 is that short.

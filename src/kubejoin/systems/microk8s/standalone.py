@@ -104,4 +104,5 @@ def _signing_key(tree: SnapTree) -> list[File]:
         return []
     if backup := tree.text(f"{_SIGNING_KEY}.backup"):
         return [tree.file(_SIGNING_KEY, backup)]
-    return [tree.file(_SIGNING_KEY, PrivateKey.generate().pem(), PRIVATE)]
+    # The API server takes the public key from this file too, and cannot from an EC key in PKCS#8.
+    return [tree.file(_SIGNING_KEY, PrivateKey.generate_rsa().pem(), PRIVATE)]
