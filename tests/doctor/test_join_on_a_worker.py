@@ -1,5 +1,6 @@
 """doctor join against faults of the path and the host. Its further probes stay inside the lab's network."""
 
+import re
 import shlex
 from contextlib import ExitStack
 
@@ -50,7 +51,8 @@ def beside_the_cluster(net_cluster):
 
 def test_a_new_token_from_the_printed_command_makes_every_step_pass(net_cluster, machine, doctor):
     finding = doctor(token=new_token()).failed("token-expired-or-unknown")
-    _, *line = shlex.split(fix_on_control_plane(net_cluster, finding))
+    words = re.search("`kubeadm (.+?)`", finding["fix"])[1].split()
+    _, *line = shlex.split(net_cluster.kubeadm(*words).stdout)
     net_cluster.token()  # Once this one is signed, so is the one before it.
     outcome = kubejoin("doctor", *line, "--timeout=30s", on=machine).succeeded()
     assert (healthy(outcome).causes, set(steps(outcome).values())) == (NOTES, {"ok"})

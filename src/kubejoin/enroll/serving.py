@@ -52,7 +52,9 @@ class ServingRequest:
                 continue
             if objections := load_reserved(*self._readers).objections(self._names):
                 summary = f"--approve leaves CSR {name} alone: a node may not have these names."
-                fix = "Give the node other names: kubejoin repair --node-ip IP --san NAME"
+                fix = (
+                    "Choose another --node-name, --node-ip or --san, in `kubejoin join` or `kubejoin repair`."
+                )
                 run.warn(warning(Cause.IDENTITY_RESERVED, summary, *objections, fix=fix))
                 return
             message = "Approved by kubejoin --approve"
