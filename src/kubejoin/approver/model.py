@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 from kubejoin.cluster.binding import Binding
@@ -38,7 +39,7 @@ class ClusterSnapshot:
     `binding` is that of the node which the request is for. `unreadable` names nodes whose binding cannot
     be read. `open_bootstrap` lists what lets a token become any node. In `resolved`, None is a look-up that
     got no answer. `reserved` is None while it cannot be loaded. `aliased_by` gives the Services that have a
-    name as their bare one, or as an external one.
+    name as their bare one, or as an external one. `now` is the time by the API server's clock.
     """
 
     reserved: Reserved | None
@@ -51,6 +52,7 @@ class ClusterSnapshot:
     node_exists: bool = False
     open_bootstrap: Collection[str] = ()
     resolved: Mapping[str, tuple[Address, ...] | None] = field(default_factory=dict)
+    now: datetime | None = None
 
 
 @dataclass(frozen=True)

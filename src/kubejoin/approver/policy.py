@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from kubejoin.approver.model import ClusterSnapshot, Outcome, Policy, Ruling, Verdict
 from kubejoin.approver.ownership import claims, names_to_look_up, ownership, reserved
 from kubejoin.approver.request import Requested, parse_csr
+from kubejoin.approver.token_rule import bound_token
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig, texts_at
@@ -47,7 +48,7 @@ def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
     ]
     node = node_name_of(next(iter(requested.common_names), "")) or ""
     if csr.signer == CLIENT_SIGNER:
-        rulings += [reserved(node, SubjectAltNames(), snapshot), _token(csr, node, requested, snapshot)]
+        rulings += [reserved(node, SubjectAltNames(), snapshot), bound_token(csr, node, requested, snapshot)]
         return _verdict(rulings, policy, key=requested.key)
 
     names, spelling = _normalise(requested)
@@ -129,18 +130,3 @@ def _is_dns_name(name: str) -> bool:
         return parse_dns_name(name) == name
     except Malformed:
         return False
-
-
-def _token(csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot) -> Ruling:
-    binding = snapshot.binding
-    if binding is None:
-        return Ruling("token", (f"there is no binding for node {node} that can be read",), patient=True)
-    if not binding.token_id or csr.requester != f"system:bootstrap:{binding.token_id}":
-        return _ruling("token", [f"{csr.requester} is not the token that is bound to node {node}"])
-    if binding.key and binding.key != requested.key:
-        return _ruling("token", [f"token {binding.token_id} has been spent, by another key"])
-    if not binding.key and snapshot.node_exists and not binding.replace:
-        return Ruling(
-            "token", (f"Node {node} exists, and the token was not made with --replace",), patient=True
-        )
-    return Ruling("token")

@@ -9,6 +9,7 @@ from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.cluster import binding as bindings
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.rights import open_bootstrap
+from kubejoin.cluster.token_secret import server_time
 from kubejoin.findings import Failure, Json, Malformed
 from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.api import Api, node_path
@@ -98,6 +99,7 @@ class View:
             aliased_by=self._aliases.owners,
             unreadable=self._unreadable,
             open_bootstrap=self._open_bootstrap,
+            now=server_time(self._api),
         )
         if not (live and node and _is_path_segment(node)):
             return snapshot

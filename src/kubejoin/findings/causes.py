@@ -83,6 +83,7 @@ class Cause(StrEnum):
     NODE_NOT_REGISTERED = "node-not-registered"
     NODE_RESTRICTION_OFF = "node-restriction-off"
     OPTION_UNSUPPORTED = "option-unsupported"
+    OUTPUT_FAILED = "output-failed"
     PERMISSION_DENIED = "permission-denied"
     PLAIN_TOKENS_APPROVED = "plain-tokens-approved"
     PROXY_MISCONFIGURED = "proxy-misconfigured"
