@@ -1,21 +1,16 @@
 """Health probes and Prometheus metrics."""
 
-import socket
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from kubejoin.approver.controller import Controller
-from kubejoin.findings import Cause, Failure, error
+from kubejoin.approver.page_server import Page as Page
+from kubejoin.approver.page_server import serving as serving
 
-Page = Callable[[], tuple[int, bytes]]
 _PREFIX = "kubejoin_approver_"
 
 
@@ -60,46 +55,3 @@ class _State(Collector):
         yield CounterMetricFamily(
             _PREFIX + "watch_restarts", "Watches that broke and listed again.", restarts
         )
-
-
-@contextmanager
-def serving(address: tuple[str, int], pages: Mapping[str, Page]) -> Iterator[None]:
-    """Serve `pages` over HTTP for the length of the block."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            status, body = pages.get(self.path.partition("?")[0], lambda: (404, b"not found\n"))()
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        server_bind = TCPServer.server_bind  # HTTPServer's own looks the address up in DNS.
-
-        def handle_error(self, request: object, client_address: object) -> None:
-            """A client that hangs up is no news."""
-
-    try:
-        server = Server(address, Handler)
-    except OSError as problem:
-        raise Failure(
-            error(
-                Cause.HOST_NOT_READY,
-                f"Cannot listen on {address[0]}:{address[1]}: {problem.strerror}.",
-                fix="Choose another --metrics-bind-address or --health-probe-bind-address; 0 turns one off.",
-            )
-        ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
