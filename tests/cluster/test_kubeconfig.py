@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from kubejoin.findings import BadInput, Failure
 from kubejoin.kube import admin
+from kubejoin.lab import CA, CAKind
 from kubejoin.options import AdminOptions
 from kubejoin.run import Run
 
@@ -27,6 +29,7 @@ print(json.dumps({{"apiVersion": question["apiVersion"], "kind": "ExecCredential
 @pytest.fixture(autouse=True)
 def _no_cluster_of_this_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("KUBERC", raising=False)
     monkeypatch.setattr(admin, "SERVICE_ACCOUNT", tmp_path / "account")
     monkeypatch.setattr(admin, "KUBEADM_ADMIN", tmp_path / "admin.conf")
 
@@ -100,6 +103,46 @@ def test_the_order_of_defaults(tmp_path, monkeypatch, kubeadm):
         {},
     )
     assert connect().server.route().proxy.url == "http://127.0.0.1:4"
+
+
+def test_an_empty_file_is_passed_over_and_never_leads_to_this_hosts_cluster(tmp_path, monkeypatch):
+    write(tmp_path / "admin.conf", {"server": "https://127.0.0.1:1"}, {})
+    (tmp_path / ".kube").mkdir()
+    (empty := tmp_path / ".kube" / "config").touch()
+    with pytest.raises(BadInput, match="no kubeconfig") as refusal:
+        connect()
+    assert refusal.value.finding.evidence == (f"{empty} is empty",)
+    (tmp_path / "account").mkdir()
+    (tmp_path / "account" / "token").write_text("token")
+    (tmp_path / "account" / "ca.crt").write_bytes(CA.create(CAKind.ECDSA).cert_pem)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "2")
+    assert connect().server.endpoint.port == 2
+    with pytest.raises(BadInput, match="it is empty"):
+        connect(empty)
+
+
+def test_what_kubectl_accepts(kubeadm, tmp_path, monkeypatch):
+    """Empty files in the list, and a plug-in that is found by name, sets its own PATH and prints YAML."""
+    token = kubeadm.token()
+    (tmp_path / "login").write_text(
+        f'#!/bin/sh\n[ "$PATH" = /nowhere ] && echo "apiVersion: {V1}\nkind: ExecCredential\n'
+        f'status:\n  token: {token}\n  expirationTimestamp: 2999-01-01T00:00:00Z"\n'
+    )
+    (tmp_path / "login").chmod(0o700)
+    plugin = {"apiVersion": V1, "command": "login", "interactiveMode": "Never"}
+    plugin["env"] = [{"name": "PATH", "value": "/nowhere"}]
+    (tmp_path / "empty").touch()
+    (tmp_path / "comment").write_text("# Nothing yet.\n---\n")
+    config = write(tmp_path / "config", at(kubeadm), {"exec": plugin})
+    files = [tmp_path / "empty", os.devnull, tmp_path / "comment", config]
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    argv = [kubeadm.programs.kubectl, "create", "--raw", WHO, "-f", "-"]
+    review = json.dumps({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
+    seen = json.loads(subprocess.check_output(argv, input=review, text=True))["status"]["userInfo"]
+    with connect() as api:
+        assert who(api)["username"] == seen["username"] == f"system:bootstrap:{token[:6]}"
 
 
 def test_a_rotated_token_file_is_read_again(kubeadm, tmp_path, monkeypatch):

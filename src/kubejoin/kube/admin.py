@@ -106,15 +106,18 @@ def _load(options: AdminOptions, environment: Mapping[str, str]) -> tuple[Kubeco
         return _read([Path(options.kubeconfig)])
     listed = [Path(name) for name in environment.get("KUBECONFIG", "").split(os.pathsep) if name]
     searched = list(dict.fromkeys(listed)) or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
-    if found := [path for path in searched if os.path.exists(path)]:  # noqa: PTH110
-        return _read(found)
-    if config := _in_cluster(environment):
-        return config, "The pod's service account"
-    if not listed and os.path.exists(KUBEADM_ADMIN):  # noqa: PTH110
+    found = [path for path in searched if os.path.exists(path)]  # noqa: PTH110
+    config, origin = _read(found, may_be_empty=True)
+    if not config.is_empty:
+        return config, origin
+    if account := _in_cluster(environment):
+        return account, "The pod's service account"
+    # A file that was emptied by accident must not send a change to this host's own cluster.
+    if not (listed or found) and os.path.exists(KUBEADM_ADMIN):  # noqa: PTH110
         return _read([KUBEADM_ADMIN])
     # A kubeconfig's own text, cut at its colons, would show its secrets as paths.
     is_text = "\n" in environment.get("KUBECONFIG", "").strip()
-    missing = [f"{path} does not exist" for path in searched]
+    missing = [f"{path} {'is empty' if path in found else 'does not exist'}" for path in searched]
     raise bad_input(
         "There is no kubeconfig.",
         *(["KUBECONFIG holds several lines, not a path"] if is_text else missing),
@@ -123,11 +126,11 @@ def _load(options: AdminOptions, environment: Mapping[str, str]) -> tuple[Kubeco
     )
 
 
-def _read(paths: Sequence[Path]) -> tuple[Kubeconfig, str]:
+def _read(paths: Sequence[Path], *, may_be_empty: bool = False) -> tuple[Kubeconfig, str]:
     configs = []
     for path in paths:
         with as_input(f"The kubeconfig {path}", fix=_FIX):
-            configs.append(Kubeconfig.read(path))
+            configs.append(Kubeconfig.read(path, may_be_empty=may_be_empty))
     return merged(configs), f"The kubeconfig {os.pathsep.join(map(str, paths))}"
 
 

@@ -3,17 +3,20 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 
 from kubejoin.findings import Cause, Failure, Json, Malformed, error
+from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
 from kubejoin.host.programs import inherited
 from kubejoin.kube.kubeconfig import Entry, bearer, cluster_fields
+from kubejoin.kube.kuberc import read_policy
 from kubejoin.kube.server import Credential, Server
-from kubejoin.kube.transport import parse_object
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
 
@@ -45,8 +48,8 @@ class Plugin:
         if os.sep in program and user.locate:
             program = str(user.locate(program))
         return cls(
-            argv=(program, *fields.texts("args")),
-            environment={item.text("name"): item.text("value") for item in fields.children("env")},
+            argv=(os.path.normpath(program), *fields.texts("args")),
+            environment={_variable(item.text("name")): item.text("value") for item in fields.children("env")},
             version=version,
             mode=mode,
             hint=fields.text("installHint"),
@@ -55,6 +58,7 @@ class Plugin:
 
     def obtain(self, seconds: float) -> tuple[Credential, float]:
         """A credential, and the Unix time at which it expires."""
+        program = self._allowed_program()
         interactive = self.mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
         if self.mode == "Always" and not interactive:
             raise self._failure("needs a terminal", fix="Run the command in a terminal.")
@@ -63,7 +67,7 @@ class Plugin:
         try:
             # Standard error is left to the plug-in, as kubectl leaves it: log-in prompts go there.
             done = subprocess.run(
-                self.argv,
+                (program, *self.argv[1:]),
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 env=inherited() | self.environment | {"KUBERNETES_EXEC_INFO": question},
@@ -73,9 +77,7 @@ class Plugin:
         except subprocess.TimeoutExpired:
             raise self._failure("did not end in time") from None
         except (OSError, ValueError) as problem:
-            reason = problem.strerror if isinstance(problem, OSError) else problem
-            fix = self.hint or f"Install {self.argv[0]}, or correct user.exec in the kubeconfig."
-            raise self._failure(f"cannot be run: {reason}", fix=fix) from None
+            raise self._unrunnable(problem.strerror if isinstance(problem, OSError) else problem) from None
         if done.returncode:
             raise self._failure(f"ended with status {done.returncode}")
         try:
@@ -83,16 +85,49 @@ class Plugin:
         except Malformed as problem:
             raise self._failure(f"gave no usable credential: {problem}") from None
 
+    def _allowed_program(self) -> str:
+        """The policy is read for each run, so that a command that runs for months follows it."""
+        policy, file = read_policy(os.environ)
+        command = self.argv[0]
+        find = cache(find_program)  # What runs is what the policy was asked about.
+        if not policy.allows(command, find):
+            change = (
+                "add it to credentialPluginAllowlist" if policy.allowed else "change credentialPluginPolicy"
+            )
+            rule = "is not on the allowlist" if policy.allowed else "may not run: the policy is DenyAll"
+            fix = f"Use a kubeconfig without a plug-in. Or, if you trust this one, {change} in that file."
+            raise self._failure(f"{rule} in {file}", fix=fix)
+        if (program := find(command)) is None:
+            raise self._unrunnable("it is not in any absolute folder of PATH")
+        return program
+
+    def _unrunnable(self, reason: object) -> Failure:
+        fix = self.hint or f"Install {self.argv[0]}, or correct user.exec in the kubeconfig."
+        return self._failure(f"cannot be run: {reason}", fix=fix)
+
     def _failure(self, what: str, fix: str = "") -> Failure:
         summary = f"The kubeconfig's credential plug-in {self.argv[0]} {what}."
         fix = fix or f"Log in again with {self.argv[0]}; `kubectl get --raw /version` runs it the same way."
         return Failure(error(Cause.CREDENTIAL_PLUGIN_FAILED, summary, fix=fix))
 
 
+def find_program(command: str) -> str | None:
+    """A bare name is looked up as kubectl does: in this process's PATH, and never in the current folder."""
+    if os.path.dirname(command):  # noqa: PTH120
+        return command
+    found = shutil.which(command)
+    return os.path.normpath(found) if found and os.path.isabs(found) else None  # noqa: PTH117
+
+
+def _variable(name: str) -> str:
+    """Windows' names have no case, and Python holds the inherited ones in capitals."""
+    return name.upper() if sys.platform == "win32" else name
+
+
 def parse_answer(output: bytes, version: str) -> tuple[Credential, float]:
-    answer = Fields(parse_object(output))
-    if (answer.text("kind"), answer.text("apiVersion")) != ("ExecCredential", version):
-        raise Malformed(f"its output is not an ExecCredential of {version} in JSON")
+    answer = Fields(documents.load(output))
+    if answer.text("kind") not in ("", "ExecCredential") or answer.text("apiVersion") != version:
+        raise Malformed(f"its output is not an ExecCredential of {version}")
     status = answer.child("status")
     token, certificate, key = map(status.text, ("token", "clientCertificateData", "clientKeyData"))
     if bool(certificate) != bool(key) or not (token or key):

@@ -70,17 +70,21 @@ class Kubeconfig:
     current: str
 
     @classmethod
-    def parse(cls, data: bytes | str, locate: Locator | None) -> "Kubeconfig":
-        top = Fields(documents.load(data))
+    def parse(cls, data: bytes | str, locate: Locator | None, *, may_be_empty: bool = False) -> "Kubeconfig":
+        top = Fields({} if may_be_empty and not documents.load_all(data) else documents.load(data))
         if top.text("kind") not in ("", "Config"):
             raise Malformed(f"it is not a kubeconfig: its kind is {top.text('kind')[:60]!r}, not 'Config'")
         clusters, users, contexts = (_entries(top, kind, locate) for kind in ("cluster", "user", "context"))
         return cls(clusters, users, contexts, top.text("current-context"))
 
     @classmethod
-    def read(cls, path: Path) -> "Kubeconfig":
+    def read(cls, path: Path, *, may_be_empty: bool = False) -> "Kubeconfig":
         folder = path.absolute().parent
-        return cls.parse(read_file(path), lambda named: folder / named)
+        return cls.parse(read_file(path), lambda named: folder / named, may_be_empty=may_be_empty)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.clusters or self.users or self.contexts or self.current)
 
     def select(self, context: str | None = None) -> tuple[Entry, Entry]:
         """The cluster and user of a context. Without one, the only cluster and the only user."""
