@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from kubejoin.cli import streams
 from kubejoin.cli.console import Console
 from kubejoin.findings import Cause, Finding, Report, error
 from kubejoin.formats.pasted import without_command
@@ -70,20 +71,38 @@ def kubejoin() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     _start_quickly()
+    streams.guard()
     arguments = _as_own_line(list(sys.argv[1:] if arguments is None else arguments))
     try:
-        sys.exit(kubejoin.main(arguments, prog_name="kubejoin", standalone_mode=False) or 0)
+        exit_code = _perform(arguments)
+    except streams.Unprinted as lost:
+        _console_for(arguments).complain(lost.finding)
+        sys.exit(1)
+    if fault := streams.output_fault():
+        done = "" if exit_code else "Only the printing failed; whatever the command changed stays."
+        _console_for(arguments).complain(streams.unprinted(fault, done))
+    sys.exit(exit_code or int(bool(fault)))
+
+
+def _perform(arguments: Sequence[str]) -> int:
+    """Runs the command, and gives its exit code."""
+    try:
+        return kubejoin.main(arguments, prog_name="kubejoin", standalone_mode=False) or 0
+    except SystemExit as ending:  # Completion ends this way.
+        return int(ending.code or 0)
+    except streams.Unprinted:
+        raise
     except click.exceptions.NoArgsIsHelpError as asked:
         click.echo(asked.format_message(), err=True)
-        sys.exit(2)
+        return 2
     except click.UsageError as problem:
         path = problem.ctx.command_path if problem.ctx else "kubejoin"
         # A stray word may be a token's secret that a space has cut off.
         summary = re.sub(r"\b[a-z0-9]{16,}\b", "****", problem.format_message())
-        _fail(arguments, error(Cause.JOIN_INPUT_MALFORMED, summary, fix=f"See: {path} --help"), 2)
+        return _fail(arguments, error(Cause.JOIN_INPUT_MALFORMED, summary, fix=f"See: {path} --help"), 2)
     except click.Abort:
         fix = "Run the same command again; it goes on from where this one stopped."
-        _fail(arguments, error(Cause.INTERRUPTED, "Interrupted.", fix=fix), 1)
+        return _fail(arguments, error(Cause.INTERRUPTED, "Interrupted.", fix=fix), 1)
     except Exception as problem:
         if _console_for(arguments).verbose:
             import traceback
@@ -91,7 +110,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             _console_for(arguments).raw_error(traceback.format_exc())
         # The message of an unexpected error could hold anything, so only -v shows it, with secrets masked.
         summary = f"kubejoin stopped on an error of its own ({type(problem).__name__})."
-        _fail(
+        return _fail(
             arguments,
             error(Cause.INTERNAL_ERROR, summary, fix="Run it again with -v, and report the traceback."),
             1,
@@ -123,6 +142,6 @@ def _console_for(arguments: Sequence[str]) -> Console:
     return Console("json" if chosen[-1] == "json" else "text", verbose)
 
 
-def _fail(arguments: Sequence[str], finding: Finding, exit_code: int) -> NoReturn:
+def _fail(arguments: Sequence[str], finding: Finding, exit_code: int) -> int:
     _console_for(arguments).show(Report({}, (finding,), exit_code))
-    sys.exit(exit_code)
+    return exit_code

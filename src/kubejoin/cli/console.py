@@ -5,12 +5,12 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import click
 
+from kubejoin.cli.streams import output_fault
 from kubejoin.findings import Finding, Report
 from kubejoin.findings.text import inert, masked
 from kubejoin.run import Progress
@@ -45,12 +45,10 @@ class Console:
         clock = _styled(sys.stderr, f"[{time.monotonic() - self._started:6.2f}s]", dim=True)
         if progress.finding:
             label = "waiting" if progress.finding.severity == "error" else progress.finding.severity
-            _write(sys.stderr, f"{clock} {_finding(sys.stderr, progress.finding, label)}")
+            click.echo(f"{clock} {_finding(sys.stderr, progress.finding, label)}", sys.stderr)
         else:
-            _write(
-                sys.stderr,
-                f"{clock} {_styled(sys.stderr, f'{progress.step:<8}', bold=True)} {progress.message}",
-            )
+            step = _styled(sys.stderr, f"{progress.step:<8}", bold=True)
+            click.echo(f"{clock} {step} {progress.message}", sys.stderr)
 
     def structured(self, progress: Progress) -> None:
         """Progress as one JSON object a line."""
@@ -63,16 +61,27 @@ class Console:
             "event": progress.step,
         }
         finding = progress.finding.to_dict() if progress.finding else {}
-        _write(sys.stderr, json.dumps(entry | {"message": progress.message, **progress.fields} | finding))
+        click.echo(json.dumps(entry | {"message": progress.message, **progress.fields} | finding), sys.stderr)
 
     def show(self, report: Report, lines: Lines | None = None) -> None:
         if self.output == "json":
-            _write(sys.stdout, json.dumps(report.to_dict(), indent=2))
+            click.echo(json.dumps(report.to_dict(), indent=2), sys.stdout)
+            self._rescue(report)
             return
-        for finding in report.findings:
-            _write(sys.stderr, _finding(sys.stderr, finding, finding.severity))
-        for line in lines(report.result) if lines else ():
-            _write(sys.stdout, inert(line))
+        self.complain(*report.findings)
+        # In one piece, so that a reader that stops after its first line has not lost the rest.
+        if shown := list(lines(report.result) if lines else ()):
+            click.echo("\n".join(map(inert, shown)), sys.stdout)
+
+    def complain(self, *findings: Finding) -> None:
+        """Show findings as text on standard error, whatever the form of the report."""
+        for finding in findings:
+            click.echo(_finding(sys.stderr, finding, finding.severity), sys.stderr)
+
+    def _rescue(self, report: Report) -> None:
+        """Findings that standard output has lost may still reach standard error."""
+        if output_fault():
+            self.complain(*report.findings)
 
     def finish(self, report: Report, lines: Lines | None = None) -> None:
         """Show the report and end the command with its exit code. `lines` is for a run that succeeded."""
@@ -97,29 +106,31 @@ class Console:
         elif self.output == "markdown":
             from kubejoin.cli.markdown import markdown
 
-            _write(sys.stdout, "\n".join(markdown(context.command_path, report, shown)))
+            click.echo("\n".join(markdown(context.command_path, report, shown)), sys.stdout)
+            self._rescue(report)
         else:
             parts = [
                 "\n".join(map(inert, shown)),
                 *(_finding(sys.stdout, f, f.severity) for f in report.findings),
             ]
             parts += ["No error found."] if report.ok and all_clear else []
-            _write(sys.stdout, "\n\n".join(filter(None, parts)))
+            click.echo("\n\n".join(filter(None, parts)), sys.stdout)
+            self._rescue(report)
         context.exit(report.exit_code)
 
     def heading(self, text: str) -> None:
         stream = self._story
-        _write(stream, "\n" + _styled(stream, f"# {text}", fg="cyan", bold=True))
+        click.echo("\n" + _styled(stream, f"# {text}", fg="cyan", bold=True), stream)
 
     def echo(self, line: str) -> None:
-        _write(self._story, inert(masked(line)))
+        click.echo(inert(masked(line)), self._story)
 
     @property
     def _story(self) -> TextIO:
         return sys.stderr if self.output == "json" else sys.stdout
 
     def raw_error(self, text: str) -> None:
-        _write(sys.stderr, "\n".join(map(inert, masked(text).splitlines())))
+        click.echo("\n".join(map(inert, masked(text).splitlines())), sys.stderr)
 
 
 def _finding(stream: TextIO, finding: Finding, label: str) -> str:
@@ -129,12 +140,5 @@ def _finding(stream: TextIO, finding: Finding, label: str) -> str:
 
 
 def _styled(stream: TextIO, text: str, **style: Any) -> str:
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not (stream and stream.isatty())
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty()
     return text if plain else click.style(text, **style)
-
-
-def _write(stream: TextIO, text: str) -> None:
-    # A closed pipe or a lost terminal must not stop a run halfway.
-    with suppress(OSError):
-        encoding = getattr(stream, "encoding", None) or "utf-8"
-        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream)

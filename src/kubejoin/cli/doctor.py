@@ -101,6 +101,9 @@ def log(console: Console, file: str) -> None:
 
     It reads FILE, or standard input.
     """
+    if file == "-" and sys.stdin is None:
+        refused = bad_input("Standard input is closed.", fix="Name a log file, or pipe one in.")
+        console.diagnose(Report({}, refused.findings, refused.exit_code))
     if file == "-" and sys.stdin.isatty():
         console.raw_error("Paste the output, then press Ctrl-D.")
     try:

@@ -9,6 +9,8 @@ import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
+from kubejoin.cli.lost_token import withdraw
+from kubejoin.cli.streams import Unprinted, output_fault, unprinted
 from kubejoin.cli.table import table
 from kubejoin.findings import Report
 from kubejoin.formats.duration import format_duration
@@ -64,9 +66,17 @@ def create(console: Console, cloud_init: bool, **given: Any) -> None:
     A plain token admits any number of machines, under any names. With --node it admits one, and
     `kubejoin approver run` must be running to approve it.
     """
-    refused = flags.refusal(given, _REFUSED)
-    report = refused or kubejoin.create_token(kubejoin.TokenOptions(**given), progress=console.progress)
-    console.finish(report, lambda result: result["cloud_init" if cloud_init else "join_command"].splitlines())
+    if refused := flags.refusal(given, _REFUSED):
+        console.finish(refused)
+    if fault := output_fault(probe=True):
+        raise Unprinted(unprinted(fault, "No token was made."))
+    options = kubejoin.TokenOptions(**given)
+    report = kubejoin.create_token(options, progress=console.progress)
+    field = "cloud_init" if cloud_init else "join_command"
+    console.show(report, (lambda result: result[field].splitlines()) if report.ok else None)
+    if (fault := output_fault()) and "token" in report.result and not options.dry_run:
+        raise Unprinted(withdraw(report.result, options, fault, console.progress))
+    click.get_current_context().exit(report.exit_code)
 
 
 @command.command("list", cls=flags.Command, epilog="\b\nExample:\n  kubejoin token list -o json")
