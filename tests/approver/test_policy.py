@@ -10,9 +10,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
-from cryptography.x509.oid import NameOID
 from hypothesis import given
 from hypothesis import strategies as st
+from support.serving_requests import KEY, pem, serving
 
 from kubejoin.approver.model import ClusterSnapshot, Policy
 from kubejoin.approver.policy import judge
@@ -20,12 +20,11 @@ from kubejoin.approver.request import parse_csr
 from kubejoin.approver.settings import read_policy
 from kubejoin.cluster.binding import Binding
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
+from kubejoin.kube.csr import CLIENT_SIGNER
 from kubejoin.options import PolicyOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved
 
-KEY = ec.generate_private_key(ec.SECP256R1())
 ANYTHING = Policy(networks=(ip_network("0.0.0.0/0"), ip_network("::/0")), patterns=(re.compile(".*"),))
 NARROW = Policy(networks=(ip_network("10.0.0.0/24"),))
 RESERVED = Reserved(
@@ -36,36 +35,6 @@ RESERVED = Reserved(
     shared=SubjectAltNames.parse(["api.example.com", "10.0.0.100"]),
 )
 SNAPSHOT = ClusterSnapshot(RESERVED, reported_by=lambda name: ["w1"])
-
-
-def pem(names, cns, orgs=("system:nodes",), key=KEY, extensions=()):
-    subject = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, org) for org in orgs]
-    subject += [x509.NameAttribute(NameOID.COMMON_NAME, cn) for cn in cns]
-    builder = x509.CertificateSigningRequestBuilder(x509.Name(subject))
-    for extension in [*([x509.SubjectAlternativeName(map(general, names))] if names else []), *extensions]:
-        builder = builder.add_extension(extension, critical=False)
-    return builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
-
-
-def general(name):
-    if not isinstance(name, str):
-        return name
-    try:
-        return x509.IPAddress(ip_address(name))
-    except ValueError:
-        return x509.DNSName(name)
-
-
-def serving(*names, node="w1", cns=None, request=None, spec=None, **parts):
-    user = f"system:node:{node}"
-    fields = {
-        "request": base64.b64encode(request or pem(names, cns or [user], **parts)).decode(),
-        "signerName": SERVING_SIGNER,
-        "username": user,
-        "groups": ["system:nodes"],
-        "usages": ["digital signature", "server auth"],
-    }
-    return Csr({"spec": fields | (spec or {})})
 
 
 def client(*names, token="abcdef", **parts):
@@ -125,6 +94,14 @@ STOPPED = [
     ("names", serving("kubernetes.default..")),
     ("names", serving(x509.DNSName("10.0.0.9"), "10.0.0.8")),
     *(
+        ("names", serving(x509.DNSName(name), "10.8.0.1", "2001:db8::1"))
+        for name in [
+            *("::ffff:10.8.0.1%*.kubernetes.default.svc", "::ffff:10.8.0.1", "2001:db8::1"),
+            *("10.8.0.1.", "10.096.0.1", "10.96.1", "0xa.0x60.0.1", "174063617"),
+        ]
+    ),
+    *(("identity", serving("10.0.0.7", node=node)) for node in ("::ffff:a00:7", "*", "W1", "w1.", "w1\n")),
+    *(
         ("reserved", serving("w1", name))
         for name in [
             *(
@@ -160,6 +137,7 @@ def test_no_flag_lets_these_through(rule, csr):
 def test_what_a_kubelet_asks_for_is_approved():
     assert stop(serving("W1.", "10.0.0.7", x509.DNSName("10.0.0.7")), NARROW) is None
     assert stop(serving("10.0.0.7", key=rsa.generate_private_key(65537, 2048)), NARROW) is None
+    assert stop(serving("1001", node="1001"), NARROW, reported_by=lambda _: ()) is None
     usages = {"usages": ["digital signature", "key encipherment", "server auth"]}
     assert stop(serving("w1", spec=usages), Policy()) is None
 

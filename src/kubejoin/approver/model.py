@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from kubejoin.approver.go_regexp import GoRegexp
 from kubejoin.cluster.binding import Binding
 from kubejoin.pki.names import Address
 from kubejoin.pki.reserved import Network, Reserved
@@ -16,14 +17,23 @@ Holders = Callable[[str], Collection[str]]
 
 
 @dataclass(frozen=True)
+class Provider:
+    """kubelet-csr-approver's conditions on DNS names. Without `pattern`, a node may have only its own name."""
+
+    pattern: GoRegexp | None
+    needs_dns: bool
+    needs_node_name: bool
+    most_names: int
+
+
+@dataclass(frozen=True)
 class Policy:
     """What the operator allows to nodes that have no binding, and the caps for all."""
 
     networks: tuple[Network, ...] = ()
     patterns: tuple[re.Pattern[str], ...] = ()
     verify_dns: bool = False
-    patterns_need_dns: bool = False
-    patterns_need_node_name: bool = False
+    provider: Provider | None = None
     shared_networks: tuple[Network, ...] = ()
     longest_lifetime: float = 367 * 86400
     most_names: int = 256

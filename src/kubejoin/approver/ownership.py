@@ -1,7 +1,8 @@
 """The rules about whose a name or an address is. Nothing that a node writes can grant it one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from kubejoin.approver import provider
 from kubejoin.approver.model import ClusterSnapshot, Policy, Ruling
 from kubejoin.pki.names import Address, SubjectAltNames
 
@@ -23,7 +24,7 @@ def reserved(node: str, names: SubjectAltNames, snapshot: ClusterSnapshot) -> Ru
         return Ruling("reserved", tuple(objections))
     # Some balancers use the nodes' own addresses, and only a binding shows whose those are.
     unbound = names - (
-        snapshot.binding.names if snapshot.binding else SubjectAltNames.of([node] if "." not in node else [])
+        snapshot.binding.names if snapshot.binding else SubjectAltNames(dns=() if "." in node else (node,))
     )
     if aliases := [
         f"{name} also leads to Service {_few(services)}, and no binding of {node} lists it"
@@ -48,8 +49,13 @@ def claims(node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterS
     return Ruling("consistency", tuple(objections), patient=True)
 
 
-def ownership(node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterSnapshot) -> list[Ruling]:
-    """The rules that decide whether these names and addresses are this node's."""
+def ownership(
+    node: str, names: SubjectAltNames, written: Sequence[str], policy: Policy, snapshot: ClusterSnapshot
+) -> list[Ruling]:
+    """The rules that decide whether these names and addresses are this node's.
+
+    `written` are the DNS names as they stand in the request.
+    """
     taken = [
         f"{name} is bound to node {_few(others)}"
         for name in names.texts()
@@ -69,53 +75,62 @@ def ownership(node: str, names: SubjectAltNames, policy: Policy, snapshot: Clust
         for ip in names.ips
         if not any(ip in network for network in policy.networks)
     ]
-    unanswered = []
-    for name in names.dns:
-        if _is_free(name, node, policy):
-            continue
-        if not _dns_may_vouch(name, node, policy):
-            objections.append(f"{name} matches no --allow-name, and node {node} has no binding")
-        elif (addresses := snapshot.resolved.get(name)) is None:
-            unanswered.append(f"DNS has given no answer for {name}")
-        elif not _agrees(addresses, names.ips):
-            found = _few(map(str, addresses)) or "nothing"
-            objections.append(f"{name} resolves to {found}, not to the addresses in the request")
+    # What kubejoin's own flags allow needs nothing else.
+    rest = [name for name in names.dns if not _is_allowed(name, node, names, policy, snapshot)]
+    unanswered = [name for name in rest if policy.verify_dns and snapshot.resolved.get(name) is None]
+    if policy.provider:
+        allowed = set(names.dns) - set(rest)
+        asked = [name for name in written if provider.plain(name) not in allowed]
+        refusals, silent = provider.objections(node, asked, names, policy.provider, policy.networks, snapshot)
+        # Until --verify-dns has its answers, they may yet allow what the variables do not.
+        unanswered = unanswered if refusals and unanswered else silent
+        objections += [] if unanswered else refusals
+    else:
+        objections += [_why_not(name, node, policy, snapshot) for name in rest if name not in unanswered]
+    waits = [f"DNS has given no answer for {name}" for name in unanswered]
     return [
         Ruling("binding", tuple(taken)),
-        Ruling("ownership", (*objections, *unanswered), patient=not objections),
+        Ruling("ownership", (*objections, *waits), patient=not objections),
     ]
 
 
 def names_to_look_up(
-    node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterSnapshot
+    node: str, names: SubjectAltNames, written: Sequence[str], policy: Policy, snapshot: ClusterSnapshot
 ) -> tuple[str, ...]:
     """The DNS names whose addresses could still change the verdict."""
     if snapshot.binding or not all(any(ip in network for network in policy.networks) for ip in names.ips):
         return ()
+    wanted = policy.verify_dns or (
+        policy.provider is not None
+        and policy.provider.needs_dns
+        and not provider.refused_names(node, written, policy.provider)
+    )
     return tuple(
         name
         for name in names.dns
-        if name not in snapshot.resolved
-        and not _is_free(name, node, policy)
-        and _dns_may_vouch(name, node, policy)
+        if wanted and name not in snapshot.resolved and not _is_free(name, node, policy)
     )
 
 
 def _is_free(name: str, node: str, policy: Policy) -> bool:
     # A node chooses its own name, so a dotted one, which may be somebody's on the internet, proves nothing.
-    return (name == node and "." not in name) or (
-        _matches(name, node, policy) and not policy.patterns_need_dns
+    own = name == node and "." not in name and not policy.provider
+    return own or any(pattern.fullmatch(name) for pattern in policy.patterns)
+
+
+def _is_allowed(
+    name: str, node: str, names: SubjectAltNames, policy: Policy, snapshot: ClusterSnapshot
+) -> bool:
+    return _is_free(name, node, policy) or (
+        policy.verify_dns and _agrees(snapshot.resolved.get(name) or (), names.ips)
     )
 
 
-def _dns_may_vouch(name: str, node: str, policy: Policy) -> bool:
-    return policy.verify_dns or _matches(name, node, policy)
-
-
-def _matches(name: str, node: str, policy: Policy) -> bool:
-    if policy.patterns_need_node_name and not f"{name}.".startswith(f"{node}."):
-        return False
-    return any(pattern.fullmatch(name) for pattern in policy.patterns)
+def _why_not(name: str, node: str, policy: Policy, snapshot: ClusterSnapshot) -> str:
+    if not policy.verify_dns:
+        return f"{name} matches no --allow-name, and node {node} has no binding"
+    found = _few(map(str, snapshot.resolved.get(name) or ())) or "nothing"
+    return f"{name} resolves to {found}, not to the addresses in the request"
 
 
 def _agrees(resolved: tuple[Address, ...], requested: tuple[Address, ...]) -> bool:

@@ -8,13 +8,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 
 from kubejoin.findings import Cause, Failure, error
+from kubejoin.kube.endpoint import Endpoint
 
 Page = Callable[[], tuple[int, bytes]]
 
 
 @contextmanager
 def serving(address: tuple[str, int], pages: Mapping[str, Page]) -> Iterator[None]:
-    """Serve `pages` over HTTP for the length of the block."""
+    """Serve `pages` over HTTP for the length of the block. An empty host is every address there is."""
+    host, port = address
+    both = host in ("", "::") and socket.has_dualstack_ipv6()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -31,8 +34,12 @@ def serving(address: tuple[str, int], pages: Mapping[str, Page]) -> Iterator[Non
             pass
 
     class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        server_bind = TCPServer.server_bind  # HTTPServer's own looks the address up in DNS.
+        address_family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+
+        def server_bind(self) -> None:
+            if both:
+                self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            TCPServer.server_bind(self)  # HTTPServer's own looks the address up in DNS.
 
         def handle_error(self, request: object, client_address: object) -> None:
             """A client that hangs up is no news."""
@@ -43,7 +50,7 @@ def serving(address: tuple[str, int], pages: Mapping[str, Page]) -> Iterator[Non
         raise Failure(
             error(
                 Cause.HOST_NOT_READY,
-                f"Cannot listen on {address[0]}:{address[1]}: {problem.strerror}.",
+                f"Cannot listen on {Endpoint(host, port)}: {problem.strerror}.",
                 fix="Choose another --metrics-bind-address or --health-probe-bind-address; 0 turns one off.",
             )
         ) from None

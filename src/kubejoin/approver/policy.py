@@ -1,5 +1,6 @@
 """The policy, as pure functions. docs/approver.md lists the rules in this order."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from kubejoin.approver.model import ClusterSnapshot, Outcome, Policy, Ruling, Verdict
@@ -10,7 +11,10 @@ from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig, texts_at
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
-from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, as_address, node_name_of, parse_dns_name
+from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, is_numeric, node_name_of, parse_dns_name
+
+# Kubernetes' rule for a Node's name, which does not limit the length of a label.
+_NODE_USER = re.compile(r"system:node:(?=.{1,253}$)[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 
 
 def in_scope(csr: Csr, policy: Policy) -> bool:
@@ -51,7 +55,7 @@ def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
         rulings += [reserved(node, SubjectAltNames(), snapshot), bound_token(csr, node, requested, snapshot)]
         return _verdict(rulings, policy, key=requested.key)
 
-    names, spelling = _normalise(requested)
+    names, spelling = _normalise(requested, node)
     rulings += [
         _ruling("names", spelling),
         reserved(node, names, snapshot),
@@ -59,8 +63,10 @@ def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
     ]
     # DNS is asked only about a request that nothing else stops, so a bad one cannot tie up a worker.
     hopeful = not any(ruling.objections for ruling in rulings)
-    look_up = names_to_look_up(node, names, policy, snapshot) if hopeful else ()
-    return _verdict([*rulings, *ownership(node, names, policy, snapshot)], policy, look_up=look_up)
+    # The rule `names` has the only word on a malformed name, which no pattern is made for.
+    written = () if spelling else requested.dns
+    look_up = names_to_look_up(node, names, written, policy, snapshot) if hopeful else ()
+    return _verdict([*rulings, *ownership(node, names, written, policy, snapshot)], policy, look_up=look_up)
 
 
 def _ruling(rule: str, objections: Iterable[str]) -> Ruling:
@@ -82,6 +88,8 @@ def _identity(csr: Csr, requested: Requested) -> Iterator[str]:
         yield f"its only O must be {NODES_GROUP}"
     if len(requested.common_names) != 1 or not node_name_of(requested.common_names[0]):
         yield "it must have exactly one CN, system:node:NAME"
+    elif not _NODE_USER.fullmatch(requested.common_names[0]):
+        yield f"no Node can have the name in its CN, {requested.common_names[0][:100]!a}"
     elif csr.signer == SERVING_SIGNER and requested.common_names[0] != csr.requester:
         yield f"{csr.requester} asks in the name of {requested.common_names[0]}"
     if csr.signer == SERVING_SIGNER and NODES_GROUP not in csr.groups:
@@ -111,17 +119,18 @@ def _shape(csr: Csr, requested: Requested, policy: Policy) -> Iterator[str]:
         yield f"it has {len(requested.dns)} DNS names, and {policy.most_dns_names} is the most"
 
 
-def _normalise(requested: Requested) -> tuple[SubjectAltNames, list[str]]:
+def _normalise(requested: Requested, node: str) -> tuple[SubjectAltNames, list[str]]:
+    """The names that the other rules judge. Each DNS name is among them, or is objected to here."""
     dns, objections = [], []
+    listed = set(map(str, requested.ips))
     for written in requested.dns:
         plain = written.lower().removesuffix(".")
-        if address := as_address(plain):
-            if address not in requested.ips:
-                objections.append(f"the DNS name {plain} spells an address that the request does not list")
-        elif written.isascii() and _is_dns_name(plain):
-            dns.append(plain)
-        else:
+        if not (written.isascii() and _is_dns_name(plain)):
             objections.append(f"{written[:100]!a} is not a plain DNS name")
+        elif not is_numeric(plain) or (plain == node and "." not in node):
+            dns.append(plain)
+        elif written not in listed:
+            objections.append(f"the DNS name {written} spells an address, and not as the request lists one")
     return SubjectAltNames.of([*dns, *requested.ips]), objections
 
 

@@ -2,26 +2,29 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from ipaddress import ip_network
 
-from kubejoin.approver.model import Policy
+from kubejoin.approver.go_regexp import GoRegexp
+from kubejoin.approver.model import Policy, Provider
 from kubejoin.findings import Malformed, as_input
 from kubejoin.kube.endpoint import split_authority
 from kubejoin.kube.inputs import listed
 from kubejoin.options import ApproverOptions, PolicyOptions
-from kubejoin.pki.names import SubjectAltNames, parse_dns_name
+from kubejoin.pki.names import SubjectAltNames, parse_dns_name, unwrapped
 from kubejoin.pki.reserved import Network, Reserved
+
+_RANGES = "Give ranges such as 10.0.0.0/24 or 2001:db8::/64."
 
 
 def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Policy:
     """A flag wins over the variable that stands for it."""
-    policy = Policy(
-        networks=_networks(
-            options.allow_cidrs or [environment.get("PROVIDER_IP_PREFIXES", "")], "--allow-cidr"
-        ),
-        patterns=_patterns(options.allow_names, "--allow-name"),
+    prefixes = () if options.allow_cidrs else _prefixes(environment.get("PROVIDER_IP_PREFIXES", ""))
+    migrated = not options.allow_names and (prefixes or environment.get("PROVIDER_REGEX"))
+    return Policy(
+        networks=prefixes or _networks(options.allow_cidrs, "--allow-cidr"),
+        patterns=_patterns(options.allow_names),
         verify_dns=options.verify_dns,
+        provider=_provider(environment) if migrated else None,
         shared_networks=_networks(options.shared_cidrs, "--shared-cidr"),
         longest_lifetime=options.max_lifetime
         or _number(environment, "MAX_EXPIRATION_SEC", Policy.longest_lifetime),
@@ -29,14 +32,17 @@ def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Polic
         deny=options.deny or _switch(environment, "SKIP_DENY_STEP") is False,
         ignore_non_nodes=bool(_switch(environment, "IGNORE_NON_SYSTEM_NODE")),
     )
-    if options.allow_names or not environment.get("PROVIDER_REGEX"):
-        return policy
-    # There a pattern is one condition of three, and a migration must not loosen it.
-    return replace(
-        policy,
-        patterns=_patterns([environment["PROVIDER_REGEX"]], "PROVIDER_REGEX"),
-        patterns_need_dns=not _switch(environment, "BYPASS_DNS_RESOLUTION"),
-        patterns_need_node_name=not _switch(environment, "BYPASS_HOSTNAME_CHECK"),
+
+
+def _provider(environment: Mapping[str, str]) -> Provider:
+    fix = r"Give a regular expression in Go's syntax, in ASCII and without \p classes or octal escapes."
+    with as_input("PROVIDER_REGEX", fix=fix):
+        pattern = GoRegexp.parse(text) if (text := environment.get("PROVIDER_REGEX")) else None
+    return Provider(
+        pattern,
+        needs_dns=not _switch(environment, "BYPASS_DNS_RESOLUTION"),
+        needs_node_name=not _switch(environment, "BYPASS_HOSTNAME_CHECK"),
+        most_names=int(_number(environment, "ALLOWED_DNS_NAMES", 1)),
     )
 
 
@@ -61,25 +67,48 @@ def wants_election(options: ApproverOptions, environment: Mapping[str, str]) -> 
 def bind_address(
     given: str | None, flag: str, port: int, environment: Mapping[str, str]
 ) -> tuple[str, int] | None:
-    """Nothing listens unless asked to, except in a pod, where kubelet-csr-approver's ports are the default."""
+    """Nothing listens unless asked to, except in a pod, where kubelet-csr-approver's ports are the default.
+
+    An empty host is every address of both families.
+    """
     default = f":{port}" if environment.get("KUBERNETES_SERVICE_HOST") else "0"
     text = given or environment.get(flag[2:].upper().replace("-", "_")) or default
     with as_input(flag, fix="Write HOST:PORT or :PORT, or 0 for none."):
-        return (
-            None if text == "0" else split_authority("0.0.0.0" + text if text.startswith(":") else text, None)
-        )
+        if text.startswith(":"):
+            return "", split_authority("0.0.0.0" + text, None)[1]
+        return None if text == "0" else split_authority(text, None)
 
 
 def _networks(values: Sequence[str], what: str) -> tuple[Network, ...]:
-    with as_input(what, fix="Give ranges such as 10.0.0.0/24 or 2001:db8::/64."):
-        try:
-            return tuple(ip_network(text) for text in listed(values))
-        except ValueError as problem:
-            raise Malformed(str(problem)) from None
+    with as_input(what, fix=_RANGES):
+        return tuple(_unwrapped(_network(text, strict=True)) for text in listed(values))
 
 
-def _patterns(values: Sequence[str], what: str) -> tuple[re.Pattern[str], ...]:
-    with as_input(what, fix=r"Give a regular expression for whole names, such as 'node-\d+\.example\.com'."):
+def _prefixes(value: str) -> tuple[Network, ...]:
+    """Go drops a prefix's host bits, and finds no IPv4 address in a prefix that is written as IPv6."""
+    with as_input("PROVIDER_IP_PREFIXES", fix=_RANGES):
+        return tuple(_network(text, strict=False) for text in listed([value]))
+
+
+def _network(text: str, *, strict: bool) -> Network:
+    if "%" in text:
+        raise Malformed(f"{text!r} has a zone, which no address in a certificate has")
+    try:
+        return ip_network(text, strict=strict)
+    except ValueError as problem:
+        raise Malformed(str(problem)) from None
+
+
+def _unwrapped(network: Network) -> Network:
+    """Addresses are judged without their IPv6 wrapping, so a range that kept it would hold none."""
+    first = unwrapped(network.network_address)
+    return network if first.version == network.version else ip_network((first, network.prefixlen - 96))
+
+
+def _patterns(values: Sequence[str]) -> tuple[re.Pattern[str], ...]:
+    with as_input(
+        "--allow-name", fix=r"Give a regular expression for whole names, such as 'node-\d+\.example\.com'."
+    ):
         try:
             return tuple(re.compile(text, re.IGNORECASE | re.ASCII) for text in values)
         except re.error as problem:
@@ -97,6 +126,6 @@ def _switch(environment: Mapping[str, str], name: str) -> bool | None:
 def _number(environment: Mapping[str, str], name: str, default: float) -> float:
     with as_input(name, fix="Set it to a whole number."):
         text = environment.get(name, "")
-        if not re.fullmatch("[0-9]{0,12}", text):
+        if not re.fullmatch("(0[0-7]{0,11}|[1-9][0-9]{0,11})?", text):
             raise Malformed("it is not a whole number")
-        return int(text) if text else default
+        return int(text, 8 if text[0] == "0" else 10) if text else default  # As Go reads a flag.

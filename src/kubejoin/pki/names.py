@@ -16,14 +16,23 @@ NODES_GROUP = "system:nodes"
 # The kubelet copies its name into the label kubernetes.io/hostname, and a label's value stops here.
 LONGEST_NODE_NAME = 63
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_NUMBERS = re.compile(r"([0-9]+|0x[0-9a-f]+)(\.([0-9]+|0x[0-9a-f]+)){0,3}")
 
 
 def as_address(text: str) -> Address | None:
-    """The address that `text` spells, with IPv4 taken out of its IPv6 wrapping."""
+    """The address that `text` spells, with IPv4 taken out of its IPv6 wrapping.
+
+    Text with a zone spells none: Python allows anything after the %, and a certificate has no place for it.
+    """
     try:
-        return unwrapped(ip_address(text))
+        return None if "%" in text else unwrapped(ip_address(text))
     except ValueError:
         return None
+
+
+def is_numeric(name: str) -> bool:
+    """Whether a name in lower case is one to four numbers. The C library reads 10.1 and 0xa.0.0.01 as IPv4."""
+    return bool(_NUMBERS.fullmatch(name))
 
 
 def unwrapped(address: Address) -> Address:
@@ -32,7 +41,7 @@ def unwrapped(address: Address) -> Address:
 
 def parse_address(pasted: str) -> Address:
     text = unpadded(pasted).removeprefix("[").removesuffix("]")
-    address = None if "%" in text else as_address(text)
+    address = as_address(text)
     if address is None:
         raise Malformed(f"{text!r} is not an IP address")
     return address
@@ -47,6 +56,16 @@ def parse_dns_name(pasted: str) -> str:
             f"{text!r} is not a DNS name: letters, digits and inner hyphens, in labels of up to 63 characters"
         )
     return name
+
+
+def parse_alternative_name(pasted: str) -> str | Address:
+    """An address, or a DNS name that nobody would take for one."""
+    if address := as_address(unpadded(pasted).strip("[]")):
+        return address
+    name = parse_dns_name(pasted)
+    if "." in name and is_numeric(name) and not as_address(name):
+        raise Malformed(f"{name!r} is neither a DNS name nor a well-formed IP address")
+    return as_address(name) or name
 
 
 def parse_node_name(pasted: str) -> str:
@@ -78,7 +97,7 @@ class SubjectAltNames:
 
     @classmethod
     def parse(cls, pasted: Iterable[str]) -> "SubjectAltNames":
-        return cls.of(as_address(unpadded(text).strip("[]")) or parse_dns_name(text) for text in pasted)
+        return cls.of(map(parse_alternative_name, pasted))
 
     def texts(self) -> list[str]:
         return [*self.dns, *map(str, self.ips)]
@@ -90,8 +109,10 @@ class SubjectAltNames:
         return SubjectAltNames.of([*self.texts(), *other.texts()])
 
     def __sub__(self, other: "SubjectAltNames") -> "SubjectAltNames":
-        taken = set(other.texts())
-        return SubjectAltNames.of(text for text in self.texts() if text not in taken)
+        """A DNS name that spells an address does not stand for it: no TLS client would accept that."""
+        taken = {*other.texts(), *other.ips}
+        entries: list[str | Address] = [*self.dns, *self.ips]
+        return SubjectAltNames.of(entry for entry in entries if entry not in taken)
 
     def __str__(self) -> str:
         return ", ".join(self.texts()) or "no name"
