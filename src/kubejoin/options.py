@@ -182,6 +182,8 @@ class ManifestOptions(PolicyOptions):
     image: str
     any_node: bool = False
     node_selectors: Sequence[str] = ()
+    tolerations: Sequence[str] = ()
+    replicas: int = 1
     api_servers: Sequence[str] = ()
 
 

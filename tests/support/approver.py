@@ -12,6 +12,7 @@ from pathlib import Path
 
 import yaml
 
+from kubejoin.cluster.grants import ensure_namespace
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
@@ -50,6 +51,8 @@ class Site:
 
     def __init__(self, cluster, *apply_flags):
         self.cluster = cluster
+        with self.api() as api:
+            ensure_namespace(api, dry_run=False, made=[])
         manifests = kubejoin("approver", "manifests", "--image=kubejoin", output=None).succeeded().out
         cluster.kubectl("apply", "-f", "-", *apply_flags, input=manifests)
         token = cluster.api("POST", f"{ACCOUNT}/token", {"spec": {}})["status"]["token"]

@@ -1,11 +1,14 @@
-"""The objects that run the approver inside a cluster."""
+"""The objects that run the approver inside a cluster.
 
-from collections.abc import Sequence
+Their namespace is not among them. It holds the bindings, which `kubectl delete -f` would take with it.
+"""
+
 from typing import TypedDict
 
 from kubejoin.approver import settings
+from kubejoin.approver.placement import placement
 from kubejoin.cluster.binding import LEASE, NAMESPACE
-from kubejoin.findings import Json, Malformed, Report, as_input, bad_input
+from kubejoin.findings import Json, Report, as_input, bad_input
 from kubejoin.kube import csr
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.options import ManifestOptions
@@ -18,18 +21,7 @@ _RBAC = "rbac.authorization.k8s.io"
 # The pod is on the host's network, where 8080 and 8081 are often taken.
 _METRICS_PORT, _HEALTH_PORT = 9580, 9581
 _LOCAL_API_SERVERS = ("127.0.0.1:6443", "127.0.0.1:16443")
-_CONTROL_PLANE_LABELS = (
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/master",
-    "node.kubernetes.io/microk8s-controlplane",
-)
-_TOLERATED = (
-    *_CONTROL_PLANE_LABELS[:2],
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/network-unavailable",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.cilium.io/agent-not-ready",
-)
+_PRIORITY = "system-cluster-critical"
 
 
 class ManifestResult(TypedDict, total=False):
@@ -39,7 +31,10 @@ class ManifestResult(TypedDict, total=False):
 
 
 def approver_manifests(options: ManifestOptions) -> Report:
-    """Build the objects that deploy the approver, in `result["items"]`. Nothing is contacted."""
+    """Build the objects that deploy the approver, in `result["items"]`. Nothing is contacted.
+
+    They go into a namespace that `prepare_cluster` makes.
+    """
     run = Run(None)
     result: ManifestResult = {}
 
@@ -51,9 +46,15 @@ def approver_manifests(options: ManifestOptions) -> Report:
                 Endpoint.parse(server)
         if not options.image or len(options.image.split()) != 1:
             raise bad_input("--image is not an image's name.", fix="Name the image that holds kubejoin.")
-        result["items"] = [*_account_and_rights(), _deployment(options)]
+        if options.replicas < 1:
+            raise bad_input("--replicas is under 1.", fix="Give 1 or more, with a node for each.")
+        result["items"] = [*_account_and_rights(), _quota(), _deployment(options)]
 
     return run.report(build, result)
+
+
+def _metadata(name: str, namespace: str | None = NAMESPACE) -> Json:
+    return {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(_LABELS)}
 
 
 def _rule(group: str, resource: str, verbs: str, *names: str) -> Json:
@@ -86,14 +87,10 @@ def _account_and_rights() -> list[Json]:
         "kube-public": [_rule("", "configmaps", "get", "cluster-info")],
         "kube-system": [_rule("", "configmaps", "get", "kubeadm-config", "kubelet-config")],
     }
-    privileged = {"pod-security.kubernetes.io/enforce": "privileged"}  # The host's network needs it.
-    objects: list[Json] = [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": privileged}},
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": _NAME, "namespace": NAMESPACE}},
-    ]
+    objects: list[Json] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(_NAME)}]
     for namespace, rules in rights.items():
         kind = "Role" if namespace else "ClusterRole"
-        common = {"metadata": {"name": _ROLE, **({"namespace": namespace} if namespace else {})}}
+        common = {"metadata": _metadata(_ROLE, namespace)}
         binding = {
             "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": _ROLE},
             "subjects": [{"kind": "ServiceAccount", "name": _NAME, "namespace": NAMESPACE}],
@@ -123,21 +120,11 @@ def _arguments(options: ManifestOptions) -> list[str]:
     return ["approver", "run", *(word.replace("$", "$$") for word in words)]
 
 
-def _placement(options: ManifestOptions) -> Json:
-    if options.node_selectors:
-        return {"nodeSelector": _selector(options.node_selectors)}
-    if options.any_node:
-        return {}
-    terms = [{"matchExpressions": [{"key": label, "operator": "Exists"}]} for label in _CONTROL_PLANE_LABELS]
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    return {"affinity": {"nodeAffinity": required}}
-
-
-def _selector(pairs: Sequence[str]) -> dict[str, str]:
-    with as_input("--node-selector", fix="Write KEY=VALUE."):
-        if not all(pair.find("=") > 0 for pair in pairs):
-            raise Malformed("it is not KEY=VALUE")
-        return dict(pair.split("=", 1) for pair in pairs)
+def _quota() -> Json:
+    """GKE admits critical pods only to a namespace where a quota names their class. This one limits nothing."""
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": [_PRIORITY]}
+    spec = {"scopeSelector": {"matchExpressions": [scope]}}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": _metadata(_NAME), "spec": spec}
 
 
 def _deployment(options: ManifestOptions) -> Json:
@@ -148,7 +135,7 @@ def _deployment(options: ManifestOptions) -> Json:
         "name": "approver",
         "image": options.image,
         "args": _arguments(options),
-        # Declared ports also keep the two replicas on different nodes.
+        # Declared ports also keep replicas on different nodes.
         "ports": [
             {"name": "metrics", "containerPort": _METRICS_PORT},
             {"name": "health", "containerPort": _HEALTH_PORT},
@@ -166,7 +153,7 @@ def _deployment(options: ManifestOptions) -> Json:
         "serviceAccountName": _NAME,
         "hostNetwork": True,
         "dnsPolicy": "Default",
-        "priorityClassName": "system-cluster-critical",
+        "priorityClassName": _PRIORITY,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": 65532,
@@ -174,18 +161,18 @@ def _deployment(options: ManifestOptions) -> Json:
             "fsGroup": 65532,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in _TOLERATED],
-        **_placement(options),
+        **placement(options),
         "containers": [container],
     }
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"name": _NAME, "namespace": NAMESPACE, "labels": _LABELS},
+        "metadata": _metadata(_NAME),
         "spec": {
-            "replicas": 2,
+            "replicas": options.replicas,
             "selector": {"matchLabels": _LABELS},
-            # A surge pod could not start beside the old one, and with one control plane one replica pends.
+            # A surge pod could not start beside the old one. A rolling update without one would call a
+            # single replica Available while it is down.
             "strategy": {"type": "Recreate"},
             "template": {"metadata": {"labels": _LABELS}, "spec": pod},
         },

@@ -13,6 +13,10 @@ from kubejoin.cli import flags
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 
+_NAMESPACE_NOTE = (
+    "Namespace kubejoin-system holds the bindings, and is not among these objects. "
+    "`kubejoin cluster prepare` makes it, and keeps `kubectl apply --prune` from deleting it."
+)
 _policy = flags.several(
     flag("--allow-cidr", "allow_cidrs", metavar="CIDR", multiple=True, help="Addresses for unbound nodes."),
     flag(
@@ -153,11 +157,30 @@ def _rules(result: Mapping[str, Any]) -> Iterator[str]:
     multiple=True,
     help="Run on these nodes instead.",
 )
+@flag(
+    "--toleration",
+    "tolerations",
+    metavar="KEY[=VALUE][:EFFECT]",
+    multiple=True,
+    help="Also run on nodes with this taint.",
+)
+@flag(
+    "--replicas",
+    type=int,
+    default=1,
+    metavar="N",
+    help="How many pods. Each needs a node of its own.  [default: 1]",
+)
 @_api_servers
 @flags.with_console
 def manifests(console: Console, **given: Any) -> None:
-    """Print a Deployment and its RBAC, with the policy flags passed on."""
+    """Print a Deployment and its RBAC, with the policy flags passed on.
+
+    Their namespace holds the bindings, so it is left out. `kubejoin cluster prepare` makes it.
+    """
     from kubejoin.formats.documents import dump
 
     report = kubejoin.approver_manifests(kubejoin.ManifestOptions(**given))
-    console.finish(report, lambda result: dump(*result["items"]).splitlines())
+    if report.ok:
+        console.progress(kubejoin.Progress("note", _NAMESPACE_NOTE))
+    console.finish(report, lambda result: [f"# {_NAMESPACE_NOTE}", *dump(*result["items"]).splitlines()])

@@ -1,6 +1,6 @@
 """The RBAC that joining needs, and the changes that give it to a cluster."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +10,7 @@ from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_roles
 from kubejoin.cluster.session import name_of, remove, write
 from kubejoin.cluster.token_secret import PLAIN_GROUP
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.findings import Json
+from kubejoin.findings import Cause, Json, warning
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube import cluster_info, csr
 from kubejoin.kube.api import Api, path_of
@@ -20,6 +20,12 @@ OWN_LABELS = {"app.kubernetes.io/managed-by": "kubejoin"}
 
 _NAMESPACE = path_of("/api/v1/namespaces/{}", binding.NAMESPACE)
 _BOUND_ONLY = "kubejoin/bound-only"
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
+# By these, kubectl knows an object that it applied, and prunes it once the manifests lack it.
+_PRUNED_BY = (
+    ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
+    ("labels", "applyset.kubernetes.io/part-of"),
+)
 _CSR_ROLES = f"system:{csr.GROUP}:{csr.RESOURCE}"
 BOOTSTRAPPER = "system:node-bootstrapper"
 _PLAIN, _BOUND, _NODES = (RBACSubject("Group", name) for name in (PLAIN_GROUP, BOUND_GROUP, NODES_GROUP))
@@ -148,7 +154,7 @@ def is_bound_only(api: Api) -> bool:
 
 
 def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only: bool | None = None) -> None:
-    """Create kubejoin's namespace if it is missing.
+    """Create kubejoin's namespace if it is missing, and make it fit for the bindings and the approver.
 
     It also remembers `bound_only`, so that preparing for another reason does not open the cluster.
     """
@@ -157,16 +163,36 @@ def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only:
     def attempt() -> None:
         if (found := api.get_or_none(_NAMESPACE)) is None:
             if not dry_run:
-                metadata = {"name": binding.NAMESPACE, "labels": OWN_LABELS, **(mark if bound_only else {})}
+                labels = OWN_LABELS | {_POD_SECURITY: "privileged"}
+                metadata = {"name": binding.NAMESPACE, "labels": labels, **(mark if bound_only else {})}
                 write(api, "POST", "/api/v1/namespaces", {"metadata": metadata})
             made.append(Change("create", "Namespace", "", binding.NAMESPACE, "it holds the bindings"))
-        elif bound_only not in (None, _is_marked(found)):
+            return
+        if bound_only not in (None, _is_marked(found)):
             if not dry_run:
                 write(api, "PATCH", _NAMESPACE, {"metadata": mark})
             purpose = f"it {'remembers' if bound_only else 'forgets'} --bound-only"
             made.append(Change("update", "Namespace", "", binding.NAMESPACE, purpose))
+        for purpose, patch in _namespace_repairs(found):
+            reply = None if dry_run else api.call("PATCH", _NAMESPACE, {"metadata": patch})
+            if reply and reply.status == 403:  # Whoever may only write bindings can still do so.
+                summary = f"This user may not change namespace {binding.NAMESPACE} so that {purpose}."
+                fix = "As the cluster's administrator, run: kubejoin cluster prepare"
+                api.run.note(warning(Cause.PERMISSION_DENIED, summary, fix=fix))
+                continue
+            if reply:
+                api.expect(reply)
+            made.append(Change("update", "Namespace", "", binding.NAMESPACE, purpose))
 
     api.run.retry(attempt)
+
+
+def _namespace_repairs(namespace: Json) -> Iterator[tuple[str, Json]]:
+    """The purpose of each, and its patch to the metadata. A pod security level that someone chose stays."""
+    if not text_at(namespace, "metadata", "labels", _POD_SECURITY):
+        yield "the approver's pods may use the host's network", {"labels": {_POD_SECURITY: "privileged"}}
+    if marks := {kind: {key: None} for kind, key in _PRUNED_BY if text_at(namespace, "metadata", kind, key)}:
+        yield "kubectl apply --prune leaves it and its bindings alone", marks
 
 
 def _is_marked(namespace: Json | None) -> bool:
