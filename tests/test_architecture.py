@@ -25,7 +25,7 @@ LAYERS = [
     {"kube"},
     {"host"},
     {"pki"},
-    {"formats", "run", "options", "background"},
+    {"formats", "run", "network", "options", "background"},
     {"findings"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

@@ -25,12 +25,18 @@ from kubejoin.findings import (
 )
 from kubejoin.findings.advice import PlatformAdvice, SystemAdvice
 from kubejoin.findings.platforms import THIS_PLATFORM
+from kubejoin.network import Network
 
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 300.0
 DOCTOR_TIMEOUT = 20.0  # For `doctor join` and `doctor node`.
 STATUS_TIMEOUT = 15.0
+
+# On a slow link, a limit that kubejoin chose grows by as many round trips as its work may need.
+_ANSWER_TRIPS = 2
+_PART_TRIPS = 6
+_COMMAND_TRIPS = 40
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
@@ -70,6 +76,14 @@ class StepLimits:
     agent: float = math.inf
 
 
+@dataclass(frozen=True)
+class _Deadline:
+    """A monotonic time, and the round trips by which a slow link puts it off."""
+
+    end: float
+    trips: float = 0
+
+
 class Clock:
     """This machine's time. A test gives a run another."""
 
@@ -87,6 +101,7 @@ class Run:
     """One run of a command, which ends after `timeout` seconds or when `stop` is set.
 
     A doctor's run has no `retries`, and gives each wait on the network `step_seconds` at most.
+    A `timeout` that `is_default` was not asked for, and so grows on a slow link.
     A command sets `advice` as soon as it knows its system, and findings take their commands from it.
     """
 
@@ -95,6 +110,7 @@ class Run:
         timeout: float | None,
         listener: Listener | None = None,
         *,
+        is_default: bool = False,
         retries: bool = True,
         step_seconds: float = math.inf,
         clock: Clock | None = None,
@@ -106,40 +122,50 @@ class Run:
         self._step_seconds = step_seconds
         self._timeout = timeout
         self._start = self.clock.monotonic()
-        self._end = math.inf if timeout is None else self._start + timeout
+        end = math.inf if timeout is None else self._start + timeout
+        self._deadlines: tuple[_Deadline, ...] = (_Deadline(end, _COMMAND_TRIPS * is_default),)
         self.limits = StepLimits()
         self.advice = SystemAdvice(THIS_PLATFORM)
         self._listener = listener
         self._announced: set[tuple[str, str]] = set()
         self.findings: list[Finding] = []
-        self.outages: dict[str, float] = {}  # When each server last failed to answer, in monotonic time.
+        self.network = Network()
 
     def within(self, seconds: float) -> "Run":
-        """A part of this run with a deadline of its own, no later than this run's."""
+        """A part of this run with a deadline of its own, which grows on a slow link, within this run's."""
         part = copy.copy(self)
-        part._end = min(self._end, self.clock.monotonic() + seconds)
+        part._deadlines += (_Deadline(self.clock.monotonic() + seconds, _PART_TRIPS),)
+        return part
+
+    def share(self, parts: int = 1) -> "Run":
+        """A part of this run that has one of `parts` equal shares of the time that is left."""
+        part, now = copy.copy(self), self.clock.monotonic()
+        part._deadlines = tuple(
+            _Deadline(now + (each.end - now) / parts, each.trips / parts) for each in self._deadlines
+        )
         return part
 
     def with_timeout(self, seconds: float, limits: StepLimits | None = None) -> "Run":
         """This run with another timeout, counted from its start, such as one that a configuration file sets."""
         part = copy.copy(self)
-        part._end, part.limits = self._start + seconds, limits or self.limits
+        part._deadlines, part.limits = (_Deadline(self._start + seconds),), limits or self.limits
         return part
 
     @contextmanager
     def at_most(self, seconds: float) -> Iterator[None]:
         """Bring the deadline forward for one step, also for the clients that hold this run and outlast it."""
-        end = self._end
-        self._end = min(end, self.clock.monotonic() + seconds)
+        deadlines = self._deadlines
+        self._deadlines += (_Deadline(self.clock.monotonic() + seconds),)
         try:
             yield
         finally:
-            self._end = end
+            self._deadlines = deadlines
 
     def at_least(self, seconds: float) -> "Run":
         """A part of this run that has `seconds` even if the deadline has passed or the run was stopped."""
         part = copy.copy(self)
-        part._end, part._stop = self.clock.monotonic() + max(seconds, self.left()), threading.Event()
+        end = self.clock.monotonic() + max(self.stretched(seconds), self.left())
+        part._deadlines, part._stop = (_Deadline(end),), threading.Event()
         return part
 
     def without_retries(self) -> "Run":
@@ -155,11 +181,16 @@ class Run:
         return part
 
     def left(self) -> float:
-        return 0.0 if self._stop.is_set() else max(0.0, self._end - self.clock.monotonic())
+        end = min(each.end + each.trips * self.network.round_trip for each in self._deadlines)
+        return 0.0 if self._stop.is_set() else max(0.0, end - self.clock.monotonic())
+
+    def stretched(self, seconds: float) -> float:
+        """How long a few requests may take on this link, if they may take `seconds` on a fast one."""
+        return seconds + _PART_TRIPS * self.network.round_trip
 
     def allow(self, seconds: float) -> float:
-        """How long one step may take that would like `seconds`."""
-        return min(seconds, self._step_seconds, self.left())
+        """How long one answer may take, if it may take `seconds` on a fast link."""
+        return min(min(seconds, self._step_seconds) + _ANSWER_TRIPS * self.network.round_trip, self.left())
 
     def sleep(self, seconds: float) -> None:
         self.clock.sleep(min(seconds, self.left()), self._stop)
@@ -262,7 +293,10 @@ def start_run(
     that is not above zero before the command does anything.
     """
     timeout = default if options.timeout is None else options.timeout
-    return Run(timeout, progress, retries=retries, step_seconds=step_seconds, stop=stop)
+    is_default = options.timeout is None
+    return Run(
+        timeout, progress, is_default=is_default, retries=retries, step_seconds=step_seconds, stop=stop
+    )
 
 
 def time_left() -> float:

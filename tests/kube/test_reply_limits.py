@@ -88,18 +88,17 @@ def test_cluster_info_with_hundreds_of_cas(length, cause, words, tmp_path):
 
 # Each would go on for longer than the test waits for the command.
 TRICKLES = {
-    "handshake": (sending(b"\x16\x03\x03\x3f\x00", b"\2", 0.05), "mtu-blackhole"),
-    "headers": (tls(SERVING, sending(OK + b"A: ", b"a", 0.05)), "api-server-down"),
-    "body": (tls(SERVING, sending(OK + b"\r\n", b" ", 0.05)), "api-server-down"),
+    "handshake": sending(b"\x16\x03\x03\x3f\x00", b"\2", 0.05),
+    "headers": tls(SERVING, sending(OK + b"A: ", b"a", 0.05)),
+    "body": tls(SERVING, sending(OK + b"\r\n", b" ", 0.05)),
 }
 
 
-@pytest.mark.parametrize(("handler", "cause"), TRICKLES.values(), ids=TRICKLES)
-def test_a_trickling_server_does_not_outlast_the_timeout(handler, cause, tmp_path):
+@pytest.mark.parametrize("handler", TRICKLES.values(), ids=TRICKLES)
+def test_a_trickling_server_does_not_outlast_the_timeout(handler, tmp_path):
     with listening(handler) as server:
         outcome = join(server.endpoint, tmp_path, "1s")
-    assert outcome.code == 1
-    assert outcome.causes[0] in (cause, "mtu-blackhole")  # On a busy machine, time may end in the handshake.
+    assert "time" in str(outcome.failed("api-server-down"))
 
 
 def test_a_trickling_proxy_does_not_outlast_the_timeout(tmp_path):

@@ -41,7 +41,7 @@ class Informer:
             self._keys.add(_key(item))
             self._sink(_key(item), item)
 
-        self._version = for_each(self._api, self.path, take, **self._query)
+        self._version = for_each(self._api, self.path, take, seen.clear, **self._query)
         for key in self._keys - seen:
             self._sink(key, None)
         self._keys, self.synced = seen, True

@@ -17,7 +17,7 @@ _CONFLICT_SECONDS = 30.0
 def list_all(api: Api, path: str, **query: str) -> list[Json]:
     """Every object of a collection, read page by page."""
     items: list[Json] = []
-    for_each(api, path, items.append, **query)
+    for_each(api, path, items.append, items.clear, **query)
     return items
 
 
@@ -30,9 +30,16 @@ def write(api: Api, method: str, path: str, body: Json | None = None) -> None:
 
 
 def remove(api: Api, path: str) -> bool:
-    """Whether there was anything to delete."""
-    reply = api.call("DELETE", path)
-    return reply.status != 404 and bool(api.expect(reply))
+    """Whether there was anything to delete.
+
+    It looks first: a DELETE that is repeated finds nothing, or another object that has since taken the name.
+    """
+    found = api.call("GET", path)
+    if found.status == 404:
+        return False
+    uid = text_at(found.json(), "metadata", "uid") if found.ok else ""
+    reply = api.call("DELETE", path, {"preconditions": {"uid": uid}} if uid else None)
+    return bool(uid) if reply.status in (404, 409) else bool(api.expect(reply))
 
 
 def eventually(run: Run, seconds: float, look: Callable[[], T]) -> T:

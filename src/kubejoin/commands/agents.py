@@ -60,14 +60,14 @@ def for_each(
     )
     reports = []
     for number, agent in enumerate(taken):
-        part = (afresh(run) if number else run).within(run.left() / (len(taken) - number))
+        part = (afresh(run) if number else run).share(len(taken) - number)
         reports.append((agent.profile, one(replace(options, profile=agent.profile), part)))
     return reports
 
 
 def afresh(run: Run) -> Run:
     """A part of `run` that makes a report of its own."""
-    part = run.within(run.left())
+    part = run.share()
     part.findings = []
     return part
 

@@ -39,7 +39,7 @@ def join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
 
 def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResult) -> None:
     node, dry_run = request.node, request.options.dry_run
-    node.profile.prefetch(run.within(run.left()))  # It goes on meanwhile, so discovery's limit is not for it.
+    node.profile.prefetch(run.share())  # It goes on meanwhile, so discovery's limit is not for it.
     with run.at_most(run.limits.discovery):
         session = resources.enter_context(closing(request.issuer.connect(run)))
     run.say("trust", _how_verified(session.contact))

@@ -2,7 +2,6 @@
 
 import math
 import os
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ from kubejoin.background import Background
 from kubejoin.enroll.discovery import Trust, verify
 from kubejoin.findings import Cause, Failure, Finding, command, error, warning
 from kubejoin.kube.api import Api
-from kubejoin.kube.dial import Route, connect, dial, resolve
+from kubejoin.kube.dial import Route, check_port, dial
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import proxy_for
 from kubejoin.kube.server import Credential, Server, UnverifiedServer
@@ -22,7 +21,6 @@ from kubejoin.pki.pin import Pin
 from kubejoin.run import Run
 
 _USUAL_PORTS = (6443, 16443)
-_SMALL_SEGMENT = 536
 
 
 def refine(failure: Failure, server: UnverifiedServer, trust: Trust, run: Run) -> list[Finding]:
@@ -32,8 +30,6 @@ def refine(failure: Failure, server: UnverifiedServer, trust: Trust, run: Run) -
         return _proxy_or_server(failure, server.endpoint, probe)
     if finding.cause in (Cause.API_PORT_BLOCKED, Cause.ENDPOINT_DNS_FAILURE):
         return [_needs_the_proxy(finding, server.endpoint, probe)]
-    if finding.cause == Cause.MTU_BLACKHOLE:
-        return [_packets_or_server(finding, server, probe)]
     if finding.cause in (Cause.API_SERVER_DOWN, Cause.ENDPOINT_WRONG):
         return [_another_port(finding, server, trust, probe)]
     if trust.ca and finding.cause == Cause.NODE_CA_WRONG:
@@ -67,7 +63,7 @@ def _proxy_answer(problem: BaseException | None) -> TunnelRefused | None:
 
 def _proxy_or_server(failure: Failure, endpoint: Endpoint, run: Run) -> list[Finding]:
     finding = failure.finding
-    direct = _fault(lambda: connect(endpoint, run)[0].close())
+    direct = _fault(lambda: check_port(endpoint, run))
     if direct is None:
         fix = f"Add {endpoint.host} to NO_PROXY, here and in the kubelet's environment."
         return [_with(finding, f"a direct connection to {endpoint} works", fix)]
@@ -90,29 +86,6 @@ def _needs_the_proxy(finding: Finding, endpoint: Endpoint, run: Run) -> Finding:
                 fix=f"Take what matches {endpoint.host} out of NO_PROXY, here and in the kubelet's environment.",
             )
     return finding
-
-
-def _packets_or_server(finding: Finding, server: UnverifiedServer, run: Run) -> Finding:
-    endpoint, option = server.endpoint, getattr(socket, "TCP_MAXSEG", None)
-    if option is None or server.route().proxy:
-        return finding
-    try:
-        address = resolve(endpoint, run)[0]
-        with socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET) as sock:
-            sock.setsockopt(socket.IPPROTO_TCP, option, _SMALL_SEGMENT)
-            sock.settimeout(max(0.01, run.left()))
-            sock.connect((str(address), endpoint.port))
-            unverified_context().wrap_socket(sock, server_hostname=endpoint.host).close()
-    except (OSError, Failure):
-        return error(
-            Cause.API_SERVER_DOWN,
-            f"{endpoint} accepts connections and then says nothing: it hangs, or its balancer has no backend.",
-            "the handshake stalls with small packets too, so the MTU is not the cause",
-            fix="On the control plane, check kube-apiserver's load and log, and the balancer in front of it.",
-        )
-    evidence = (f"it completes when packets are kept to {_SMALL_SEGMENT} bytes, so large ones are dropped",)
-    fix = f"{run.advice.platform.try_large_packet.format(host=endpoint.host)}; lower the MTU to it."
-    return replace(finding, evidence=evidence, fix=fix)
 
 
 def _another_port(finding: Finding, server: UnverifiedServer, trust: Trust, run: Run) -> Finding:

@@ -57,6 +57,7 @@ class CSREnrollment:
     def wait(self, why_pending: Callable[[Csr], Finding], seconds: float | None = None) -> KeyPair:
         """The certificate. After `seconds`, or at the deadline, `Pending` says why there is none yet."""
         started = time.monotonic()
+        seconds = seconds and self._run.stretched(seconds)
         finding: Finding | None = None
         while not (pair := self._outcome()):
             waited = time.monotonic() - started
@@ -72,7 +73,8 @@ class CSREnrollment:
                 self.csr = self._run.retry(partial(self._changed, span, is_explained=bool(finding)))
             except Failure:
                 # Only the deadline cut this look short; the CSR is as it was.
-                if self._run.left() or not finding or time.monotonic() - looked > _LOOK_SECONDS + 1:
+                is_cut_short = time.monotonic() - looked <= self._run.stretched(_LOOK_SECONDS + 1)
+                if self._run.left() or not finding or not is_cut_short:
                     raise
                 break
         if pair:

@@ -7,6 +7,9 @@ With pins, or with the unsafe flag:
 3. Read cluster-info again over a connection that verifies against those anchors alone.
 4. Require both replies to be the same, and keep only the second.
 
+When only the connection of step 3 fails, only that step is tried again: behind a balancer with a dead
+backend, two connections in a row may never work.
+
 With a CA file, that file is the anchor and cluster-info is not needed.
 """
 
@@ -17,7 +20,7 @@ from dataclasses import dataclass, replace
 from kubejoin.enroll import discovery_findings
 from kubejoin.findings import Failure, Malformed, TransientFailure
 from kubejoin.kube import cluster_info
-from kubejoin.kube.api import Api, config_map_path, read_unverified_cluster_info
+from kubejoin.kube.api import Api, config_map_path, unverified_cluster_info
 from kubejoin.kube.cluster_info import ClusterInfo, Signature
 from kubejoin.kube.dial import Peer
 from kubejoin.kube.faults import Rejected
@@ -62,16 +65,27 @@ class Verified:
         return self.info.signature(token) if self.info and self.is_signed else None
 
 
+@dataclass(frozen=True)
+class _Claim:
+    """The unverified cluster-info, and the part of its CA that the operator's pins or token vouch for."""
+
+    info: ClusterInfo
+    ca: Bundle
+    anchors: Bundle
+    namespace: str
+
+
 def discover(candidates: Sequence[UnverifiedServer], trust: Trust, run: Run) -> Verified:
     """The first of `candidates` that verifies. Those whose fault may pass are tried again."""
     faults: dict[UnverifiedServer, Failure] = {}
+    verifiers = {candidate: _Verifier(candidate, trust, run) for candidate in candidates}
 
     def one_round() -> Verified:
         for candidate in candidates:
             if candidate in faults and not isinstance(faults[candidate], TransientFailure):
                 continue
             try:
-                verified = verify(candidate, trust, run)
+                verified = verifiers[candidate].attempt()
             except Failure as fault:
                 faults[candidate] = fault
                 if len(candidates) > 1:
@@ -96,10 +110,40 @@ def _worth_retrying(fault: Failure) -> float:
 
 def verify(candidate: UnverifiedServer, trust: Trust, run: Run) -> Verified:
     """Try once to verify one server."""
-    if trust.ca:
-        return _verify_by_ca(candidate, trust.ca, trust, run)
-    endpoint, advice = candidate.endpoint, run.advice.control_plane
+    return _Verifier(candidate, trust, run).attempt()
 
+
+class _Verifier:
+    """Verifies one server, and keeps its claim from a try whose second connection failed."""
+
+    def __init__(self, candidate: UnverifiedServer, trust: Trust, run: Run) -> None:
+        self._candidate, self._trust, self._run = candidate, trust, run
+        self._claim: _Claim | None = None
+
+    def attempt(self) -> Verified:
+        candidate, trust, run = self._candidate, self._trust, self._run
+        if trust.ca:
+            return _verify_by_ca(candidate, trust.ca, trust, run)
+        self._claim = claim = self._claim or _vouched_claim(candidate, trust, run)
+        try:
+            second, verified = _read_verified(candidate.trusting(claim.anchors), run, claim.namespace)
+        except Rejected as rejected:
+            raise Failure(
+                discovery_findings.published_ca_rejects(
+                    candidate.endpoint, rejected, claim.ca, claim.anchors, run.advice.control_plane
+                )
+            ) from None
+        self._claim = None
+        info, ca = _complete(candidate, second, verified.info, trust, run)
+        if info.kubeconfig != claim.info.kubeconfig:
+            raise Failure(discovery_findings.replies_differ(candidate.endpoint))
+        for reply in (claim.info, info):
+            _check_signature(reply, trust, run, required=not trust.pins)
+        return replace(verified, server=candidate.trusting(ca))
+
+
+def _vouched_claim(candidate: UnverifiedServer, trust: Trust, run: Run) -> _Claim:
+    endpoint, advice = candidate.endpoint, run.advice.control_plane
     first, namespace = _read_claim(candidate, run)
     claimed, claimed_ca = _complete(candidate, first, _info_in(first), trust, run)
     if namespace != cluster_info.NAMESPACE and not trust.pins:
@@ -116,20 +160,7 @@ def verify(candidate: UnverifiedServer, trust: Trust, run: Run) -> Verified:
     else:
         _check_signature(claimed, trust, run, required=True)
         anchors = claimed_ca
-
-    try:
-        second, verified = _read_verified(candidate.trusting(anchors), run, namespace)
-    except Rejected as rejected:
-        raise Failure(
-            discovery_findings.published_ca_rejects(endpoint, rejected, claimed_ca, anchors, advice)
-        ) from None
-    info, ca = _complete(candidate, second, verified.info, trust, run)
-
-    if info.kubeconfig != claimed.kubeconfig:
-        raise Failure(discovery_findings.replies_differ(endpoint))
-    for reply in (claimed, info):
-        _check_signature(reply, trust, run, required=not trust.pins)
-    return replace(verified, server=candidate.trusting(ca))
+    return _Claim(claimed, claimed_ca, anchors, namespace)
 
 
 def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Run) -> Verified:
@@ -148,13 +179,14 @@ def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Ru
 
 def _read_claim(candidate: UnverifiedServer, run: Run) -> tuple[Reply, str]:
     """The unverified cluster-info, and the namespace that it is in. Authorization answers before 404 can."""
-    public = read_unverified_cluster_info(candidate, cluster_info.NAMESPACE, run)
-    if public.status in (403, 404):
-        other = read_unverified_cluster_info(candidate, cluster_info.PUPPET_NAMESPACE, run)
-        if other.ok:
-            return other, cluster_info.PUPPET_NAMESPACE
-        if (public.status, other.status) == (403, 404) and other.json().get("kind") == "Status":
-            raise Failure(discovery_findings.not_published_yet(candidate.endpoint, other))
+    with unverified_cluster_info(candidate, run) as read:
+        public = read(cluster_info.NAMESPACE)
+        if public.status in (403, 404):
+            other = read(cluster_info.PUPPET_NAMESPACE)
+            if other.ok:
+                return other, cluster_info.PUPPET_NAMESPACE
+            if (public.status, other.status) == (403, 404) and other.json().get("kind") == "Status":
+                raise Failure(discovery_findings.not_published_yet(candidate.endpoint, other))
     return public, cluster_info.NAMESPACE
 
 

@@ -3,9 +3,9 @@
 import json
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from types import TracebackType
 from typing import Self
@@ -17,15 +17,16 @@ from kubejoin.formats.version import Release
 from kubejoin.kube import faults
 from kubejoin.kube.dial import Peer
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.own_write import has_landed
 from kubejoin.kube.rejection import is_about_dates, why_rejected
 from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.tls import unverified_context, verifying_context
 from kubejoin.kube.transport import Headers, Reply, Transport, parse_object
+from kubejoin.pki.certificate import Bundle
 from kubejoin.run import Run
 
 # A server that has just started refuses good credentials until its caches have filled.
 _STARTING_SECONDS = 15.0
-_CLOSING_SECONDS = 1.0
 _BUSY = {429, 500, 502, 503, 504}
 
 Renewal = Callable[[Credential | None], Credential]
@@ -48,26 +49,28 @@ def node_path(name: str) -> str:
     return path_of("/api/v1/nodes/{}", name)
 
 
-def read_unverified_cluster_info(server: UnverifiedServer, namespace: str, run: Run) -> Reply:
-    """Read cluster-info from a server that is not verified yet. The reply is only a claim."""
-    return _settled(_unverified_request(server, namespace, run), server.endpoint, Credential(), run)
+@contextmanager
+def unverified_cluster_info(server: UnverifiedServer, run: Run) -> Iterator[Callable[[str], Reply]]:
+    """Reads a namespace's cluster-info from a server that is not verified yet. Each reply is only a claim."""
+    with closing(Transport(server.route(), unverified_context(), run)) as transport:
+        yield lambda namespace: _settled(
+            _unverified_request(transport, namespace), server.endpoint, Credential(), run
+        )
 
 
-def _unverified_request(server: UnverifiedServer, namespace: str, run: Run) -> Reply:
+def _unverified_request(transport: Transport, namespace: str) -> Reply:
     """The one request that goes to a server before it is verified. It cannot carry a credential."""
-    transport = Transport(server.route(), unverified_context(), run)
-    try:
-        path = config_map_path(namespace, "cluster-info")
-        return transport.request("GET", path, {"Accept": "application/json"})
-    finally:
-        transport.close()
+    return transport.request(
+        "GET", config_map_path(namespace, "cluster-info"), {"Accept": "application/json"}
+    )
 
 
 class Api:
     """A client for one identity at one verified server.
 
-    Threads may share it; they call `renewal` one at a time. `clock_offset` is this machine's clock minus the
-    server's, in seconds. It is known after any reply, and after a handshake that failed for its dates.
+    Threads may share it; they call `renewal`, and `trust` for the CA to use now, one at a time.
+    `clock_offset` is this machine's clock minus the server's, in seconds. It is known after any reply, and
+    after a handshake that failed for its dates.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class Api:
         run: Run,
         *,
         renewal: Renewal | None = None,
+        trust: Callable[[], Bundle | None] | None = None,
         impersonation: Headers | None = None,
     ) -> None:
         self.server = server
@@ -85,6 +89,7 @@ class Api:
         self.clock_offset: float | None = None
         self._transport = Transport(server.route(), verifying_context(server.ca, credential.pair), run)
         self._renewal = renewal
+        self._trust = trust
         self._impersonation = impersonation or {}
         self._lock = threading.Lock()
 
@@ -121,7 +126,7 @@ class Api:
         with self._checking_the_clock():
             reply = self._transport.request(method, path, headers, payload)
             if _may_be_starting(reply, endpoint, self.credential, self.run) and self._is_ready(reply):
-                self.run.outages.pop(endpoint.authority, None)
+                self.run.network.note_ready(endpoint.authority)
                 # The server may have become ready between the two requests.
                 reply = self._transport.request(method, path, headers, payload)
         self._compare_clocks(reply.date)
@@ -143,8 +148,9 @@ class Api:
             if not is_about_dates(rejected.reason):
                 raise
             server_time = None
-            with suppress(Failure):
-                server_time = _unverified_request(self.server.unverified(), "kube-public", self.run).date
+            unverified = Transport(self.server.route(), unverified_context(), self.run)
+            with suppress(Failure), closing(unverified):
+                server_time = _unverified_request(unverified, "kube-public").date
             self._compare_clocks(server_time)
             finding = why_rejected(
                 self.server.endpoint,
@@ -165,8 +171,27 @@ class Api:
             return self._transport.request("GET", path, self._headers(), seconds=seconds)
 
     def call(self, method: str, path: str, body: Json | None = None) -> Reply:
-        """Like `attempt`, repeated until the server answers or the deadline comes."""
-        return self.run.retry(lambda: self.attempt(method, path, body))
+        """Like `attempt`, repeated until the server answers or the deadline comes.
+
+        A write that conflicts only with its own earlier try, whose reply was lost, has succeeded.
+        """
+        is_in_doubt = False
+
+        def once() -> Reply:
+            nonlocal is_in_doubt
+            try:
+                reply = self.attempt(method, path, body)
+            except faults.InDoubt:
+                is_in_doubt = True
+                raise
+            if is_in_doubt and reply.status == 409 and body and method != "DELETE":
+                name = text_at(body, "metadata", "name")
+                stored = self.attempt("GET", f"{path}/{quote(name, safe='')}" if method == "POST" else path)
+                if stored.ok and has_landed(method, body, stored.json()):
+                    return stored
+            return reply
+
+        return self.run.retry(once)
 
     def request_or_fail(self, method: str, path: str, body: Json | None = None) -> Json:
         """The object in a successful reply. Any other reply ends the run."""
@@ -205,31 +230,42 @@ class Api:
             error(cause, f"The API server at {self.server.endpoint} {summary}.", str(reply), fix=fix)
         )
 
-    def watch(self, path: str, version: str, seconds: float, **query: str) -> Iterator[Json]:
-        """Events after `version`, for about `seconds`. An ERROR event, a refusal included, is the last.
+    def watch(
+        self,
+        path: str,
+        version: str,
+        seconds: float,
+        opened: Callable[[], None] = lambda: None,
+        /,
+        **query: str,
+    ) -> Iterator[Json]:
+        """Events after `version`, for about `seconds` from when the watch is `opened`.
 
-        The server counts in whole seconds. A watch that it ends itself leaves a connection to use again.
+        An ERROR event, a refusal included, is the last. The server counts in whole seconds: given those, it
+        ends the watch itself, which leaves a connection to use again and shows that it was not a dead one.
         """
         limit = max(1, math.ceil(min(seconds, self.run.left())))
-        seconds += _CLOSING_SECONDS if seconds == limit else 0
         target = path_of(path, watch="true", resourceVersion=version, timeoutSeconds=limit, **query)
         used = self._current()
-        for line in self._lines(target, seconds):
+        for line in self._lines(target, seconds, ends=seconds == limit):
             if isinstance(line, Reply):
                 if line.status == 401:
                     self._current(refused=used)
                 refusal = _settled(line, self.server.endpoint, self.credential, self.run)
                 event = {"type": "ERROR", "object": {"code": refusal.status, "message": refusal.message}}
-            else:
+            elif line:
                 event = parse_object(line)
+            else:
+                opened()
+                continue
             if event:
                 yield event
             if event.get("type") == "ERROR":
                 return
 
-    def _lines(self, target: str, seconds: float) -> Iterator[bytes | Reply]:
+    def _lines(self, target: str, seconds: float, *, ends: bool) -> Iterator[bytes | Reply]:
         with self._checking_the_clock():
-            yield from self._transport.lines(target, self._headers(), seconds)
+            yield from self._transport.lines(target, self._headers(), seconds, ends=ends)
 
     def release(self) -> Release | None:
         return Release.find(text_at(self.get_or_empty("/version"), "gitVersion"))
@@ -246,13 +282,15 @@ class Api:
         return self._transport.request("GET", "/readyz", {} if refusal.status == 401 else self._headers()).ok
 
     def _current(self, refused: Credential | None = None) -> Credential:
-        if self._renewal is None:
+        if self._renewal is None and self._trust is None:
             return self.credential
         with self._lock:
-            credential = self._renewal(refused)
-            if credential.pair != self.credential.pair:
-                # A certificate belongs to a connection, so the open ones cannot take the new one.
-                context = verifying_context(self.server.ca, credential.pair)
+            credential = self._renewal(refused) if self._renewal else self.credential
+            ca = (self._trust and self._trust()) or self.server.ca
+            if (credential.pair, ca) != (self.credential.pair, self.server.ca):
+                # Certificates belong to a connection, so the open ones cannot take the new ones.
+                context = verifying_context(ca, credential.pair)
+                self.server = replace(self.server, ca=ca)
                 old, self._transport = self._transport, Transport(self.server.route(), context, self.run)
                 old.close()
             self.credential = credential
@@ -268,8 +306,7 @@ class Api:
 def _may_be_starting(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run) -> bool:
     # No cache stands behind a 401 to an anonymous request.
     doubtful = reply.status == 403 or (reply.status == 401 and bool(credential))
-    since_outage = time.monotonic() - run.outages.get(endpoint.authority, -math.inf)
-    return doubtful and since_outage < _STARTING_SECONDS
+    return doubtful and run.network.since_outage(endpoint.authority) < _STARTING_SECONDS
 
 
 def _settled(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run) -> Reply:
@@ -292,4 +329,5 @@ def _settled(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run)
             str(reply),
             fix="On the control plane, see which check fails: kubectl get --raw '/readyz?verbose'",
         )
-    raise TransientFailure(finding, after=reply.retry_after)
+    kind = faults.InDoubt if reply.status >= 500 else TransientFailure
+    raise kind(finding, after=reply.retry_after)

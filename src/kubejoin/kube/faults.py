@@ -2,6 +2,7 @@
 
 import errno
 import ssl
+from dataclasses import replace
 
 from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error
 from kubejoin.findings.advice import SystemAdvice
@@ -25,6 +26,22 @@ class Rejected(Failure):
         self.reason = reason
 
 
+class InDoubt(TransientFailure):
+    """A request was sent and no clear answer came, so the server may have acted on it."""
+
+
+class NotConnected(TransientFailure):
+    """One address gave no TCP connection."""
+
+    def __init__(self, finding: Finding, attempts: dict[str, OSError]) -> None:
+        super().__init__(finding)
+        self.attempts = attempts
+
+
+class Stalled(TransientFailure):
+    """A TCP connection was accepted, and its TLS handshake did not end."""
+
+
 def _words(problem: BaseException) -> str:
     return getattr(problem, "strerror", None) or str(problem) or type(problem).__name__
 
@@ -41,12 +58,11 @@ def unresolved(endpoint: Endpoint, problem: OSError, advice: SystemAdvice) -> Tr
     )
 
 
-def unreachable(endpoint: Endpoint, attempts: dict[str, OSError], advice: SystemAdvice) -> TransientFailure:
+def unreachable(endpoint: Endpoint, attempts: dict[str, OSError], advice: SystemAdvice) -> NotConnected:
     evidence = [f"connecting to {address}: {_words(problem)}" for address, problem in attempts.items()]
     if any(isinstance(problem, ConnectionRefusedError) for problem in attempts.values()):
-        return TransientFailure(
-            _down(endpoint, advice, f"Nothing listens on {endpoint}: the connection is refused.", *evidence)
-        )
+        summary = f"Nothing listens on {endpoint}: the connection is refused."
+        return NotConnected(_down(endpoint, advice, summary, *evidence), attempts)
     if all(problem.errno == errno.ENETUNREACH for problem in attempts.values()):
         summary = f"This machine has no route to {endpoint}."
         fix = f"Check the address. {advice.platform.show_route.format(host=endpoint.host)}."
@@ -56,12 +72,12 @@ def unreachable(endpoint: Endpoint, attempts: dict[str, OSError], advice: System
             f"Open TCP port {endpoint.port} on {endpoint.host} to this machine in every firewall and "
             "security group between them, and check that the host is up."
         )
-    return TransientFailure(error(Cause.API_PORT_BLOCKED, summary, *evidence, fix=fix))
+    return NotConnected(error(Cause.API_PORT_BLOCKED, summary, *evidence, fix=fix), attempts)
 
 
-def interrupted(endpoint: Endpoint, problem: BaseException, advice: SystemAdvice) -> TransientFailure:
+def interrupted(endpoint: Endpoint, problem: BaseException, advice: SystemAdvice) -> Finding:
     verb = "did not answer in time" if isinstance(problem, TimeoutError) else "closed the connection"
-    return TransientFailure(_down(endpoint, advice, f"The server at {endpoint} {verb}.", _words(problem)))
+    return _down(endpoint, advice, f"The server at {endpoint} {verb}.", _words(problem))
 
 
 def _down(endpoint: Endpoint, advice: SystemAdvice, summary: str, *evidence: str) -> Finding:
@@ -90,7 +106,7 @@ def not_the_api(endpoint: Endpoint, summary: str, *evidence: str) -> Failure:
 
 def handshake_failed(endpoint: Endpoint, problem: OSError, advice: SystemAdvice) -> Failure:
     if isinstance(problem, TimeoutError):
-        return TransientFailure(
+        return Stalled(
             error(
                 Cause.MTU_BLACKHOLE,
                 f"{endpoint} accepts the connection, but the TLS handshake stalls.",
@@ -106,7 +122,26 @@ def handshake_failed(endpoint: Endpoint, problem: OSError, advice: SystemAdvice)
             return not_the_api(endpoint, f"The service at {endpoint} does not speak TLS.", _words(problem))
         if problem.reason and "INTERNAL_ERROR" not in problem.reason:
             return not_the_api(endpoint, f"The service at {endpoint} refuses the handshake.", _words(problem))
-    return interrupted(endpoint, problem, advice)
+    return TransientFailure(interrupted(endpoint, problem, advice))
+
+
+def hangs(endpoint: Endpoint, evidence: str) -> TransientFailure:
+    return TransientFailure(
+        error(
+            Cause.API_SERVER_DOWN,
+            f"{endpoint} accepts connections and then says nothing: it hangs, or its balancer has no backend.",
+            evidence,
+            fix="On the control plane, check kube-apiserver's load and log, and the balancer in front of it.",
+        )
+    )
+
+
+def drops_large_packets(
+    stalled: Stalled, endpoint: Endpoint, size: int, advice: SystemAdvice
+) -> TransientFailure:
+    evidence = (f"it completes when packets are kept to {size} bytes, so large ones are dropped",)
+    fix = f"{advice.platform.try_large_packet.format(host=endpoint.host)}; lower the MTU to it."
+    return TransientFailure(replace(stalled.finding, evidence=evidence, fix=fix))
 
 
 def proxy_failed(proxy: Proxy, target: Endpoint, problem: Exception) -> Failure:

@@ -7,16 +7,27 @@ from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube.api import Api, path_of
 
 _PAGE = 250
+_MOST_RESTARTS = 3
 
 
-def for_each(api: Api, path: str, take: Callable[[Json], None], **query: str) -> str:
-    """Hand every object to `take`, and return the version to watch from."""
-    size, position = _PAGE, ""
+def for_each(
+    api: Api, path: str, take: Callable[[Json], None], restart: Callable[[], None], **query: str
+) -> str:
+    """Hand every object to `take`, and return the version to watch from.
+
+    When the server has dropped the version that the pages belong to, `restart` must forget what was taken.
+    """
+    size, position, restarts = _PAGE, "", 0
     while True:
         try:
-            page = api.request_or_fail(
+            reply = api.call(
                 "GET", path_of(path, limit=size, **query, **({"continue": position} if position else {}))
             )
+            if reply.status == 410 and position and restarts < _MOST_RESTARTS:
+                position, restarts = "", restarts + 1
+                restart()
+                continue
+            page = api.expect(reply)
         except Failure as failure:
             # Anyone who may create an object can make it a megabyte large.
             if failure.finding.cause not in (Cause.REPLY_TOO_LARGE, Cause.ENDPOINT_WRONG) or size == 1:

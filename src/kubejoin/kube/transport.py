@@ -8,7 +8,7 @@ import json
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -27,6 +27,7 @@ from kubejoin.formats.fields import text_at
 from kubejoin.formats.json_size import check_json_size
 from kubejoin.kube import faults
 from kubejoin.kube.dial import Peer, Route, dial
+from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.wire import Wire
 from kubejoin.run import Run
 
@@ -35,6 +36,11 @@ MOST_REPLY_VALUES = 1_000_000
 DEEPEST_REPLY = 500
 MOST_REPLY_PIECES = 100_000
 REQUEST_SECONDS = 30.0
+
+_FIRST_REQUEST_SECONDS = 10.0
+_SLOWEST_RATE = 2048  # Bytes a second. A body that comes at least this fast is not hurried.
+_IDLE_SECONDS = 15.0  # A balancer or a NAT forgets an idle connection, and tells neither end.
+_CLOSING_SECONDS = 2.0
 
 Headers = Mapping[str, str | tuple[str, ...]]
 """A header with several values is sent once for each."""
@@ -89,6 +95,13 @@ def parse_object(data: bytes) -> Json:
     return document if isinstance(document, dict) else {}
 
 
+@dataclass
+class _Connection:
+    wire: Wire
+    place: Endpoint
+    idle_since: float = 0.0
+
+
 class Transport:
     """Keeps idle connections to one server. Threads may share it."""
 
@@ -97,7 +110,7 @@ class Transport:
         self.run = run
         self.peer: Peer | None = None
         self._context = context
-        self._idle: list[Wire] = []
+        self._idle: list[_Connection] = []
 
     def request(
         self,
@@ -107,18 +120,28 @@ class Transport:
         body: bytes | None = None,
         seconds: float | None = None,
     ) -> Reply:
-        with self._exchange(method, path, headers, body, seconds or REQUEST_SECONDS) as response:
-            return self._read(method, path, response)
+        """With `seconds`, the server is known to wait on something else, so its delay is no fault of the way."""
+        with self._exchange(method, path, headers, body, seconds) as (response, wire):
+            return self._read(method, path, response, wire)
 
-    def lines(self, path: str, headers: Headers, seconds: float) -> Iterator[bytes | Reply]:
-        """The lines of a streamed reply, for `seconds` at most; or the one `Reply` that refuses it."""
-        with self._exchange("GET", path, headers, None, seconds) as response:
+    def lines(self, path: str, headers: Headers, seconds: float, *, ends: bool) -> Iterator[bytes | Reply]:
+        """The lines of a streamed reply, after an empty one for its headers; or the one `Reply` that refuses it.
+
+        It lasts `seconds` from the headers. If the server `ends` it then, silence beyond that is a fault.
+        """
+        with self._exchange("GET", path, headers, None, None) as (response, wire):
             if response.status != 200:
-                yield self._read("GET", path, response)
+                yield self._read("GET", path, response, wire)
                 return
-            line = bytearray()
+            line, end = bytearray(), time.monotonic() + seconds
+            yield b""
             try:
-                while piece := response.read1(2**16):
+                while True:
+                    now = time.monotonic()
+                    until = max(end, now) + _CLOSING_SECONDS + self.run.network.round_trip if ends else end
+                    wire.extend(min(until, now + self.run.left()))
+                    if not (piece := response.read1(2**16)):
+                        break
                     for part in io.BytesIO(piece):
                         line += part
                         self._check_length(len(line))
@@ -128,14 +151,17 @@ class Transport:
                 if line:
                     yield bytes(line)
             except TimeoutError:
-                return
+                if ends and wire.until == until:
+                    raise
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        """Close the idle connections. The next request makes a new one."""
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().wire.close()
 
-    def _read(self, method: str, path: str, response: HTTPResponse) -> Reply:
-        body = self._body(response)
+    def _read(self, method: str, path: str, response: HTTPResponse, wire: Wire) -> Reply:
+        body = self._body(response, wire)
         try:
             check_json_size(body, DEEPEST_REPLY, MOST_REPLY_VALUES)
         except Malformed as problem:
@@ -143,7 +169,7 @@ class Transport:
         headers = {name.lower(): value for name, value in response.getheaders()}
         return Reply(method, path, response.status, headers, body)
 
-    def _body(self, response: HTTPResponse) -> bytes:
+    def _body(self, response: HTTPResponse, wire: Wire) -> bytes:
         # Not `read`: it keeps an object for each chunk, and takes a chunk of size -1 to mean "everything".
         self._check_length(response.length or 0)
         body = bytearray()
@@ -155,6 +181,7 @@ class Transport:
                 return bytes(body)
             body += piece
             self._check_length(len(body))
+            wire.extend(min(wire.until + len(piece) / _SLOWEST_RATE, time.monotonic() + self.run.left()))
         raise self._too_large(f"it comes in more than {MOST_REPLY_PIECES:,} pieces")
 
     def _check_length(self, length: int) -> None:
@@ -170,23 +197,32 @@ class Transport:
             )
         )
 
-    def _wire(self) -> Wire:
-        while True:
-            try:
-                wire = self._idle.pop()
-            except IndexError:
-                break
-            if not wire.is_stale():
-                return wire
-            wire.close()
+    def _connection(self) -> _Connection:
+        with suppress(IndexError):
+            while True:
+                kept = self._idle.pop()
+                if time.monotonic() - kept.idle_since < _IDLE_SECONDS and not kept.wire.is_stale():
+                    return kept
+                kept.wire.close()
         try:
-            wire, self.peer = dial(self.route, self._context, self.run)
+            wire, peer = dial(self.route, self._context, self.run)
         except TransientFailure:
-            self.run.outages[self.route.endpoint.authority] = time.monotonic()
+            self.run.network.note_outage(self.route.endpoint.authority)
             raise
+        self.peer = peer
         via = f" through {self.route.proxy}" if self.route.proxy else ""
         self.run.detail("connect", f"Connected to {self.route.endpoint}{via}")
-        return wire
+        return _Connection(wire, peer.place)
+
+    def _answer_seconds(self) -> float:
+        """Where a request is repeated, a short wait finds a dead connection soon. A slow server gets longer."""
+        timeouts = self.run.network.timeouts[self.route.endpoint.authority]
+        return REQUEST_SECONDS if timeouts or not self.run.retries else _FIRST_REQUEST_SECONDS
+
+    def _avoid(self, connection: _Connection) -> None:
+        """What broke one connection has probably broken the idle ones, and a new one may reach another backend."""
+        self.run.network.note_fault(connection.place)
+        self.close()
 
     @contextmanager
     def _exchange(
@@ -195,38 +231,46 @@ class Transport:
         path: str,
         headers: Headers,
         body: bytes | None,
-        seconds: float,
-    ) -> Iterator[HTTPResponse]:
-        endpoint = self.route.endpoint
-        wire = self._wire()
-        wire.extend(time.monotonic() + self.run.allow(seconds))
-        connection = HTTPConnection(endpoint.host, endpoint.port)
-        connection.auto_open = 0  # It must never open a plain connection of its own.
-        connection.sock = _Lent(wire)
-        reusable = False
+        seconds: float | None,
+    ) -> Iterator[tuple[HTTPResponse, Wire]]:
+        endpoint, network = self.route.endpoint, self.run.network
+        connection = self._connection()
+        wire = connection.wire
+        allowed = self.run.allow((seconds or self._answer_seconds()) + len(body or b"") / _SLOWEST_RATE)
+        wire.extend(time.monotonic() + allowed)
+        client = HTTPConnection(endpoint.host, endpoint.port)
+        client.auto_open = 0  # It must never open a plain connection of its own.
+        client.sock = _Lent(wire)
+        reusable, response = False, None
         try:
-            connection.putrequest(method, endpoint.prefix + path)
+            client.putrequest(method, endpoint.prefix + path)
             for name, values in {"User-Agent": "kubejoin", **headers}.items():
                 for value in [values] if isinstance(values, str) else values:
-                    connection.putheader(name, value.encode())
+                    client.putheader(name, value.encode())
             if body is not None:
-                connection.putheader("Content-Length", str(len(body)))
-            connection.endheaders(body)
-            response = connection.getresponse()
-            yield response
-            reusable = response.isclosed() and not response.will_close
-        except OSError as problem:
-            self.run.outages[self.route.endpoint.authority] = time.monotonic()
-            raise faults.interrupted(endpoint, problem, self.run.advice) from problem
-        except (BadStatusLine, LineTooLong) as problem:
-            raise faults.not_the_api(endpoint, f"The service at {endpoint} does not speak HTTP.") from problem
-        except HTTPException as problem:
-            raise faults.interrupted(
-                endpoint, ConnectionError("the reply was cut short"), self.run.advice
-            ) from problem
+                client.putheader("Content-Length", str(len(body)))
+            client.endheaders(body)
+            response = client.getresponse()
+            yield response, wire
+            network.timeouts.pop(endpoint.authority, None)
+            if response.status >= 500 and not seconds:
+                self._avoid(connection)
+            else:
+                reusable = response.isclosed() and not response.will_close
+        except (OSError, HTTPException) as problem:
+            if isinstance(problem, BadStatusLine | LineTooLong) and not isinstance(problem, OSError):
+                summary = f"The service at {endpoint} does not speak HTTP."
+                raise faults.not_the_api(endpoint, summary) from problem
+            network.note_outage(endpoint.authority)
+            if not seconds:
+                network.timeouts[endpoint.authority] += isinstance(problem, TimeoutError) and response is None
+                self._avoid(connection)
+            why = problem if isinstance(problem, OSError) else ConnectionError("the reply was cut short")
+            raise faults.InDoubt(faults.interrupted(endpoint, why, self.run.advice)) from problem
         finally:
             if reusable:
-                self._idle.append(wire)
+                connection.idle_since = time.monotonic()
+                self._idle.append(connection)
             else:
                 wire.close()
 

@@ -1,7 +1,7 @@
 """What a kubelet's port serves."""
 
 from kubejoin.findings import Failure
-from kubejoin.kube.dial import Route, dial
+from kubejoin.kube.dial import Route, dial_at
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.tls import unverified_context
 from kubejoin.pki.certificate import Bundle
@@ -14,7 +14,7 @@ def served_at(endpoint: Endpoint, run: Run) -> Bundle | None:
     Only a handshake is made, directly, as the API server makes it.
     """
     try:
-        wire, peer = dial(Route(endpoint, endpoint.host), unverified_context(), run)
+        wire, peer = dial_at(endpoint, Route(endpoint, endpoint.host), unverified_context(), run)
     except Failure as failure:
         return () if "INTERNAL_ERROR" in str(failure.__cause__) else None
     wire.close()

@@ -30,7 +30,7 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
     """Ask every kubelet, and judge its port, its certificate and its version. Returns a row for each Node."""
     api, run = cluster.api, cluster.run
     nodes: list[ExaminedNode] = []
-    for_each(api, "/api/v1/nodes", lambda body: nodes.append(ExaminedNode.of(body)))
+    for_each(api, "/api/v1/nodes", lambda body: nodes.append(ExaminedNode.of(body)), nodes.clear)
     if not nodes:
         return []
     relay = api.can_i("get", "", "nodes", subresource="proxy") is not False

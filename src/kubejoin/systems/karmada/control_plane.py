@@ -103,7 +103,7 @@ def refuse_clash(api: Api, name: str, member_id: str) -> None:
 def list_clusters(api: Api) -> list[Cluster]:
     """Every Cluster on the control plane."""
     clusters: list[Cluster] = []
-    for_each(api, CLUSTERS, lambda body: clusters.append(Cluster.of(body)))
+    for_each(api, CLUSTERS, lambda body: clusters.append(Cluster.of(body)), clusters.clear)
     return clusters
 
 

@@ -123,7 +123,7 @@ class Inventory:
             group, names = text_at(definition, "spec", "group"), dig(definition, "spec", "names")
             plurals[group, text_at(names, "kind")] = text_at(names, "plural")
 
-        for_each(self._api, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", take)
+        for_each(self._api, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", take, plurals.clear)
         return plurals
 
     @cached_property
@@ -133,5 +133,6 @@ class Inventory:
             self._api,
             "/api/v1/persistentvolumeclaims",
             lambda claim: owners.extend(objects_at(claim, "metadata", "ownerReferences")),
+            owners.clear,
         )
         return {text_at(each, "uid") for each in owners}

@@ -25,7 +25,7 @@ class Works:
 
     def listed(self) -> list[Json]:
         works: list[Json] = []
-        for_each(self._api, self._path, works.append)
+        for_each(self._api, self._path, works.append, works.clear)
         return works
 
     def delete(self, name: str) -> None:
