@@ -46,6 +46,9 @@ def test_the_approver_in_a_pod_admits_the_next_node(bundle):
         except LabError as error:
             logs = [log.read_text() for log in first.path("/var/log/pods").rglob("*.log")]
             pytest.fail(f"{error}\n{cluster.kubectl('describe', 'pods', '-A').stdout}\n{logs}")
+        cluster.kubectl(
+            "rollout", "status", "-n", "kubejoin-system", "deploy/kubejoin-approver", "--timeout=30s"
+        )
 
         with cluster.worker("next") as following:
             join(following, "--node", "next", "--ip", following.ip)
