@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from kubejoin.findings import BadInput, Failure
 from kubejoin.kube import admin
+from kubejoin.kube.faults import Rejected
 from kubejoin.lab import CA, CAKind
 from kubejoin.options import AdminOptions
 from kubejoin.run import Run
@@ -154,6 +155,31 @@ def test_a_rotated_token_file_is_read_again(kubeadm, tmp_path, monkeypatch):
         assert who(api)["username"].endswith(old[:6])
         (tmp_path / "token").write_text(new)
         assert who(api)["username"].endswith(new[:6])
+
+
+@pytest.mark.parametrize("in_a_pod", [False, True])
+def test_a_rotated_ca_file_is_read_again(kubeadm, tmp_path, monkeypatch, in_a_pod):
+    monkeypatch.setattr(admin, "_REREAD_SECONDS", 0)
+    (tmp_path / "account").mkdir()
+    (tmp_path / "account" / "token").write_text(token := kubeadm.token())
+    ca, other = tmp_path / "account" / "ca.crt", CA.create(CAKind.ECDSA).cert_pem
+    ca.write_bytes(other)
+    if in_a_pod:
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", kubeadm.endpoint.rpartition(":")[2])
+    else:
+        cluster = {"server": kubeadm.url, "certificate-authority": str(ca)}
+        write(tmp_path / ".kube" / "config", cluster, {"token": token})
+    with connect() as api:
+        with pytest.raises(Rejected):
+            who(api)
+        for content in (other + kubeadm.ca_pem, b"", other + kubeadm.ca_pem[:300], None):
+            ca.write_bytes(content) if content is not None else ca.unlink()
+            api.close()
+            assert who(api)["username"].endswith(token[:6])
+        ca.write_bytes(other)
+        with pytest.raises(Rejected):
+            who(api)
 
 
 @pytest.mark.parametrize("version", [V1, f"{V1}beta1"])

@@ -1,4 +1,4 @@
-"""Finds an administrator's cluster and credential where kubectl would, and keeps the credential fresh."""
+"""Finds an administrator's cluster and credential where kubectl would, and keeps both fresh."""
 
 import os
 import time
@@ -13,10 +13,11 @@ from kubejoin.formats.fields import Fields
 from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.exec_plugin import Plugin
-from kubejoin.kube.kubeconfig import Entry, Kubeconfig, credential_of, server_of
+from kubejoin.kube.kubeconfig import Entry, Kubeconfig, ca_of, credential_of, server_of
 from kubejoin.kube.server import Credential, Server
 from kubejoin.kube.transport import Headers
 from kubejoin.options import AdminOptions
+from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import as_address
 from kubejoin.run import Run
 
@@ -47,6 +48,7 @@ def connect_admin(options: AdminOptions, run: Run, *, nearer: Sequence[Endpoint]
             credential,
             run,
             renewal=_Fresh(source) if source else None,
+            trust=_RereadCa(cluster, run) if cluster.path("certificate-authority") else None,
             impersonation=impersonation_of(user.fields),
         )
 
@@ -170,6 +172,25 @@ def _source(user: Entry, cluster: Entry, server: Server, first: Credential, run:
         return latest, time.time() + _REREAD_SECONDS
 
     return reread
+
+
+class _RereadCa:
+    """Gives what a CA file holds when it is time to read it again, and otherwise None for no change."""
+
+    def __init__(self, cluster: Entry, run: Run) -> None:
+        self._cluster, self._run = cluster, run
+        self._due = time.monotonic() + _REREAD_SECONDS
+
+    def __call__(self) -> Bundle | None:
+        path = self._cluster.path("certificate-authority")
+        if time.monotonic() < self._due or not (path and os.path.isfile(path)):  # noqa: PTH113
+            return None  # A pipe gives its content only once.
+        self._due = time.monotonic() + _REREAD_SECONDS
+        try:
+            return ca_of(self._cluster)
+        except Malformed as problem:  # The file may be in the middle of a rotation.
+            self._run.say("trust", f"Keeping the CA, as the new one is unusable: {problem}")
+            return None
 
 
 class _Fresh:
