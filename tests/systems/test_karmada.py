@@ -3,6 +3,7 @@
 import base64
 import json
 import shlex
+import signal
 import socket
 from datetime import UTC, datetime, timedelta
 
@@ -10,8 +11,9 @@ import pytest
 import yaml
 from cryptography import x509
 from support import karmada as stand_in
-from support.cli import files_under, kubejoin, new_name, read_until, running
+from support.cli import files_under, finish, kubejoin, new_name, read_until, running, start
 from support.karmada import CLUSTERS, EARLY_GROUP, GENERATOR, GROUP, IN_CLUSTER, RBAC
+from support.network import kubeconfig_through, losing_replies
 
 import kubejoin as library
 from kubejoin.lab import ControlPlane, wait_for
@@ -290,6 +292,48 @@ def test_a_failure_takes_back_only_what_the_run_made(scene):
         "deletionTimestamp"
         not in scene.member.api("GET", f"/api/v1/namespaces/{scene.namespace}")["metadata"]
     )
+
+
+def test_every_write_to_the_member_may_lose_its_reply(scene, tmp_path):
+    before = scene.state()
+    with losing_replies(scene.member) as front:
+        scene.where[1] = kubeconfig_through(front, scene.member.admin_kubeconfig, tmp_path / "lossy")
+        created = scene.register().succeeded().result["created"]
+        assert {f"Namespace {scene.namespace}", f"Deployment {scene.namespace}/karmada-agent"} < set(created)
+        old = scene.certificate()
+        assert scene.do("renew", "--force").succeeded().result["changed"]
+        assert scene.certificate() != old
+        removed = (
+            scene.do("leave", "--karmada-config", scene.karmada.admin_kubeconfig)
+            .succeeded()
+            .result["removed"]
+        )
+    assert {each for each in created if "karmada-agent" in each or "kubeconfig" in each} < set(removed)
+    assert {method for method, _ in front.lost} == {"POST", "PATCH", "DELETE"}
+    assert scene.state() == before
+
+
+def test_a_failure_after_lost_replies_takes_back_only_what_the_run_made(scene, tmp_path):
+    """An earlier registration's namespace differs from a new one only by who made it."""
+    scene.register("--no-wait").succeeded()
+    scene.do("leave", "--karmada-config", scene.karmada.admin_kubeconfig).succeeded()
+    before, namespaces = scene.state(), []
+
+    def loses(method, path):
+        if (method, path) == ("POST", "/api/v1/namespaces"):
+            namespaces.append(path)
+            return len(namespaces) == 1
+        if hit := method == "POST" and path.endswith("/deployments"):
+            process.send_signal(signal.SIGINT)
+        return hit
+
+    with losing_replies(scene.member, loses) as front:
+        scene.where[1] = kubeconfig_through(front, scene.member.admin_kubeconfig, tmp_path / "lossy")
+        with scene.agent.paused():
+            process = start("register", *scene.line())
+            finish(process).failed("interrupted")
+    assert scene.state() == before
+    assert scene.has(f"/api/v1/namespaces/{scene.namespace}")
 
 
 def test_a_killed_run_is_finished_by_the_next(scene):

@@ -8,6 +8,7 @@ from functools import partial
 from kubejoin.enroll.base import Session
 from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command
 from kubejoin.findings import Cause, Failure, Finding, Pending, error, unsupported
+from kubejoin.formats.fields import text_at
 from kubejoin.host.pending import MemoryStore, label_for
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.csr import Csr
@@ -120,8 +121,8 @@ def lifetime_of(pair: KeyPair) -> int:
 
 def forget_pending(member: Member) -> None:
     """Delete the key that an earlier run kept for a waiting CSR."""
-    if member.find(waiting := Object("Secret", objects.PENDING, member.namespace)):
-        changes.delete(member.api, waiting.path)
+    if found := member.find(waiting := Object("Secret", objects.PENDING, member.namespace)):
+        changes.delete(member.api, waiting.path, text_at(found, "metadata", "uid"))
 
 
 def _apply(api: Api, generation: Generation, name: str, store: MemoryStore, lifetime: int) -> CSREnrollment:

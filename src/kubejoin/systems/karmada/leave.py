@@ -73,8 +73,11 @@ class _Leaving:
             self._remove(api, str(each), each.path)
 
     def _remove(self, api: Api, title: str, path: str) -> None:
-        was_there = api.get_or_none(path) if self.options.dry_run else changes.delete(api, path)
-        if was_there and title not in self.removed:
+        """It looks first, because a DELETE that is repeated after a lost reply finds nothing."""
+        found = api.get_or_none(path)
+        if found and not self.options.dry_run:
+            changes.delete(api, path, text_at(found, "metadata", "uid"))
+        if found and title not in self.removed:
             self.removed.append(title)
 
     def unregister(self, agent: AgentKubeconfig) -> bool:
