@@ -77,7 +77,7 @@ class MicroK8s:
         self.client_ip, self.bind_port, self.is_ha = NODE_IP, "25000", True
         self.unresolvable, self.dqlite_members = set(), set()
         self.kubelet_args, self.reply = KUBELET_ARGS, {}
-        self.before_reply = lambda _call: False
+        self.before_reply, self.keeps_alive = lambda _call: False, True
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -133,6 +133,7 @@ class MicroK8s:
                 self.send_response(status)
                 self.send_header("Content-Type", "text/plain; charset=utf-8")
                 self.send_header("Content-Length", len(data))
+                self.send_header("Connection", "keep-alive" if agent.keeps_alive else "close")
                 self.end_headers()
                 self.wfile.write(data)
 

@@ -157,11 +157,48 @@ def test_issuer_refuses_a_foreign_ca_and_still_spends_the_signing_tokens(m, targ
     assert m.signing_tokens == [] and files_under(tmp_path) == {}
 
 
-def test_issuer_says_when_the_first_reply_is_lost(m, tmp_path):
+def test_issuer_says_when_every_reply_to_the_join_is_lost(m, tmp_path):
     target = m.target("127.0.0.1", ttl=math.inf)
     m.before_reply = lambda call: call.path == JOIN
-    assert cause(join_here(target, tmp_path)) == "microk8s-reply-lost"
-    assert posts(m) == [JOIN]
+    report = join_here(target, tmp_path)
+    assert cause(report) == "microk8s-reply-lost" and "same command again" in report.findings[0].fix
+    assert posts(m).count(JOIN) == 3 and m.signing_tokens == []
+
+
+def test_issuer_says_that_a_lost_reply_spent_a_one_time_token(m, target, tmp_path):
+    m.before_reply = lambda call: call.path == JOIN and call.status == 200
+    report = join_here(target, tmp_path)
+    assert cause(report) == "microk8s-reply-lost" and report.findings[0].fix.startswith("For a new token")
+    assert m.signing_tokens == []
+    m.before_reply = lambda _: False
+    assert join_here(m.target("127.0.0.1"), tmp_path).ok
+
+
+def test_issuer_repeats_a_lost_join_with_a_reusable_token(m, tmp_path):
+    m.before_reply = lambda _: posts(m) == [JOIN]
+    assert join_here(m.target("127.0.0.1", ttl=math.inf), tmp_path, "twice").ok
+    assert user_of(m, tmp_path / KUBECONFIG) == "system:node:twice"
+    assert posts(m).count(JOIN) == 2 and m.signing_tokens == []
+
+
+def test_issuer_replaces_a_signature_whose_reply_is_lost(m, target, tmp_path):
+    m.before_reply = lambda call: call.body.get("token", "").endswith("kubelet") and call.status == 200
+    assert join_here(target, tmp_path, "unsigned", approve=True).ok
+    assert user_of(m, tmp_path / KUBECONFIG) == "system:node:unsigned"
+
+
+def test_issuer_keeps_a_one_time_token_through_a_connection_that_fails_before_the_join(m, tmp_path):
+    def once_healthy(connection, seen):
+        """It serves the health check, closes, and hangs up on the next connection."""
+        if len(m.requests) == 1 and not refused:
+            refused.append(True)
+        else:
+            m.handler(connection, seen)
+
+    refused, m.keeps_alive = [], False
+    with listening(once_healthy) as front:
+        assert join_here(f"{front.endpoint}/{m.token()}/{m.fingerprint}", tmp_path).ok
+    assert refused and posts(m) == [JOIN, SIGN, SIGN]
 
 
 @pytest.mark.parametrize(

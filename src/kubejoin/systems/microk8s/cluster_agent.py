@@ -5,8 +5,10 @@ vouches for it, that one certificate is the only anchor of every connection that
 """
 
 import json
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from ssl import SSLContext
 
 from kubejoin.enroll import discovery_findings
@@ -15,6 +17,7 @@ from kubejoin.enroll.discovery import Trust
 from kubejoin.findings import Failure, Json, TransientFailure
 from kubejoin.kube.dial import Peer, Route, dial, resolve
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import InDoubt
 from kubejoin.kube.server import Server, UnverifiedServer
 from kubejoin.kube.tls import unverified_context, verifying_context
 from kubejoin.kube.transport import Reply, Transport
@@ -27,6 +30,10 @@ from kubejoin.systems.microk8s.target import AgentTarget
 API_NAME = "kubernetes"
 """Every MicroK8s control plane's certificate is for this name, and for no host name."""
 _JOIN_SECONDS = 240.0  # The agent's own limit. A cluster's first join restarts its datastore.
+_MOST_LOST_JOINS = 3  # Each may leave signing tokens behind.
+_TIDYING_SECONDS = 10.0
+_SIGN = "/cluster/api/v1.0/sign-cert"
+_HEADERS = {"Content-Type": "application/json"}
 
 
 class ClusterAgent:
@@ -46,7 +53,9 @@ class ClusterAgent:
         if trust.ca or not target.fingerprint:
             # The first handshake may have been with someone else.
             peer = _handshake(route, verifying_context(_anchors(trust, peer.chain, route.endpoint)), run)
-        self._transport = Transport(route, verifying_context(peer.chain[:1]), run)
+        self._context = verifying_context(peer.chain[:1])
+        self._transport = Transport(route, self._context, run)
+        self._lost_joins: list[Failure] = []
         try:
             date = self._check_health().date
         except Failure:
@@ -72,7 +81,7 @@ class ClusterAgent:
         return Server(Endpoint(host, port), ca, None if self._named else API_NAME)
 
     def join(self, name: str, own_port: int) -> Reply:
-        """Sent once: whatever comes of it, it may have spent the token."""
+        """A try whose reply is lost is repeated: it may not have arrived, or the token may be reusable."""
         body = {
             "token": self.target.token,
             "hostname": name,
@@ -81,14 +90,44 @@ class ClusterAgent:
             "can_handle_x509_auth": True,
             "can_handle_custom_etcd": True,
         }
+        lost, endpoint = self._lost_joins, self.target.endpoint
+
+        def once() -> Reply:
+            try:
+                return self._send("POST", "/cluster/api/v2.0/join", body, seconds=_JOIN_SECONDS)
+            except InDoubt as fault:
+                lost.append(fault)
+                raise (fault if len(lost) < _MOST_LOST_JOINS else Failure(fault.finding)) from None
+
         try:
-            return self._send("POST", "/cluster/api/v2.0/join", body, seconds=_JOIN_SECONDS)
-        except TransientFailure as fault:
-            raise Failure(faults.reply_lost(self.target.endpoint, fault)) from None
+            reply = self._run.retry(once)
+        except Failure:
+            if not lost:
+                raise
+            raise Failure(faults.reply_lost(endpoint, lost[0])) from None
+        if lost and faults.is_unknown_token(reply):
+            raise Failure(faults.spent_by_a_lost_reply(endpoint, lost[0]))
+        return reply
+
+    def spend_leftovers(self) -> None:
+        """Each join whose reply was lost may have left two tokens that would sign anything for ever.
+
+        A request that cannot be signed spends one too. An old agent then drops all of the same name, so this
+        comes after the real requests.
+        """
+        if not self._lost_joins:
+            return
+        late = self._run.at_least(_TIDYING_SECONDS).within(_TIDYING_SECONDS)
+        with closing(Transport(self._transport.route, self._context, late)) as transport:
+            for suffix in ("proxy", "kubelet") * len(self._lost_joins):
+                body = json.dumps({"token": f"{self.target.token}-{suffix}", "request": ""}).encode()
+                with suppress(Failure):
+                    late.retry(partial(transport.request, "POST", _SIGN, _HEADERS, body))
+        self._lost_joins.clear()
 
     def sign(self, suffix: str, request: str) -> Reply:
         body = {"token": f"{self.target.token}-{suffix}", "request": request}
-        return self._run.retry(lambda: self._send("POST", "/cluster/api/v1.0/sign-cert", body))
+        return self._run.retry(lambda: self._send("POST", _SIGN, body))
 
     def _check_health(self) -> Reply:
         reply = self._send("GET", "/health")
@@ -100,9 +139,7 @@ class ClusterAgent:
     def _send(self, method: str, path: str, body: Json | None = None, **limit: float) -> Reply:
         payload = None if body is None else json.dumps(body).encode()
         try:
-            reply = self._transport.request(
-                method, path, {"Content-Type": "application/json"}, payload, **limit
-            )
+            reply = self._transport.request(method, path, _HEADERS, payload, **limit)
         except Failure as fault:
             raise faults.for_an_agent(fault, self._transport.route.endpoint) from None
         self._run.detail("agent", f"{method} {path}: {reply.status}")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import InDoubt
 from kubejoin.kube.transport import Reply
 from kubejoin.pki.certificate import Certificate
 from kubejoin.systems.microk8s.target import AGENT_PORT, AgentTarget, fingerprint_of
@@ -26,7 +27,7 @@ def for_an_agent(fault: Failure, endpoint: Endpoint) -> Failure:
         Cause.API_CERT_EXPIRED: f"{REISSUE}. Then {NEW_TOKEN_COMMAND}.",
         Cause.NODE_CA_WRONG: "Give the control plane's /var/snap/microk8s/current/certs/ca.crt as --ca-file.",
     }
-    kind = TransientFailure if isinstance(fault, TransientFailure) else Failure
+    kind = next(each for each in (InDoubt, TransientFailure, Failure) if isinstance(fault, each))
     return kind(replace(finding, fix=fixes.get(finding.cause, finding.fix)))
 
 
@@ -81,9 +82,13 @@ def words_of(reply: Reply, token: str) -> str:
     return str(reply).replace(token, "****")
 
 
+def is_unknown_token(reply: Reply) -> bool:
+    return not reply.ok and "Invalid token" in reply.message
+
+
 def join_refused(reply: Reply, target: AgentTarget, name: str) -> Finding:
     words, endpoint = words_of(reply, target.token), target.endpoint
-    if "Invalid token" in words:
+    if is_unknown_token(reply):
         return error(
             Cause.TOKEN_EXPIRED_OR_UNKNOWN,
             f"The agent at {endpoint} does not know the token: it is spent, expired or another control plane's.",
@@ -117,6 +122,17 @@ def reply_lost(endpoint: Endpoint, fault: Failure) -> Finding:
         f"The agent at {endpoint} did not answer the join, and may have spent the token.",
         fault.finding.summary,
         fix=f"Run the same command again. If the token is then refused, {NEW_TOKEN_COMMAND}.",
+    )
+
+
+def spent_by_a_lost_reply(endpoint: Endpoint, fault: Failure) -> Finding:
+    return error(
+        Cause.MICROK8S_REPLY_LOST,
+        f"The agent at {endpoint} did not answer the join, and now refuses the token.",
+        fault.finding.summary,
+        "the try whose reply was lost spends a one-time token, and the agent never repeats a reply",
+        fix=f"For a new token, {NEW_TOKEN_COMMAND}. On a bad link, add `--token-ttl 600` to that command: "
+        "kubejoin can then try again by itself.",
     )
 
 

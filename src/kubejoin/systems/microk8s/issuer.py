@@ -132,14 +132,19 @@ class MicroK8sSession:
     def obtain(self, identity: Identity, pending: PendingStore) -> IssuedCredentials:
         purchase, subjects = _Purchase(pending, self._target.token), _subjects(identity)
         requests = {part: purchase.request(part, subject) for part, subject in subjects.items()}
-        if not purchase.saved:
-            self._join(purchase, identity.name)
+        try:
+            if not purchase.saved:
+                self._join(purchase, identity.name)
+        except Failure:
+            self._agent.spend_leftovers()
+            raise
         # Both, whatever the profile needs and whatever the reply said: a leftover signs anything for ever.
         for part, request in requests.items():
             if part not in purchase.saved:
                 reply = self._agent.sign(part, request)
                 refusal = {} if reply.ok else {"refusal": faults.words_of(reply, self._target.token)}
                 purchase.keep(**{part: text_at(reply.json(), "certificate")}, **refusal)
+        self._agent.spend_leftovers()
         server = self._server(purchase)
         proxy, kubelet = (purchase.pair(part, subject) for part, subject in subjects.items())
         kubelet = kubelet or self._from_the_api("kubelet", subjects, server, purchase)
