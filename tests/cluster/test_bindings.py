@@ -7,6 +7,7 @@ from support.admin import CLUSTER_ROLE_BINDINGS, admin, created, paste, token_id
 
 import kubejoin
 from kubejoin.cluster.binding import COLLECTION, Binding, binding_path
+from kubejoin.cluster.intent import Intent
 from kubejoin.cluster.rbac import RoleSet
 from kubejoin.cluster.rights import bound_openings, open_bootstrap
 from kubejoin.findings import Failure
@@ -45,6 +46,15 @@ def test_format_1_opens():
     assert binding.names.texts() == ["worker-7", "worker-7.example.com", "10.0.0.17", "fd00::17"]
     assert (binding.token_id, binding.replace, binding.key[:8]) == ("abcdef", True, "9f86d081")
     assert Binding.of(binding.config_map()) == binding
+
+
+def test_format_1_opens_with_its_token_and_an_intent():
+    sample = json.loads(Path(__file__).with_name("binding-v1-token.json").read_text())
+    binding = Binding.of(sample)
+    assert (binding.serial, binding.expires.isoformat()) == ("0123456789abcdef", "2030-01-31T12:00:00+00:00")
+    assert Intent.of(sample).holds == ("worker-7", "10.0.0.18", "token ghijkl")
+    for key, text in binding.config_map()["data"].items():
+        assert json.loads(text) == json.loads(sample["data"][key])
 
 
 def test_a_bound_token_may_ask_and_is_not_approved_by_kubernetes(kubeadm, tmp_path):
@@ -135,6 +145,26 @@ def test_a_binding_of_a_later_format_is_kept_until_it_is_deleted(kubeadm):
     assert admin(kubeadm, "binding", "list").succeeded().causes == ["binding-unreadable"]
     assert refusal(bound(kubeadm, "eight", "192.0.2.80", replace=True)) == "binding-unreadable"
     admin(kubeadm, "binding", "delete", "eight").succeeded()
+
+
+def test_a_clash_that_exists_is_reported_until_it_is_corrected(kubeadm):
+    def clashes(*words):
+        return [
+            each["summary"] for each in admin(kubeadm, *words).findings if each["cause"] == "identity-taken"
+        ]
+
+    admin(kubeadm, "binding", "set", "nine", "--ip", "192.0.2.90").succeeded()
+    kubeadm.api("POST", COLLECTION, Binding("ten", binding_of(kubeadm, "nine").listed).config_map())
+    said = ["The bindings of nine and ten each hold 192.0.2.90."]
+    assert clashes("binding", "list") == clashes("doctor", "cluster") == said
+    admin(kubeadm, "binding", "set", "ten", "--ip", "192.0.2.91").succeeded()
+    assert clashes("binding", "list") == []
+
+
+def test_a_config_map_that_is_no_binding_is_not_overwritten(kubeadm):
+    admin(kubeadm, "binding", "set", "eleven", "--ip", "192.0.2.92").succeeded()
+    with created(kubeadm, COLLECTION, {"metadata": {"name": "node.twelve"}}):
+        admin(kubeadm, "binding", "set", "twelve", "--ip", "192.0.2.93").failed("binding-unreadable")
 
 
 def test_open_bootstrap_names_kubeadms_grant_and_does_not_guess(kubeadm, tmp_path):

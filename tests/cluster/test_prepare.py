@@ -1,14 +1,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.admin import CLUSTER_INFO, CLUSTER_ROLE_BINDINGS, admin, paste, token_ids
+from support.admin import CLUSTER_INFO, CLUSTER_ROLE_BINDINGS, SECRETS, admin, paste, token_ids
 from support.cli import into
 
 import kubejoin
 from kubejoin.cluster.publication import content_for
+from kubejoin.enroll.cluster_info_limit import MOST_BYTES, SIGNATURE_BYTES
+from kubejoin.enroll.discovery_findings import signature_needed, token_not_signed
+from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.lab import ControlPlane
+from kubejoin.lab import ControlPlane, wait_for
 from kubejoin.lab.pki import CA, CAKind
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.pin import pins_of
@@ -127,6 +130,53 @@ def test_a_stale_ca_is_replaced_and_the_server_kept(kubeadm):
         assert published(kubeadm).advertised() == Endpoint("api.example.com", 6443)
     finally:
         kubeadm.api("PATCH", CLUSTER_INFO, {"data": {"kubeconfig": before.kubeconfig}})
+
+
+@pytest.fixture
+def room_for_two(kubeadm):
+    """No tokens, and a cluster-info that two signatures fill to its last byte."""
+    tokens = f"{SECRETS}?fieldSelector=type=bootstrap.kubernetes.io/token"
+    kubeadm.api("DELETE", tokens)
+    wait_for(lambda: not published(kubeadm).signatures, "the signatures to go")
+    padding = "x" * (MOST_BYTES - len(published(kubeadm).kubeconfig) - 2 * SIGNATURE_BYTES)
+    kubeadm.api("PATCH", CLUSTER_INFO, {"data": {"padding": padding}})
+    yield
+    kubeadm.api("PATCH", CLUSTER_INFO, {"data": {"padding": None}})
+    kubeadm.api("DELETE", tokens)
+
+
+def test_a_full_cluster_info_is_named_and_its_fix_works(kubeadm, room_for_two, tmp_path):
+    def named(findings):
+        about_signing = [
+            each for each in findings if each["cause"] in ("cluster-info-full", "token-not-signed")
+        ]
+        return [(each["cause"], each["severity"]) for each in about_signing]
+
+    first, second, third = (admin(kubeadm, "token", "create").succeeded() for _ in range(3))
+    ids = [each.result["token"][:6] for each in (first, second, third)]
+    assert set(published(kubeadm).signatures) == set(ids[:2])
+    assert kubeadm.api("PATCH", CLUSTER_INFO, {"data": {"more": "x"}}, check=False)["code"] == 422
+    assert (named(second.findings), named(third.findings)) == ([], [("cluster-info-full", "warning")])
+    paste(third.result["join_command"], *into(tmp_path)).succeeded()
+    assert named(admin(kubeadm, "cluster", "prepare").succeeded().findings) == named(third.findings)
+    assert "delete at least 1 of" in admin(kubeadm, "doctor", "cluster").failed("cluster-info-full")["fix"]
+
+    admin(kubeadm, "token", "delete", ids[0]).succeeded()
+    assert set(published(kubeadm).signatures) == set(ids[1:])
+    admin(kubeadm, "token", "delete", ids[1]).succeeded()
+    assert named(admin(kubeadm, "doctor", "cluster").findings) == []
+
+
+@pytest.mark.parametrize(("count", "is_full"), [(12_315, False), (12_316, True)])
+def test_a_join_tells_a_full_cluster_info_by_its_size(count, is_full):
+    """Kubernetes 1.34 stored 12,316 signatures beside a kubeconfig of this size, and refused one more."""
+    info, token = (
+        ClusterInfo("x" * 1636, dict.fromkeys(map(str, range(count)), "")),
+        BootstrapToken.generate(),
+    )
+    found = [token_not_signed(token, ControlPlaneAdvice(), info), signature_needed(token, "", info).finding]
+    assert [each.cause == "cluster-info-full" for each in found] == [is_full] * 2
+    assert [each.severity for each in found] == ["warning", "error"]
 
 
 def test_release_1_18(tmp_path):

@@ -4,29 +4,40 @@ Each is a ConfigMap in kubejoin's own namespace, where no node and no token has 
 """
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
+from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields, text_at
+from kubejoin.formats.rfc3339 import parse_time
 from kubejoin.kube.api import config_map_path
+from kubejoin.pki.certificate import stamp
 from kubejoin.pki.names import SubjectAltNames, parse_address, parse_dns_name, parse_node_name
 
 FORMAT = 1
 NAMESPACE = "kubejoin-system"
 LEASE = "kubejoin-approver"
 COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
-LABELS = {"app.kubernetes.io/managed-by": "kubejoin", "app.kubernetes.io/component": "binding"}
-SELECTOR = "app.kubernetes.io/component=binding"
+COMPONENT = "app.kubernetes.io/component"
+LABELS = {"app.kubernetes.io/managed-by": "kubejoin", COMPONENT: "binding"}
+SELECTOR = f"{COMPONENT}=binding"
+SERIAL_PREFIX = f"{BOUND_GROUP}:"
 
 _PREFIX = "node."
 _KEY = "binding.json"
+_TOKEN_KEY = "token.json"  # Apart, because earlier releases rewrite the other without what they do not know.
 
 
 @dataclass(frozen=True)
 class Binding:
     """`token_id` is the one token that may obtain the node's client certificate, and `key` the SHA-256 of
     the public key that spent it. `version` is the ConfigMap's, so that a write from a stale copy fails.
+
+    An id can be used again, so each token also has a random `serial`. It is the end of one of the token's
+    groups, which the API server copies into every CSR. An earlier release's token has none, nor `expires`.
     """
 
     node: str
@@ -34,12 +45,27 @@ class Binding:
     token_id: str = ""
     replace: bool = False
     key: str = ""
+    serial: str = ""
+    expires: datetime | None = None
     version: str = field(default="", compare=False)
 
     @property
     def names(self) -> SubjectAltNames:
         """All that the node's serving certificate may hold."""
         return SubjectAltNames.of([self.node]) | self.listed
+
+    @property
+    def holds(self) -> list[str]:
+        """All that no other binding may have, in words."""
+        return [*self.names.texts(), *([f"token {self.token_id}"] if self.token_id else [])]
+
+    def is_for(self, token_id: str, groups: Iterable[str]) -> bool:
+        """Whether a token is this binding's, and not another with the same id."""
+        own = {BOUND_GROUP, *([SERIAL_PREFIX + self.serial] if self.serial else [])}
+        return bool(token_id) and token_id == self.token_id and set(filter(is_bound_group, groups)) == own
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and now >= self.expires
 
     @classmethod
     def of(cls, config_map: Json) -> "Binding":
@@ -51,7 +77,7 @@ class Binding:
         node = parse_node_name(fields.text("node"))
         if node != node_of(config_map):
             raise Malformed(f"it is for {node}, and is stored under another name")
-        return cls(
+        binding = cls(
             node=node,
             listed=SubjectAltNames.of(
                 [*map(parse_dns_name, fields.texts("dns")), *map(parse_address, fields.texts("ips"))]
@@ -61,10 +87,25 @@ class Binding:
             key=fields.text("key"),
             version=text_at(config_map, "metadata", "resourceVersion"),
         )
+        token = text_at(config_map, "data", _TOKEN_KEY)
+        return binding._with_token(Fields(documents.load(token)), fields.text("serial")) if token else binding
 
-    def stored(self) -> Json:
+    def _with_token(self, token: Fields, echoed_serial: str) -> "Binding":
+        """Adds what `token.json` says, unless an earlier release has since bound another token.
+
+        Whatever that release writes loses the echo. Its approver sets the key, and its `binding set` changes
+        the names; a write that did neither made a new token.
+        """
+        rewritten = echoed_serial != token.text("serial")
+        renewed = rewritten and not self.key and token.texts("names") == self.listed.texts()
+        if renewed or token.text("token_id") != self.token_id:
+            return self
+        expires = parse_time(token.text("expires")) if token.text("expires") else None
+        return replace(self, serial=token.text("serial"), expires=expires)
+
+    def described(self) -> Json:
+        """The fields that reports show."""
         return {
-            "version": FORMAT,
             "node": self.node,
             "ips": [str(address) for address in self.listed.ips],
             "dns": list(self.listed.dns),
@@ -78,8 +119,20 @@ class Binding:
         metadata: Json = {"name": _PREFIX + self.node, "namespace": NAMESPACE, "labels": LABELS}
         if self.version:
             metadata["resourceVersion"] = self.version
-        data = {_KEY: json.dumps(self.stored(), indent=2)}
+        stored = {"version": FORMAT, **self.described(), **({"serial": self.serial} if self.serial else {})}
+        token = {
+            "token_id": self.token_id,
+            "serial": self.serial,
+            "expires": self.expires and stamp(self.expires),
+            "names": self.listed.texts(),
+        }
+        data = {_KEY: json.dumps(stored, indent=2), _TOKEN_KEY: json.dumps(token, indent=2)}
         return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+
+
+def is_bound_group(group: str) -> bool:
+    """Whether a group is that of all bound tokens, or that of a single one."""
+    return group == BOUND_GROUP or group.startswith(SERIAL_PREFIX)
 
 
 def binding_path(node: str) -> str:

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import TypedDict, cast
 
 from kubejoin.cluster import claims
+from kubejoin.cluster.binder import Binder, Choice
 from kubejoin.cluster.binding import Binding, binding_path
 from kubejoin.cluster.distribution import Recogniser, connect
 from kubejoin.cluster.grants import ensure_namespace
 from kubejoin.cluster.session import remove
-from kubejoin.cluster.token_secret import read_tokens, server_time
+from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
 from kubejoin.cluster.tokens import DeleteResult, drop_signatures
+from kubejoin.cluster.undoing import clean_up, unsettled
 from kubejoin.findings import Cause, Json, Malformed, Report, bad_input, error
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
@@ -47,10 +50,10 @@ def list_bindings(options: AdminOptions, *, progress: Listener | None = None) ->
     def everything() -> None:
         with connect_admin(options, run) as api:
             found = claims.read_bindings(api)
-            live = {each.id for each in read_tokens(api) if each.live(server_time(api))}
-        run.note(*map(found.complaint, found.unreadable))
+            tokens, now = {each.id: each for each in read_tokens(api)}, server_time(api)
+        run.note(*found.findings())
         result["bindings"] = [
-            _described(binding) | {"state": state_of(binding, binding.token_id in live)}
+            binding.described() | {"state": state_of(binding, tokens.get(binding.token_id), now)}
             for binding in found.readable.values()
         ]
 
@@ -68,18 +71,19 @@ def set_binding(options: BindingOptions, recognise: Recogniser, progress: Listen
             distribution.require_nodes("A binding")
             reserved = claims.service_identities(api)
 
-            def attempt() -> tuple[Binding, bool]:
-                found = claims.read_bindings(api)
+            def choose(found: claims.Bindings) -> Binding:
                 earlier = found.readable.get(claim.node)
                 wanted = replace(earlier, listed=claim.listed) if earlier else claim
                 claims.check_claim(wanted, found, reserved)
-                if not options.dry_run:
-                    ensure_namespace(api, dry_run=False, made=[])
-                    claims.store(api, wanted, earlier)
-                return wanted, wanted != earlier
+                return wanted
 
-            binding, changed = run.retry(attempt)
-        result.update(cast(BindingResult, _described(binding)))
+            found = claims.read_bindings(api)
+            binding = choose(found)
+            changed = binding != found.readable.get(claim.node)
+            if changed and not options.dry_run:
+                ensure_namespace(api, dry_run=False, made=[])
+                binding = _set(api, options, Binder(claim.node), choose)
+        result.update(cast(BindingResult, binding.described()))
         result["changed"], result["dry_run"] = changed, options.dry_run
 
     return run.report(everything, result)
@@ -102,11 +106,23 @@ def delete_bindings(options: DeleteOptions, *, progress: Listener | None = None)
     return run.report(everything, result)
 
 
-def state_of(binding: Binding, token_lives: bool) -> str:
-    """The word that `binding list` shows for a binding's token."""
+def state_of(binding: Binding, token: StoredToken | None, now: datetime) -> str:
+    """The word that `binding list` shows for a binding. `token` is the one that has its token's id."""
     if binding.key:
         return "spent"
-    return "no-token" if not binding.token_id else "waiting" if token_lives else "expired"
+    if not binding.token_id:
+        return "no-token"
+    lives = token and token.live(now) and binding.is_for(token.id, token.groups)
+    return "waiting" if lives and not binding.has_expired(now) else "expired"
+
+
+def _set(api: Api, options: AdminOptions, binder: Binder, choose: Choice) -> Binding:
+    try:
+        return binder.bind(api, choose)
+    except BaseException:
+        if binder.has_written:
+            clean_up(api, options, binder.settle, unsettled(binder.node))
+        raise
 
 
 def _delete(api: Api, nodes: Sequence[str], dry_run: bool) -> Iterator[str]:
@@ -125,7 +141,3 @@ def _delete(api: Api, nodes: Sequence[str], dry_run: bool) -> Iterator[str]:
         yield node
     if revoked:
         drop_signatures(api)
-
-
-def _described(binding: Binding) -> Json:
-    return {key: value for key, value in binding.stored().items() if key != "version"}

@@ -1,18 +1,34 @@
-"""Reads and writes bindings, and decides whether one may be written."""
+"""Reads bindings, and decides whether one may be written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from kubejoin.cluster.binding import COLLECTION, SELECTOR, Binding, binding_path, node_of
-from kubejoin.cluster.session import list_all, remove, write
+from kubejoin.cluster.binding import COLLECTION, COMPONENT, LABELS, Binding, node_of
+from kubejoin.cluster.intent import PLACEHOLDER, Intent
+from kubejoin.cluster.session import list_all, remove
 from kubejoin.cluster.token_secret import StoredToken, secret_path
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.findings import Cause, Failure, Finding, Malformed, as_input, bad_input, command, error, warning
+from kubejoin.findings import (
+    Cause,
+    Failure,
+    Finding,
+    Json,
+    Malformed,
+    as_input,
+    bad_input,
+    command,
+    error,
+    info,
+    warning,
+)
+from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.inputs import listed, read_addresses, read_name
 from kubejoin.pki.names import SubjectAltNames, as_address, parse_dns_name
 from kubejoin.pki.reserved import Reserved
+
+_COMPONENTS = (LABELS[COMPONENT], PLACEHOLDER)
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,51 @@ class Bindings:
 
     readable: dict[str, Binding]
     unreadable: dict[str, str]
+    intents: dict[str, Intent]
+
+    @classmethod
+    def of(cls, config_maps: Iterable[Json]) -> "Bindings":
+        found = cls({}, {}, {})
+        for config_map in config_maps:
+            if intent := Intent.of(config_map):
+                found.intents[intent.node] = intent
+            try:
+                if not (intent and intent.alone):
+                    found.readable[node_of(config_map)] = Binding.of(config_map)
+            except Malformed as problem:
+                found.unreadable[node_of(config_map)] = str(problem)
+        return found
+
+    @staticmethod
+    def lists(config_map: Json) -> bool:
+        """Whether `read_bindings` sees a ConfigMap."""
+        return text_at(config_map, "metadata", "labels", COMPONENT) in _COMPONENTS
+
+    def findings(self) -> list[Finding]:
+        """All that is amiss with them."""
+        unfinished = [_unfinished(node) for node, intent in self.intents.items() if intent.alone]
+        return [*self.clashes(), *map(self.complaint, self.unreadable), *unfinished]
+
+    def clashes(self) -> list[Finding]:
+        """One warning for each set of nodes whose bindings have something in common."""
+        holders: dict[str, list[str]] = {}
+        for binding in self.readable.values():
+            for held in binding.holds:
+                holders.setdefault(held, []).append(binding.node)
+        shared: dict[tuple[str, ...], list[str]] = {}
+        for held, nodes in holders.items():
+            if len(nodes) > 1:
+                shared.setdefault(tuple(nodes), []).append(held)
+        return [
+            warning(
+                Cause.IDENTITY_TAKEN,
+                f"The bindings of {' and '.join(nodes)} each hold {', '.join(held)}.",
+                "the approver gives no node a name or an address that two bindings hold",
+                fix="Correct each that is wrong with `kubejoin binding set NODE --ip IP`, or remove it: "
+                "kubejoin binding delete NODE",
+            )
+            for nodes, held in shared.items()
+        ]
 
     def complaint(self, node: str) -> Finding:
         return warning(
@@ -28,6 +89,14 @@ class Bindings:
             f"The binding of {node} cannot be read: {self.unreadable[node]}.",
             fix=f"Use the kubejoin that wrote it, or remove it: {command('kubejoin', 'binding', 'delete', node)}",
         )
+
+
+def _unfinished(node: str) -> Finding:
+    return info(
+        Cause.INTERRUPTED,
+        f"A command that binds {node} is still at work, or was killed before it finished.",
+        fix=f"If it was killed, run it again, or run: {command('kubejoin', 'binding', 'delete', node)}",
+    )
 
 
 def read_claim(node: str, ips: Sequence[str], dns: Sequence[str]) -> Binding:
@@ -43,13 +112,7 @@ def read_claim(node: str, ips: Sequence[str], dns: Sequence[str]) -> Binding:
 
 
 def read_bindings(api: Api) -> Bindings:
-    found = Bindings({}, {})
-    for config_map in list_all(api, COLLECTION, labelSelector=SELECTOR):
-        try:
-            found.readable[node_of(config_map)] = Binding.of(config_map)
-        except Malformed as problem:
-            found.unreadable[node_of(config_map)] = str(problem)
-    return found
+    return Bindings.of(list_all(api, COLLECTION, labelSelector=f"{COMPONENT} in ({','.join(_COMPONENTS)})"))
 
 
 def service_identities(api: Api) -> Reserved:
@@ -65,9 +128,9 @@ def check_claim(wanted: Binding, bindings: Bindings, reserved: Reserved) -> None
         summary = f"{wanted.node} cannot be bound to a name or address that is reserved."
         fix = "Give only the machine's own name and addresses."
         raise Failure(error(Cause.IDENTITY_RESERVED, summary, *objections, fix=fix))
+    asked = wanted.holds
     for other in bindings.readable.values():
-        shared = (wanted.names - (wanted.names - other.names)).texts()
-        shared += [f"token {other.token_id}"] if other.token_id and other.token_id == wanted.token_id else []
+        shared = [held for held in other.holds if held in asked]
         if shared and other.node != wanted.node:
             delete = command("kubejoin", "binding", "delete", other.node)
             raise Failure(
@@ -92,14 +155,6 @@ def check_vacant(wanted: Binding, earlier: Binding | None, node_exists: bool) ->
             fix="Choose another name. For a machine that was rebuilt, or whose certificate expired, add --replace.",
         )
     )
-
-
-def store(api: Api, wanted: Binding, earlier: Binding | None) -> None:
-    """For use inside `Run.retry`, with the read that gave `earlier`."""
-    if earlier is None:
-        write(api, "POST", COLLECTION, wanted.config_map())
-    elif wanted != earlier:
-        write(api, "PATCH", binding_path(wanted.node), replace(wanted, version=earlier.version).config_map())
 
 
 def revoke(api: Api, binding: Binding) -> bool:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from kubejoin.cluster.session import write
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
+from kubejoin.enroll.cluster_info_limit import capacity, overflow
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, command, error, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.formats import documents
@@ -19,6 +20,7 @@ from kubejoin.kube.server import Server
 from kubejoin.pki.certificate import Bundle, chains_to, load_bundle
 from kubejoin.pki.names import SubjectAltNames, as_address
 from kubejoin.pki.pin import pins_of
+from kubejoin.pki.token import BootstrapToken
 
 PATH = config_map_path(NAMESPACE, NAME)
 
@@ -131,28 +133,50 @@ def content_for(endpoint: Endpoint, ca: Bundle) -> str:
     return documents.dump({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]})
 
 
-def signed(data: Json, content: str, tokens: Sequence[StoredToken], now: datetime) -> Json:
-    """cluster-info's data with `content`, signed by each live token that signs and by no other."""
-    signers = [each.token for each in tokens if each.token and each.live(now) and "signing" in each.usages]
-    kept = {key: value for key, value in data.items() if not key.startswith(SIGNATURE_PREFIX)}
-    return (
-        kept | {"kubeconfig": content} | {SIGNATURE_PREFIX + each.id: each.sign(content) for each in signers}
-    )
+def signed(data: Json, content: str, signers: Sequence[BootstrapToken]) -> Json:
+    """cluster-info's data with `content`, signed by as many of `signers` as fit and by no other token.
+
+    Those that have a signature come first, so that a new token takes no other's place.
+    """
+    unsigned = _unsigned(data) | {"kubeconfig": content}
+    in_turn = sorted(signers, key=lambda each: SIGNATURE_PREFIX + each.id not in data)
+    return unsigned | {
+        SIGNATURE_PREFIX + each.id: each.sign(content) for each in in_turn[: room_in(unsigned)]
+    }
 
 
-def publish(api: Api, content: str | None = None) -> None:
-    """Bring the signatures up to date and, in the same write, put `content` in place if it is given."""
+def room_in(data: Json) -> int:
+    """How many signatures fit in all, beside the rest of cluster-info's data."""
+    return capacity(sum(len(str(value).encode(errors="replace")) for value in _unsigned(data).values()))
 
-    def attempt() -> None:
+
+def signers_among(tokens: Sequence[StoredToken], now: datetime) -> list[BootstrapToken]:
+    """The tokens that the bootstrap signer signs for."""
+    return [each.token for each in tokens if each.token and each.signs(now)]
+
+
+def publish(api: Api, content: str | None = None, *, to_come: int = 0) -> Finding | None:
+    """Bring the signatures up to date and, in the same write, put `content` in place if it is given.
+
+    The finding says that not all of them fit, or that those of `to_come` more tokens would not.
+    """
+
+    def attempt() -> Finding | None:
         # In this order: a token that someone signs for after the first read makes the write conflict.
         found = api.get_or_none(PATH)
         if not (text := content or text_at(found, "data", "kubeconfig")):
-            return
+            return None
         before = (found or {}).get("data") or {}
-        data = signed(before, text, read_tokens(api), server_time(api))
+        signers = signers_among(read_tokens(api), server_time(api))
+        data = signed(before, text, signers)
         if found is None:
             write(api, "POST", PATH.rpartition("/")[0], {"metadata": {"name": NAME}, "data": data})
         elif data != before:
             write(api, "PUT", PATH, found | {"data": data})
+        return overflow(len(signers) + to_come, room_in(data))
 
-    api.run.retry(attempt)
+    return api.run.retry(attempt)
+
+
+def _unsigned(data: Json) -> Json:
+    return {key: value for key, value in data.items() if not key.startswith(SIGNATURE_PREFIX)}

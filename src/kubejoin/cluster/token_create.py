@@ -1,32 +1,33 @@
 """Creates a bootstrap token, plain or bound, whose join command works at once."""
 
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypedDict
 
-from kubejoin.cluster import claims, grants, probes, publication
+from kubejoin.cluster import grants, probes, publication
 from kubejoin.cluster.binding import LEASE, NAMESPACE, Binding
 from kubejoin.cluster.cloud_init import cloud_config
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
+from kubejoin.cluster.new_token import NewToken
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
-from kubejoin.cluster.session import eventually, remove
+from kubejoin.cluster.session import eventually
+from kubejoin.cluster.token_binding import TokenBinding
 from kubejoin.cluster.token_request import TokenRequest, read_token_request
-from kubejoin.cluster.token_secret import SECRETS, StoredToken, secret_path, server_time
+from kubejoin.cluster.token_secret import StoredToken, server_time
 from kubejoin.findings import Cause, Failure, Json, Report, error, info, warning
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
 from kubejoin.kube import kubeconfig
-from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.api import Api
 from kubejoin.kube.server import Server
 from kubejoin.options import TokenOptions
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.pin import pins_of
-from kubejoin.pki.reserved import Reserved
 from kubejoin.run import Listener, start_run
 
 
@@ -57,8 +58,12 @@ def create_token(options: TokenOptions, recognise: Recogniser, progress: Listene
             if distribution.members:
                 request = request.for_members(distribution.members.group)
             creation = _Creation(api, options, request, distribution)
-            result.update(creation.create())
-            creation.check()
+            # Until the token is in the result, whatever ends the run takes it back.
+            with ExitStack() as undo:
+                made = creation.create(undo)
+                creation.check()
+                result.update(made)
+                undo.pop_all()
 
     return run.report(everything, result)
 
@@ -86,16 +91,17 @@ class _Creation:
         same = endpoint == api.server.endpoint and request.file
         self.server = Server(endpoint, found.ca_for(endpoint), api.server.tls_server_name if same else None)
 
-    def create(self) -> TokenResult:
+    def create(self, undo: ExitStack) -> TokenResult:
         api, request, options, server = self.api, self.request, self.options, self.server
         endpoint = server.endpoint
         expires = server_time(api) + timedelta(seconds=options.ttl) if options.ttl else None
-        reserved = self._admit(request.binding) if request.binding else None
+        expires = expires and expires.replace(microsecond=0)  # As it is stored.
+        binding = self._admit(replace(request.binding, expires=expires)) if request.binding else None
 
         if options.dry_run:
             self.run.say("token", "Dry run: nothing was created, so the command below will not work")
         else:
-            self._create(expires, server, reserved)
+            self._create(expires, binding, undo)
         line = request.join_command(endpoint, pins_of(server.ca))
         return TokenResult(
             token=self.token.reveal(),
@@ -124,7 +130,7 @@ class _Creation:
     def _discovery_file(self, server: Server) -> str:
         return kubeconfig.render(server, {"token": self.token.reveal()})
 
-    def _admit(self, binding: Binding) -> Reserved:
+    def _admit(self, binding: Binding) -> TokenBinding:
         """Refuses a bound token before anything has been changed."""
         api = self.api
         found = openings(api)
@@ -140,8 +146,7 @@ class _Creation:
                     + self.remedies.closing(culprits),
                 )
             )
-        reserved = claims.service_identities(api)
-        self._earlier(binding, reserved)
+        admitted = TokenBinding(api, self.options, binding)
         if found:
             own = [each.binding for each in found] == [grants.AUTO_APPROVAL.name]
             self.run.note(
@@ -152,37 +157,24 @@ class _Creation:
                     fix=f"{self.remedies.prepare} --bound-only" if own else self.remedies.closing(found),
                 )
             )
-        return reserved
+        return admitted
 
-    def _earlier(self, binding: Binding, reserved: Reserved) -> Binding | None:
-        """The binding that the new one may take the place of."""
-        bindings = claims.read_bindings(self.api)
-        earlier = bindings.readable.get(binding.node)
-        claims.check_claim(binding, bindings, reserved)
-        claims.check_vacant(binding, earlier, self.api.get_or_none(node_path(binding.node)) is not None)
-        return earlier
-
-    def _create(self, expires: datetime | None, server: Server, reserved: Reserved | None) -> None:
+    def _create(self, expires: datetime | None, binding: TokenBinding | None, undo: ExitStack) -> None:
         api, request, token = self.api, self.request, self.token
         description = self.options.description.encode(errors="replace").decode()
         stored = StoredToken(token.id, token, expires, request.usages, request.groups, description)
-        reply = api.call("POST", SECRETS, stored.secret())
-        if reply.status == 409:
-            fix = f"Let kubejoin choose the token, or first run: kubejoin token delete {token.id}"
-            raise Failure(error(Cause.TOKEN_EXISTS, f"A token with the id {token.id} exists.", fix=fix))
-        api.expect(reply)
-        try:
-            if "authentication" in request.usages and not probes.authenticates(api, token):
-                raise Failure(self.remedies.tokens_off())
-            if request.file:
-                self._write(request.file, self._discovery_file(server).encode())
-            earlier = self._bind(request.binding, reserved) if request.binding and reserved else None
-        except BaseException:
-            with suppress(Failure):
-                remove(api, secret_path(token.id))
-            raise
-        if earlier and earlier.token_id != token.id and claims.revoke(api, earlier):
-            self.run.say("token", f"Deleted {earlier.token_id}, the earlier token of {earlier.node}")
+        new = NewToken(api, self.options, stored)
+        if binding:
+            undo.callback(binding.undo)
+        undo.callback(new.discard)  # The last to be added is the first to run.
+        new.store()
+        if "authentication" in request.usages and not probes.authenticates(api, token, request.groups):
+            raise Failure(self.remedies.tokens_off())
+        if request.file:
+            self._write(request.file, self._discovery_file(self.server).encode())
+        if binding:
+            binding.bind()
+            binding.revoke_earlier()
         self._sign()
 
     def _write(self, path: Path, content: bytes) -> None:
@@ -190,30 +182,20 @@ class _Creation:
             self.run.say("write", f"Kept the earlier {path.name} as {kept}")
         self.run.say("write", f"Wrote {path}; copy it to the machine, and keep it secret")
 
-    def _bind(self, binding: Binding, reserved: Reserved) -> Binding | None:
-        made: list[grants.Change] = []
-        grants.ensure_namespace(self.api, dry_run=False, made=made)
-        grants.ensure_grants(self.api, grants.FOR_BOUND_TOKENS, dry_run=False, made=made)
-        for change in made:
-            self.run.say(change.action, f"{change.kind} {change.name}: {change.purpose}")
-
-        def attempt() -> Binding | None:
-            earlier = self._earlier(binding, reserved)
-            claims.store(self.api, binding, earlier)
-            return earlier
-
-        return self.run.retry(attempt)
-
     def _sign(self) -> None:
         try:
-            publication.publish(self.api)
+            full = publication.publish(self.api)
+            self.run.note(full if "signing" in self.request.usages else None)
         except Failure as failure:
+            why = failure.finding
+            rights = "Use a credential that may list Secrets in kube-system and update cluster-info."
             self.run.note(
                 warning(
                     Cause.TOKEN_NOT_SIGNED,
                     "kubejoin could not sign cluster-info; unless a controller does, only a pinned join works.",
-                    *failure.finding.evidence,
-                    fix="Use a credential that may list Secrets in kube-system and update cluster-info.",
+                    why.summary,
+                    *why.evidence,
+                    fix=rights if why.cause == Cause.PERMISSION_DENIED else self.remedies.prepare,
                 )
             )
 

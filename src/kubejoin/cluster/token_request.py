@@ -1,13 +1,13 @@
 """Checks the flags of `token create`, and spells the join command. Nothing here contacts anything."""
 
-import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.binding import SERIAL_PREFIX, Binding
 from kubejoin.cluster.claims import read_claim
-from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, USAGES
+from kubejoin.cluster.token_secret import BOOTSTRAPPERS, GROUP, PLAIN_GROUP, USAGES
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import as_input, bad_input, command
 from kubejoin.kube.endpoint import Endpoint
@@ -16,7 +16,6 @@ from kubejoin.options import StrPath, TokenOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.token import BootstrapToken
 
-_GROUP = re.compile(BOOTSTRAPPERS + ":[a-z0-9:-]{0,255}[a-z0-9]")
 _LONGEST_TTL = 2**63 / 1e9
 
 
@@ -65,7 +64,7 @@ def read_token_request(options: TokenOptions) -> TokenRequest:
     return TokenRequest(
         token=token,
         usages=usages,
-        groups=_groups(options, usages, bound=binding is not None),
+        groups=_groups(options, usages, binding),
         endpoint=None if options.endpoint is None else read_endpoint(options.endpoint, "--endpoint"),
         file=None if options.discovery_file is None else _file(options.discovery_file),
         binding=binding,
@@ -75,7 +74,7 @@ def read_token_request(options: TokenOptions) -> TokenRequest:
 def _binding(options: TokenOptions, token: BootstrapToken) -> Binding | None:
     if options.node is not None:
         claim = read_claim(options.node, options.ips, options.dns)
-        return replace(claim, token_id=token.id, replace=options.replace)
+        return replace(claim, token_id=token.id, replace=options.replace, serial=secrets.token_hex(8))
     if options.ips or options.dns or options.replace:
         raise bad_input("--ip, --dns and --replace are for a bound token.", fix="Add --node NAME.")
     return None
@@ -90,18 +89,22 @@ def _usages(options: TokenOptions, *, bound: bool) -> tuple[str, ...]:
     return usages
 
 
-def _groups(options: TokenOptions, usages: Sequence[str], *, bound: bool) -> tuple[str, ...]:
+def _groups(options: TokenOptions, usages: Sequence[str], binding: Binding | None) -> tuple[str, ...]:
     groups = listed(options.groups)
-    if wrong := [group for group in groups if not _GROUP.fullmatch(group)]:
+    if wrong := [group for group in groups if not GROUP.fullmatch(group)]:
         fix = f"Start each with {BOOTSTRAPPERS}: and go on with small letters, digits, colons and hyphens."
         raise bad_input(f"--groups: a token cannot be in {wrong[0]!r}.", fix=fix)
-    if BOUND_GROUP in groups and not bound:
+    if BOUND_GROUP in groups and not binding:
         raise bad_input(f"{BOUND_GROUP} is for bound tokens.", fix="Use --node NAME --ip IP instead.")
+    if any(group.startswith(SERIAL_PREFIX) for group in groups):
+        raise bad_input(f"Each group under {SERIAL_PREFIX} is one bound token's own.", fix="Choose another.")
     if "authentication" not in usages:
         if groups:
             raise bad_input("Only a token that authenticates has groups.", fix="Leave out --groups.")
         return ()
-    return tuple(dict.fromkeys([BOUND_GROUP, *groups] if bound else groups or [PLAIN_GROUP]))
+    if binding:
+        groups = [BOUND_GROUP, SERIAL_PREFIX + binding.serial, *groups]
+    return tuple(dict.fromkeys(groups or [PLAIN_GROUP]))
 
 
 def _file(name: StrPath) -> Path:

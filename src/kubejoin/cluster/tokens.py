@@ -1,17 +1,16 @@
 """Lists and deletes bootstrap tokens."""
 
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict
 
-from kubejoin.cluster.binding import COLLECTION
-from kubejoin.cluster.claims import read_bindings, store
+from kubejoin.cluster.binding import COLLECTION, binding_path
+from kubejoin.cluster.claims import read_bindings
 from kubejoin.cluster.publication import publish
-from kubejoin.cluster.session import remove
-from kubejoin.cluster.token_secret import StoredToken, read_tokens, secret_path, server_time
+from kubejoin.cluster.session import remove, write
+from kubejoin.cluster.token_secret import ID, LONG_AGO, StoredToken, read_tokens, secret_path, server_time
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Failure, Json, Report, as_input, bad_input, error, printable
 from kubejoin.kube.admin import connect_admin
@@ -46,9 +45,13 @@ def list_tokens(options: AdminOptions, *, progress: Listener | None = None) -> R
     def everything() -> None:
         with connect_admin(options, run) as api:
             tokens, now = read_tokens(api), server_time(api)
-            bound = {each.id for each in tokens if BOUND_GROUP in each.groups}
+            bound = {each.id: each.groups for each in tokens if BOUND_GROUP in each.groups}
             bindings = read_bindings(api).readable.values() if bound else ()
-        nodes = {binding.token_id: binding.node for binding in bindings if binding.token_id in bound}
+        nodes = {
+            each.token_id: each.node
+            for each in bindings
+            if each.is_for(each.token_id, bound.get(each.token_id, ()))
+        }
         result["tokens"] = [_described(each, nodes.get(each.id), now) for each in tokens]
 
     return run.report(everything, result)
@@ -93,8 +96,13 @@ def _unbind(api: Api, ids: Collection[str]) -> None:
 
     def attempt() -> None:
         for binding in read_bindings(api).readable.values():
-            if binding.token_id in ids and not binding.key:
-                store(api, replace(binding, token_id=""), binding)
+            if binding.token_id not in ids:
+                continue
+            # A spent one goes on showing which token it was.
+            unbound = replace(binding, token_id="", serial="", expires=None)
+            wanted = replace(binding, expires=LONG_AGO) if binding.key else unbound
+            if wanted != binding:
+                write(api, "PATCH", binding_path(binding.node), wanted.config_map())
 
     # Someone who may only manage tokens has made no bound one.
     if api.call("GET", path_of(COLLECTION, limit=1)).ok:
@@ -103,7 +111,7 @@ def _unbind(api: Api, ids: Collection[str]) -> None:
 
 def _read_id(text: str) -> str:
     with as_input("The token", fix=_WHICH):
-        return text if re.fullmatch("[a-z0-9]{6}", text) else BootstrapToken.parse(text).id
+        return text if ID.fullmatch(text) else BootstrapToken.parse(text).id
 
 
 def _described(stored: StoredToken, node: str | None, now: datetime) -> Json:
@@ -113,6 +121,7 @@ def _described(stored: StoredToken, node: str | None, now: datetime) -> Json:
     return {
         "id": stored.id,
         "valid": stored.live(now),
+        "problem": stored.problem(now) or None,
         "expires": stored.expires and stamp(stored.expires),
         "seconds_left": stored.expires and max(0, int((stored.expires - now).total_seconds())),
         "usages": list(stored.usages),

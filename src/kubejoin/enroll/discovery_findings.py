@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
+from kubejoin.enroll.cluster_info_limit import no_room_in
 from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailure, error, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube import faults
-from kubejoin.kube.cluster_info import Signature
+from kubejoin.kube.cluster_info import ClusterInfo, Signature
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import Rejected
 from kubejoin.kube.rejection import UNTRUSTED
@@ -157,8 +159,17 @@ def token_wrong(token: BootstrapToken, new_token: str) -> Finding:
     )
 
 
-def signature_needed(token: BootstrapToken | None, new_token: str) -> TransientFailure:
-    """The failure of a join without a pin, when cluster-info is not signed for its token."""
+def signature_needed(
+    token: BootstrapToken | None, new_token: str, info: ClusterInfo | None = None
+) -> TransientFailure:
+    """The failure of a join without a pin, when `info` is not signed for its token."""
+    if token and (full := no_room_in(info)):
+        missing = (
+            f"it has no signature for token {token.id}, and without a pin nothing vouches for this server"
+        )
+        fix = f"Join with a pin, which needs no signature; {new_token} prints one. Or make room. {full.fix}"
+        finding = replace(full, severity="error", evidence=(missing, *full.evidence), fix=fix)
+        return TransientFailure(finding, retry_for=NEW_TOKEN_SECONDS)
     return TransientFailure(
         error(
             Cause.TOKEN_EXPIRED_OR_UNKNOWN,
@@ -171,9 +182,11 @@ def signature_needed(token: BootstrapToken | None, new_token: str) -> TransientF
     )
 
 
-def token_not_signed(token: BootstrapToken, advice: ControlPlaneAdvice) -> Finding:
-    """The warning for a working token that has no signature in cluster-info."""
-    return warning(
+def token_not_signed(
+    token: BootstrapToken, advice: ControlPlaneAdvice, info: ClusterInfo | None = None
+) -> Finding:
+    """The warning for a working token that has no signature in `info`."""
+    return no_room_in(info) or warning(
         Cause.TOKEN_NOT_SIGNED,
         f"Token {token.id} works, but cluster-info has no signature for it. The pin was enough; "
         "a tool that waits for the signature would hang.",
@@ -198,7 +211,8 @@ def token_refused(
             str(reply),
             "a token that expired while the controller manager was down looks the same",
             fix=f"{advice.setting('kube-apiserver', '--enable-bootstrap-token-auth=true')} Also "
-            f"check that Secret kube-system/bootstrap-token-{token.id} has usage-bootstrap-authentication: true.",
+            f"check that Secret kube-system/bootstrap-token-{token.id} has usage-bootstrap-authentication: true, "
+            "and no group outside system:bootstrappers:.",
         )
     return error(
         Cause.TOKEN_EXPIRED_OR_UNKNOWN,

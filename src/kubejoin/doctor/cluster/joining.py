@@ -1,17 +1,20 @@
 """Whether a new node could join: cluster-info, the tokens and their rights."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kubejoin.cluster import probes
-from kubejoin.cluster.publication import PATH
+from kubejoin.cluster.binding import SERIAL_PREFIX
+from kubejoin.cluster.publication import PATH, room_in, signers_among
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, review, token_may
 from kubejoin.cluster.session import eventually
-from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, StoredToken
+from kubejoin.cluster.token_secret import ID, PLAIN_GROUP, StoredToken, secret_name
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.findings import Cause, command, error, info, operands, warning
+from kubejoin.enroll.cluster_info_limit import overflow
+from kubejoin.findings import Cause, Finding, Json, command, error, info, operands, warning
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.pki.names import NODES_GROUP, node_user
 
@@ -50,43 +53,66 @@ def check_discovery(cluster: Cluster) -> str:
 def check_tokens(cluster: Cluster) -> str:
     """Check that live tokens authenticate and are signed."""
     api, run, live = cluster.api, cluster.run, cluster.live_tokens
-    alive = {each.id for each in live}
-    if dead := [each.id for each in cluster.tokens if each.id not in alive]:
-        run.note(
-            info(
-                Cause.TOKEN_EXPIRED_OR_UNKNOWN,
-                "Some tokens have expired or are damaged, and a join with one of them fails.",
-                some(dead),
-                fix="Make a new one with `kubejoin token create`. To remove these, run: "
-                + command("kubejoin", "token", "delete", *operands(*dead[:100])),
-            )
-        )
+    now = cluster.now
+    if dead := {each.id: problem for each in cluster.tokens if (problem := each.problem(now))}:
+        run.note(_unusable(dead))
     tried = next(filter(_should_authenticate, live), None)
     if tried and tried.token and not probes.authenticates(api, tried.token) and tried.live(cluster.now):
         evidence = (f"token {tried.id} is live, and does not authenticate",)
         run.note(replace(cluster.remedies.tokens_off(), evidence=evidence))
+    if cluster.survey.info:
+        run.note(_check_signatures(cluster))
+    return f"{len(live)} live, {len(dead)} expired or damaged"
+
+
+def _unusable(problems: Mapping[str, str]) -> Finding:
+    by_problem: dict[str, list[str]] = {}
+    for token_id, problem in problems.items():
+        by_problem.setdefault(problem, []).append(token_id)
+    ids = list(problems)[:100]
+    if all(map(ID.fullmatch, ids)):
+        delete = command("kubejoin", "token", "delete", *operands(*ids))
+    else:
+        delete = command("kubectl", "-n", "kube-system", "delete", "secret", *map(secret_name, ids))
+    return info(
+        Cause.TOKEN_EXPIRED_OR_UNKNOWN,
+        "Some tokens have expired or are damaged, and a join with one of them fails.",
+        *(f"{some(each)}: {problem}" for problem, each in by_problem.items()),
+        fix=f"Make a new one with `kubejoin token create`. To remove these, run: {delete}",
+    )
+
+
+def _check_signatures(cluster: Cluster) -> Finding | None:
+    api, now = cluster.api, cluster.now
+    live = signers_among(cluster.live_tokens, now)
+    config_map: Json = {}
 
     def unsigned() -> list[str]:
-        published = ClusterInfo.of(api.get_or_empty(PATH))
-        signers = [each.token for each in live if each.token and "signing" in each.usages]
-        return [token.id for token in signers if published.signature(token) != "valid"]
+        published = ClusterInfo.of(config_map)
+        return [token.id for token in live if published.signature(token) != "valid"]
 
-    if cluster.survey.info and not eventually(run, _SIGNING_SECONDS, lambda: not unsigned()):
-        run.note(
-            error(
-                Cause.TOKEN_NOT_SIGNED,
-                "cluster-info has no valid signature for some live tokens, so other tools wait in vain with them.",
-                some(unsigned()),
-                fix=cluster.remedies.no_bootstrap_signer().fix,
-            )
-        )
-    return f"{len(live)} live, {len(dead)} expired"
+    def is_signed() -> bool:
+        nonlocal config_map
+        config_map = api.get_or_empty(PATH)
+        return not unsigned()
+
+    signed = eventually(cluster.run, _SIGNING_SECONDS, is_signed)
+    # The signer also signs for some tokens that the API server refuses, and they take room too.
+    needed, room = len(signers_among(cluster.tokens, now)), room_in(config_map.get("data") or {})
+    if signed:
+        return overflow(needed + 1, room)
+    if full := overflow(needed, room):
+        return replace(full, severity="error", evidence=(f"unsigned: {some(unsigned())}", *full.evidence))
+    return error(
+        Cause.TOKEN_NOT_SIGNED,
+        "cluster-info has no valid signature for some live tokens, so other tools wait in vain with them.",
+        some(unsigned()),
+        fix=cluster.remedies.no_bootstrap_signer().fix,
+    )
 
 
 def _should_authenticate(stored: StoredToken) -> bool:
-    """The API server refuses a token with any other group, whatever its flags."""
-    in_groups = all(group.startswith(f"{BOOTSTRAPPERS}:") for group in stored.groups)
-    return "authentication" in stored.usages and in_groups
+    return "authentication" in stored.usages
 
 
 def check_rights(cluster: Cluster) -> str:
@@ -101,7 +127,9 @@ def check_rights(cluster: Cluster) -> str:
         return "tokens may obtain agents' certificates"
     holders: dict[tuple[str, ...], list[str]] = {(PLAIN_GROUP,): []} if cluster.settings.kubeadm else {}
     for stored in filter(_should_authenticate, cluster.live_tokens):
-        holders.setdefault(tuple(stored.groups), []).append(stored.id)
+        # Nothing is granted to one bound token's own group, and a fleet has thousands of those.
+        shared = tuple(group for group in stored.groups if not group.startswith(SERIAL_PREFIX))
+        holders.setdefault(shared, []).append(stored.id)
     for groups, ids in holders.items():
         whose = f"Tokens in {', '.join(groups) or 'no extra group'}"
         sample, evidence = ids[0] if ids else "000000", some(ids)

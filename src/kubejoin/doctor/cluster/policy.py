@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kubejoin.cluster.claims import read_bindings
 from kubejoin.cluster.grants import AUTO_APPROVAL
 from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.doctor.cluster.facts import Cluster
@@ -38,6 +39,8 @@ def check(cluster: Cluster) -> str:
                 fix="Run: kubejoin cluster prepare --bound-only" if own else remedies.closing(found),
             )
         )
+    if cluster.has_bindings:
+        run.note(*read_bindings(api).findings())
     run.note(second_approver(cluster.csrs))
     if not cluster.approver_runs:
         summary = "There are bindings, and no approver holds the Lease."
