@@ -86,12 +86,12 @@ def _serve(options: ApproverOptions, run: Run, stop: threading.Event, result: Ap
             stack.callback(timer.cancel)
         (controller.run_once if options.once else controller.run_until)(stop)
         result.update(_counts(controller))
-        if options.once:
-            _report_leftovers(controller, run)
         if not stop.is_set() and not controller.alive:
             raise Failure(
                 error(Cause.INTERNAL_ERROR, "A thread of the approver died.", fix="Start it again.")
             )
+        if options.once:
+            _report_leftovers(controller, run)
 
 
 def _monitor(
@@ -100,16 +100,16 @@ def _monitor(
     if not (health or metrics):
         return
     try:
-        from kubejoin.approver import monitoring
+        from kubejoin.approver import monitoring, page_server
     except ImportError:
         fix = "In kubejoin's checkout, run: pip install '.[approver]'"
         raise bad_input("Probes and metrics need the approver extra.", fix=fix) from None
-    pages: dict[tuple[str, int], dict[str, monitoring.Page]] = {}
+    pages: dict[tuple[str, int], dict[str, page_server.Page]] = {}
     for address, make in ((health, monitoring.probes), (metrics, monitoring.metrics)):
         if address:
             pages.setdefault(address, {}).update(make(controller))
     for address, served in pages.items():
-        stack.enter_context(monitoring.serving(address, served))
+        stack.enter_context(page_server.serving(address, served))
 
 
 def _counts(controller: Controller) -> ApproverResult:
@@ -123,11 +123,11 @@ def _counts(controller: Controller) -> ApproverResult:
 def _report_leftovers(controller: Controller, run: Run) -> None:
     waiting = [entry for entry in controller.queue.waiting() if entry.outcome == "wait"]
     run.note(*(_stopped(entry.csr, "warning", entry.said) for entry in waiting[:_MOST_FINDINGS]))
-    if controller.trouble:
-        raise Failure(controller.trouble.finding)
-    if not run.left() and not controller.queue.is_idle():
-        summary = "The time ran out before every CSR was looked at."
-        raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
+    if troubles := [entry.trouble for entry in controller.queue.waiting() if entry.trouble]:
+        raise Failure(troubles[0].finding)
+    if not controller.is_done:
+        summary = "The approver was stopped, or its time ran out, before every CSR was looked at."
+        raise Failure(error(Cause.INTERRUPTED, summary, fix="Run it again, with a longer --timeout."))
 
 
 def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = None) -> Report:

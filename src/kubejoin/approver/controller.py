@@ -47,23 +47,30 @@ class Controller:
         self._stale_rules: set[str] | None = set()
         self._threads: list[threading.Thread] = []
         self.informers = list(self.view.informers)
-        self.trouble: Failure | None = None
+        self._watches = True
 
     @property
     def synced(self) -> bool:
+        """Whether every cache is up to date. A single pass has no watches, and works from its lists."""
         return (
-            self.view.synced
+            self.view.knows_reserved
             and len(self.informers) > len(self.view.informers)
-            and all(informer.synced for informer in self.informers)
+            and (not self._watches or all(informer.is_watching for informer in self.informers))
         )
 
     @property
     def leading(self) -> bool:
-        return self.election is None or self.election.leading
+        """Whether this replica decides now."""
+        return self.synced and (self.election is None or self.election.leading)
 
     @property
     def alive(self) -> bool:
         return all(thread.is_alive() for thread in self._threads)
+
+    @property
+    def is_done(self) -> bool:
+        """Whether every request has had a look that came to an end."""
+        return self.queue.is_idle() and not any(entry.is_unfinished for entry in self.queue.waiting())
 
     def load(self) -> None:
         self._csrs.api.expect(self._csrs.list(limit=1))  # Settles the API version.
@@ -76,9 +83,11 @@ class Controller:
             self.informers.append(informer)
 
     def run_once(self, stop: threading.Event) -> None:
+        self._watches = False
         self._start(stop, [self._work] * _WORKERS)
-        while not self.queue.is_idle() and self.alive and not stop.wait(0.01):
-            pass
+        while not self.is_done and self.alive and not stop.wait(0.01):
+            if self.queue.is_idle():
+                self.queue.wake(())
 
     def run_until(self, stop: threading.Event) -> None:
         jobs = [
@@ -86,7 +95,9 @@ class Controller:
             self.view.keep_fresh,
             *[self._work] * _WORKERS,
         ]
-        self._start(stop, [*jobs, *([self.election.campaign] if self.election else [])])
+        self._start(
+            stop, [*jobs, *([partial(self.election.campaign, lambda: self.synced)] if self.election else [])]
+        )
         swept = time.monotonic()
         while not stop.wait(_TICK) and self.alive:
             with self._lock:
@@ -95,7 +106,7 @@ class Controller:
                 self.queue.wake(rules)
                 swept = time.monotonic()
         if self.election and stop.is_set():
-            self._threads[-1].join(3)  # It hands the Lease on.
+            self._threads[-1].join(self._run.stretched(3))  # It hands the Lease on.
 
     def _start(self, stop: threading.Event, jobs: list[Callable[[threading.Event], None]]) -> None:
         for job in jobs:
@@ -123,7 +134,7 @@ class Controller:
 
     def _work(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            if not (self.leading and self.view.synced):
+            if not self.leading:
                 stop.wait(_TICK)
             elif entry := self.queue.take(0.5):
                 try:
@@ -133,14 +144,22 @@ class Controller:
 
     def _look(self, entry: Entry) -> float:
         """Returns the seconds until the next look."""
-        if not self.view.synced:
+        entry.is_unfinished, entry.trouble = True, None
+        if not self.synced:
             return 0.01
         try:
+            if entry.is_stale and not self._watches:
+                reply = self._csrs.get(entry.csr.name)
+                self._take(entry.csr.name, None if reply.status == 404 else self._csrs.api.expect(reply))
+                entry.is_stale = False
+                return _TICK
             self._decide(entry)
         except Stale:
+            entry.is_stale = True
             return 0.01
         except Failure as failure:
-            self.trouble, finding = failure, failure.finding
+            entry.trouble, finding = failure, failure.finding
+            entry.is_unfinished = isinstance(failure, TransientFailure)
             said = " ".join((finding.summary, *finding.evidence))
             self._run.say("decision", said, level="error", csr=entry.csr.name, cause=finding.cause)
             return max(1.0, failure.after) if isinstance(failure, TransientFailure) else 10.0
@@ -148,6 +167,7 @@ class Controller:
             self._run.say(
                 "decision", f"Passed over: {type(problem).__name__}", level="error", csr=entry.csr.name
             )
+        entry.is_unfinished = False
         return _LOOK_AGAIN_SECONDS
 
     def _decide(self, entry: Entry) -> None:
@@ -159,6 +179,8 @@ class Controller:
         entry.rules = frozenset(ruling.rule for ruling in verdict.rulings if ruling.objections)
         entry.outcome, is_news = verdict.outcome, verdict.message != entry.said
         if verdict.outcome != "wait" and not self._dry_run:
+            if not self.synced:  # The judgement may have waited on DNS or on the server.
+                raise Stale
             carry_out(self._csrs, csr, verdict, snapshot)
             self.queue.drop(csr.name)
         elif not is_news and time.monotonic() - entry.said_at < _EVENT_SECONDS:

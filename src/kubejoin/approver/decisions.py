@@ -15,6 +15,7 @@ from kubejoin.findings import Json, printable
 from kubejoin.formats.fields import text_at
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.csr import Csr, Csrs
+from kubejoin.kube.faults import InDoubt
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.names import Address, as_address
 
@@ -27,9 +28,15 @@ class Stale(Exception):
 
 
 def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tuple[Verdict, ClusterSnapshot]:
-    """Judge a CSR, with whatever look-ups the policy needs. Returns the verdict and what it rests on."""
+    """Judge a CSR, with whatever look-ups the policy needs. Returns the verdict and what it rests on.
+
+    With `live`, and for a client request, the node's binding and Node come from the server. An approval
+    never rests on a cached binding.
+    """
     node = node_asked_for(csr)
-    snapshot = view.snapshot(node, live=live or csr.signer == csr_api.CLIENT_SIGNER)
+    snapshot = view.snapshot(node)
+    if is_fresh := live or csr.signer == csr_api.CLIENT_SIGNER:
+        snapshot = view.afresh(snapshot, node, with_node=True)
     verdict = judge(csr, policy, snapshot)
     if verdict.look_up:
         snapshot = replace(snapshot, resolved=_resolve(verdict.look_up[:_MOST_LOOK_UPS]))
@@ -42,7 +49,10 @@ def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tup
         and reserved.own_to(binding.node, binding.listed)
     ):
         # A control plane's identity is not approved on an answer that is some seconds old.
-        snapshot = replace(snapshot, open_bootstrap=view.check_bootstrap())
+        snapshot, is_fresh = replace(snapshot, open_bootstrap=view.check_bootstrap()), False
+        verdict = judge(csr, policy, snapshot)
+    if verdict.outcome == "approve" and binding and not is_fresh:
+        snapshot = view.afresh(snapshot, node)
         verdict = judge(csr, policy, snapshot)
     return verdict, snapshot
 
@@ -52,14 +62,18 @@ def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, snapshot: ClusterSnapshot)
     api, binding = csrs.api, snapshot.binding
     if verdict.outcome == "approve" and verdict.key and binding and not binding.key:
         # The token is spent first: of two keys that race, only one write succeeds.
-        reply = api.attempt(
-            "PATCH", binding_path(binding.node), replace(binding, key=verdict.key).config_map()
-        )
+        reply = api.call("PATCH", binding_path(binding.node), replace(binding, key=verdict.key).config_map())
         if reply.status in (404, 409):
             raise Stale
         api.expect(reply)
     kind = "Approved" if verdict.outcome == "approve" else "Denied"
-    reply = csrs.decide(csr, kind, _reason(verdict), printable(verdict.message))
+    try:
+        reply = csrs.decide(csr, kind, _reason(verdict), printable(verdict.message))
+    except InDoubt:
+        # It is not sent again without a new judgement. If it arrived, it must be in the log.
+        if text_at(Csr(csrs.get(csr.name).json()).condition(kind), "reason") != _reason(verdict):
+            raise
+        return
     if reply.status in (404, 409):
         raise Stale
     api.expect(reply)

@@ -3,6 +3,7 @@
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -14,6 +15,7 @@ from kubejoin.kube.api import Api
 
 _COLLECTION = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _PATH = f"{_COLLECTION}/{LEASE}"
+_TICK = 0.05
 
 
 class Election:
@@ -31,16 +33,24 @@ class Election:
     def leading(self) -> bool:
         return time.monotonic() < self._until
 
-    def campaign(self, stop: threading.Event) -> None:
+    def campaign(self, is_able: Callable[[], bool], stop: threading.Event) -> None:
+        """Hold the Lease, or wait for it. While this replica `is_able` is false, another should have it."""
         announced = None
         while not stop.is_set():
-            started = time.monotonic()
-            with suppress(Failure):  # The watches report an outage, and the lease runs out by itself.
-                self._until = started + self._seconds if self._hold() else 0.0
-            if announced != self.leading:
+            started, able = time.monotonic(), is_able()
+            if able:
+                with suppress(Failure):  # The watches report an outage, and the lease runs out by itself.
+                    self._until = started + self._seconds if self._hold() else 0.0
+            elif self.leading:
+                self._hand_on()
+            if announced != self.leading and (able or announced):
                 announced = self.leading
                 self._api.run.say("lease", "Leading" if announced else "Standing by", identity=self._identity)
-            stop.wait(min(2.0, self._seconds / 4))
+            stop.wait(min(2.0, self._seconds / 4) if able else _TICK)
+        self._hand_on()
+
+    def _hand_on(self) -> None:
+        self._until = 0.0
         with suppress(Failure):
             lease = self._api.attempt("GET", _PATH).json()
             if text_at(lease, "spec", "holderIdentity") == self._identity:

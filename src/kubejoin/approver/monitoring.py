@@ -8,8 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kubejoin.approver.controller import Controller
-from kubejoin.approver.page_server import Page as Page
-from kubejoin.approver.page_server import serving as serving
+from kubejoin.approver.page_server import Page
 
 _PREFIX = "kubejoin_approver_"
 

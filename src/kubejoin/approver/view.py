@@ -8,6 +8,7 @@ from kubejoin.approver.informer import Informer
 from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.cluster import binding as bindings
 from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.claims import read_bindings
 from kubejoin.cluster.rights import open_bootstrap
 from kubejoin.cluster.token_secret import server_time
 from kubejoin.findings import Failure, Json, Malformed
@@ -72,8 +73,8 @@ class View:
         ]
 
     @property
-    def synced(self) -> bool:
-        return self._reserved is not None and all(informer.synced for informer in self.informers)
+    def knows_reserved(self) -> bool:
+        return self._reserved is not None
 
     def load(self) -> None:
         self._refresh()
@@ -88,9 +89,9 @@ class View:
                 self._reserved = None
                 self._api.run.say("reserved", f"Approving nothing: {failure.finding.summary}", level="error")
 
-    def snapshot(self, node: str | None, *, live: bool = False) -> ClusterSnapshot:
-        """With `live`, the node's binding and Node come from the server: for what cannot be undone."""
-        snapshot = ClusterSnapshot(
+    def snapshot(self, node: str | None) -> ClusterSnapshot:
+        """The cluster as the watches have it."""
+        return ClusterSnapshot(
             reserved=self._reserved,
             binding=self._bindings.get(node or ""),
             bound_to=self._bound.owners,
@@ -101,12 +102,25 @@ class View:
             open_bootstrap=self._open_bootstrap,
             now=server_time(self._api),
         )
-        if not (live and node and _is_path_segment(node)):
+
+    def afresh(
+        self, snapshot: ClusterSnapshot, node: str | None, *, with_node: bool = False
+    ) -> ClusterSnapshot:
+        """`snapshot` with the node's binding as the server has it now, and whether its Node exists."""
+        if not (node and _is_path_segment(node)):
             return snapshot
+        if with_node:
+            snapshot = replace(snapshot, node_exists=self._api.get_or_none(node_path(node)) is not None)
         stored = self._api.get_or_none(bindings.binding_path(node))
-        exists = self._api.get_or_none(node_path(node)) is not None
+        if stored is None and snapshot.binding:
+            # The watch is behind, so it may not know either which node has those names now.
+            found, bound = read_bindings(self._api), Index()
+            for owner, binding in found.readable.items():
+                bound.put(owner, binding.names.texts())
+            snapshot = replace(snapshot, bound_to=bound.owners, unreadable=set(found.unreadable))
+        snapshot = replace(snapshot, now=server_time(self._api))
         try:
-            return replace(snapshot, binding=Binding.of(stored) if stored else None, node_exists=exists)
+            return replace(snapshot, binding=Binding.of(stored) if stored else None)
         except Malformed:
             return replace(snapshot, binding=None, unreadable={node})
 

@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from kubejoin.findings import Failure
 from kubejoin.kube.csr import Csr
 
 _AT_ONCE = 2  # For one requester, so that a flood never holds every worker.
@@ -17,6 +18,8 @@ class Entry:
     """One CSR in the work queue.
 
     `outcome`, `rules` and `said` are from the last look; `due` is when to look again whatever happens.
+    `trouble` is why the last look failed. It `is_unfinished` if another look may get further, and
+    `is_stale` if the server has something newer than what was judged.
     """
 
     csr: Csr
@@ -26,6 +29,9 @@ class Entry:
     said: str = ""
     said_at: float = -math.inf
     due: float = 0.0
+    trouble: Failure | None = None
+    is_unfinished: bool = False
+    is_stale: bool = False
 
 
 class WorkQueue:
