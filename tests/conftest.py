@@ -19,6 +19,7 @@ _worker_numbers = itertools.count(1)
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--no-lab", action="store_true", help="leave out the tests that need the lab's programs")
+    parser.addoption("--chaos-seeds", default="0:4", metavar="FIRST:END", help="the seeds of the chaos test")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

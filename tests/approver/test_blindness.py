@@ -14,13 +14,12 @@ from support.network import Link, intercepting, kubeconfig_through, losing_repli
 
 from kubejoin.approver.decisions import consider
 from kubejoin.approver.informer import Informer, relist_pause
-from kubejoin.approver.settings import read_policy
+from kubejoin.approver.settings import read_policy, read_reserved
 from kubejoin.approver.view import View
 from kubejoin.kube.admin import connect_admin
 from kubejoin.lab import wait_for
 from kubejoin.lab.ports import reserved_port
 from kubejoin.options import AdminOptions, PolicyOptions
-from kubejoin.pki.reserved import Reserved
 from kubejoin.run import Run
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kubejoin-system/leases/kubejoin-approver"
@@ -106,7 +105,7 @@ def test_an_address_that_has_moved_is_not_approved_from_a_cache_that_is_behind(s
     csr = site.csr(site.serving(old, old, ip))
     policy = read_policy(PolicyOptions(allow_cidrs=["192.0.2.0/24"]), {})
     with site.api() as api:
-        view = View(api, Reserved(), lambda _rules: None)
+        view = View(api, read_reserved(PolicyOptions()), lambda _rules: None)
         view.load()
         assert consider(csr, policy, view)[0].outcome == "approve"
         site.admin("binding", how, old, *(["--ip=192.0.2.110"] if how == "set" else []))

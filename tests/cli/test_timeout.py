@@ -80,3 +80,20 @@ def test_a_named_pipe_that_nobody_writes_to_does_not_outlast_the_deadline(tmp_pa
 def test_an_approver_stops_at_its_deadline(cluster):
     outcome = admin(cluster, "approver", "run", "--dry-run", "--timeout=8s").succeeded()
     assert set(outcome.result) == {"approved", "denied", "waiting"}
+
+
+def test_a_slow_link_stretches_the_limits_that_kubejoin_chose_and_never_a_given_one():
+    class Stopped(Clock):
+        def monotonic(self):
+            return 0
+
+    default, given = (Run(15, is_default=each, clock=Stopped()) for each in (True, False))
+    share, part = default.share(2), default.within(3)
+    for run in (default, given):
+        run.network.note_round_trip("near", 0.001)
+        for seconds in (9, 2, 3):
+            run.network.note_round_trip("far", seconds)
+    assert [run.left() for run in (default, share, part, given, given.within(10))] == [95, 47.5, 15, 15, 15]
+    assert default.allow(10) == 14
+    default.network.note_round_trip("dawdling", 3600)
+    assert default.network.round_trip == 5

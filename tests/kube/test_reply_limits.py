@@ -1,6 +1,7 @@
 """Servers that send too much, or too slowly. No real API server can be made to."""
 
 import time
+from contextlib import closing
 
 import pytest
 from cryptography import x509
@@ -8,8 +9,13 @@ from cryptography.hazmat.primitives import hashes
 from support.cli import into, kubejoin
 from support.servers import impostor, kubeconfig_text, listening, tls
 
+from kubejoin.kube.dial import Route
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.tls import unverified_context
+from kubejoin.kube.transport import Transport
 from kubejoin.lab import CA, CAKind
 from kubejoin.lab.pki import new_key
+from kubejoin.run import Run
 
 ROOT = CA.create(CAKind.ECDSA)
 SERVING = ROOT.issue("server", ips=["127.0.0.1"])
@@ -106,3 +112,16 @@ def test_a_trickling_proxy_does_not_outlast_the_timeout(tmp_path):
         outcome = join("api.example:6443", tmp_path, "1s", {"HTTPS_PROXY": proxy.endpoint})
     assert outcome.code == 1
     assert proxy.endpoint in outcome.findings[0]["summary"]
+
+
+def test_a_body_that_keeps_coming_has_longer_than_one_answer():
+    def slowly(connection, _seen):
+        connection.recv(2**16)
+        connection.sendall(OK + b"Content-Length: %d\r\n\r\n" % 2**15 + b" " * 2**14)
+        time.sleep(1.5)
+        connection.sendall(b" " * 2**14)
+
+    with listening(tls(SERVING, slowly)) as server:
+        route = Route(Endpoint.parse(server.endpoint), "127.0.0.1")
+        with closing(Transport(route, unverified_context(), Run(60, step_seconds=1))) as transport:
+            assert len(transport.request("GET", "/", {}).body) == 2**15

@@ -40,11 +40,11 @@ def approving(cluster, *words, **options):
 
 
 class FolderNode:
-    def __init__(self, cluster, root):
+    def __init__(self, cluster, root, endpoint=None):
         self.cluster, self.root, self.name = cluster, root, new_name("life")
         self.token = cluster.token()
         identity = ["--node-name", self.name, "--node-ip", NODE_IP]
-        self.join_line = ["join", cluster.endpoint, *trusting(cluster, self.token), *identity]
+        self.join_line = ["join", endpoint or cluster.endpoint, *trusting(cluster, self.token), *identity]
         self.run(*self.join_line, "--serving-cert=never", "--timeout=30s").succeeded()
 
     def run(self, *words, **options):

@@ -67,9 +67,9 @@ def start(*words, on=None, env=None, output="json"):
     return subprocess.Popen(argv, env={**os.environ, **(env or {})}, text=True, **pipes)
 
 
-def finish(process, input=None, seen=""):
+def finish(process, input=None, seen="", seconds=120):
     try:
-        out, err = process.communicate(input, timeout=120)
+        out, err = process.communicate(input, timeout=seconds)
     finally:
         process.kill()
     return Outcome(process.returncode, out, seen + err)

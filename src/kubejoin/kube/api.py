@@ -175,16 +175,20 @@ class Api:
 
         A write that conflicts only with its own earlier try, whose reply was lost, has succeeded.
         """
-        is_in_doubt = False
+        doubts = 0
 
         def once() -> Reply:
-            nonlocal is_in_doubt
+            nonlocal doubts
             try:
                 reply = self.attempt(method, path, body)
-            except faults.InDoubt:
-                is_in_doubt = True
+            except faults.InDoubt as fault:
+                doubts += 1
+                # One broken connection is no outage, even to a run that does not wait those out.
+                tries = 2 if isinstance(fault.__cause__, TimeoutError) else 3
+                if not self.run.retries and fault.__cause__ and doubts < tries and self.run.left():
+                    return once()
                 raise
-            if is_in_doubt and reply.status == 409 and body and method != "DELETE":
+            if doubts and reply.status == 409 and body and method != "DELETE":
                 name = text_at(body, "metadata", "name")
                 stored = self.attempt("GET", f"{path}/{quote(name, safe='')}" if method == "POST" else path)
                 if stored.ok and has_landed(method, body, stored.json()):

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from ipaddress import IPv6Address
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
@@ -70,8 +69,6 @@ def split_authority(authority: str, default_port: int | None) -> tuple[str, int]
 
 def parse_host(text: str) -> str:
     if address := as_address(text):
-        if isinstance(address, IPv6Address) and address.scope_id:
-            raise Malformed("an address with a zone cannot be named by a certificate")
         return str(address)
     host = text.lower().removesuffix(".")
     if not text.isascii() or len(host) > 253 or not _HOST.fullmatch(host):

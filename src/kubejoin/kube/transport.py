@@ -215,9 +215,9 @@ class Transport:
         return _Connection(wire, peer.place)
 
     def _answer_seconds(self) -> float:
-        """Where a request is repeated, a short wait finds a dead connection soon. A slow server gets longer."""
+        """A short wait finds a dead connection soon. A server that has missed it may be slow, and gets longer."""
         timeouts = self.run.network.timeouts[self.route.endpoint.authority]
-        return REQUEST_SECONDS if timeouts or not self.run.retries else _FIRST_REQUEST_SECONDS
+        return REQUEST_SECONDS if timeouts else _FIRST_REQUEST_SECONDS
 
     def _avoid(self, connection: _Connection) -> None:
         """What broke one connection has probably broken the idle ones, and a new one may reach another backend."""
