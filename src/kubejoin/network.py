@@ -23,6 +23,7 @@ class Network:
         self.timeouts: Counter[str] = Counter()
         self._quickest: dict[str, float] = {}
         self._outages: dict[str, float] = {}
+        self._refusing: dict[str, float] = {}
         self._faults: dict[Hashable, float] = {}
 
     def note_round_trip(self, server: str, seconds: float) -> None:
@@ -39,10 +40,18 @@ class Network:
 
     def note_ready(self, server: str) -> None:
         self._outages.pop(server, None)
+        self._refusing.pop(server, None)
 
     def since_outage(self, server: str) -> float:
         """The seconds since `server` last failed to answer."""
         return time.monotonic() - self._outages.get(server, -math.inf)
+
+    def refusing_for(self, server: str, *, refuses: bool) -> float:
+        """Note an answer, and return the seconds for which `server` has given nothing but refusals."""
+        if not refuses:
+            self._refusing.pop(server, None)
+            return 0.0
+        return time.monotonic() - self._refusing.setdefault(server, time.monotonic())
 
     def note_fault(self, address: Hashable) -> None:
         self._faults[address] = time.monotonic()

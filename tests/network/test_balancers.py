@@ -43,7 +43,7 @@ def test_a_claim_that_is_kept_over_dead_backends_is_still_only_a_claim(site, tmp
     cluster, stranger = site.cluster, CA.create(CAKind.ECDSA)
     forged = kubeconfig_text("https://api.example", cluster.ca_pem + stranger.cert_pem)
     liar = impostor(stranger.issue("liar", ips=["127.0.0.1"]), forged)
-    for then, words in ((liar, "did not sign"), (relay(cluster.endpoint), "another after")):
+    for then, words in ((liar, "is not pinned"), (relay(cluster.endpoint), "another after")):
         with listening(liar, *[hang_up] * 4, then) as front:
             outcome = kubejoin("join", front.endpoint, *trusting(cluster), *into(tmp_path))
         assert outcome.code == 1 and words in outcome.findings[0]["summary"]

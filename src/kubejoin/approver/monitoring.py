@@ -17,7 +17,7 @@ def probes(controller: Controller) -> dict[str, Page]:
     """The pages that answer the liveness and readiness probes."""
     return {
         "/healthz": lambda: (200, b"ok\n") if controller.alive else (500, b"a thread has died\n"),
-        "/readyz": lambda: (200, b"ok\n") if controller.synced else (503, b"the caches are not in sync\n"),
+        "/readyz": lambda: (200, b"ok\n") if controller.synced else (503, b"not every watch works\n"),
     }
 
 

@@ -15,7 +15,7 @@ _STEP_SECONDS = 3.2  # With the probes that follow, dropped packets are explaine
 
 
 def diagnose_join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
-    """It writes no file, creates no CSR, retries nothing and spends no token.
+    """It writes no file, creates no CSR, waits out no outage and spends no token.
 
     A server has about 3 s for each answer, unless `options.timeout` is set.
     """
