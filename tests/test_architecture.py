@@ -25,7 +25,8 @@ LAYERS = [
     {"kube"},
     {"host"},
     {"pki"},
-    {"formats", "run", "network", "options", "background"},
+    {"formats", "run", "options", "background"},
+    {"network"},
     {"findings"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

@@ -9,6 +9,7 @@ from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.cluster import binding as bindings
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import read_bindings
+from kubejoin.cluster.intent import Intent
 from kubejoin.cluster.rights import open_bootstrap
 from kubejoin.cluster.token_secret import server_time
 from kubejoin.findings import Failure, Json, Malformed
@@ -112,6 +113,8 @@ class View:
         if with_node:
             snapshot = replace(snapshot, node_exists=self._api.get_or_none(node_path(node)) is not None)
         stored = self._api.get_or_none(bindings.binding_path(node))
+        if stored and (intent := Intent.of(stored)) and intent.alone:
+            stored = None  # It holds the place of a binding that is not written yet.
         if stored is None and snapshot.binding:
             # The watch is behind, so it may not know either which node has those names now.
             found, bound = read_bindings(self._api), Index()

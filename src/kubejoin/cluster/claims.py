@@ -25,7 +25,7 @@ from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.inputs import listed, read_addresses, read_name
-from kubejoin.pki.names import SubjectAltNames, as_address, parse_dns_name
+from kubejoin.pki.names import SubjectAltNames, parse_alternative_name
 from kubejoin.pki.reserved import Reserved
 
 _COMPONENTS = (LABELS[COMPONENT], PLACEHOLDER)
@@ -103,8 +103,8 @@ def read_claim(node: str, ips: Sequence[str], dns: Sequence[str]) -> Binding:
     """The binding that the operator's flags ask for."""
     name, addresses = read_name(node, "The name", how=""), read_addresses(ips, "--ip")
     with as_input("--dns", fix="Give DNS names without wildcards; addresses go in --ip."):
-        names = [parse_dns_name(text) for text in listed(dns)]
-        if any(map(as_address, names)):
+        names = [parse_alternative_name(text) for text in listed(dns)]
+        if not all(isinstance(each, str) for each in names):
             raise Malformed("it holds an IP address")
     if not addresses:
         raise bad_input(f"No address is given for {name}.", fix="Add --ip with the machine's address.")

@@ -135,7 +135,7 @@ class BootstrapSession:
             self.contact = replace(self.contact, release=self.api.release())
         token = self._trust.token
         if token and not self._trust.ca and self._verified.signature(token) == "missing":
-            self._run.note(discovery_findings.token_not_signed(token, self._advice))
+            self._run.note(discovery_findings.token_not_signed(token, self._advice, self._verified.info))
 
     def check_rights(self) -> None:
         if self.api.can_i("create", csr_api.GROUP, csr_api.RESOURCE) is False:

@@ -226,4 +226,4 @@ def _check_signature(info: ClusterInfo, trust: Trust, run: Run, *, required: boo
     if trust.token and signature == "wrong":
         raise Failure(discovery_findings.token_wrong(trust.token, new_token))
     if required and signature != "valid":
-        raise discovery_findings.signature_needed(trust.token, new_token)
+        raise discovery_findings.signature_needed(trust.token, new_token, info)

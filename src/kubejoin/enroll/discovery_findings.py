@@ -160,7 +160,7 @@ def token_wrong(token: BootstrapToken, new_token: str) -> Finding:
 
 
 def signature_needed(
-    token: BootstrapToken | None, new_token: str, info: ClusterInfo | None = None
+    token: BootstrapToken | None, new_token: str, info: ClusterInfo | None
 ) -> TransientFailure:
     """The failure of a join without a pin, when `info` is not signed for its token."""
     if token and (full := no_room_in(info)):
@@ -182,9 +182,7 @@ def signature_needed(
     )
 
 
-def token_not_signed(
-    token: BootstrapToken, advice: ControlPlaneAdvice, info: ClusterInfo | None = None
-) -> Finding:
+def token_not_signed(token: BootstrapToken, advice: ControlPlaneAdvice, info: ClusterInfo | None) -> Finding:
     """The warning for a working token that has no signature in `info`."""
     return no_room_in(info) or warning(
         Cause.TOKEN_NOT_SIGNED,

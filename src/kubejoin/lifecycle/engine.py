@@ -21,6 +21,7 @@ RESTART_SECONDS = 30.0
 """The least time that a restart and its verification get, whatever is left of the run's."""
 _YOUNG_SECONDS = 20.0  # How long a process that this run did not start is given to come up.
 _SLOW_SECONDS = 15.0
+_AGENT_TRIPS = 20
 # After these, only a certificate that spent its token is kept for the next run.
 _REFUSALS = (
     *(Cause.CSR_DENIED, Cause.HOST_NOT_READY, Cause.BOOTSTRAP_RBAC_MISSING),
@@ -234,7 +235,9 @@ class Lifecycle:
         if process is None or process.death or run.left() < 0.5:
             return False
         if self._restarted is not None:
-            return run.clock.monotonic() - self._restarted < self.plan.grace
+            # On a slow link the agent's own requests take longer too, and it makes many.
+            grace = self.plan.grace and self.plan.grace + _AGENT_TRIPS * run.network.round_trip
+            return run.clock.monotonic() - self._restarted < grace
         return process.uptime is not None and process.uptime < min(self.plan.grace, _YOUNG_SECONDS)
 
     def _with_log(self, fault: Fault) -> Fault:
