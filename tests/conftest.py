@@ -52,6 +52,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         ours = name.startswith("KUBEJOIN_") and name != "KUBEJOIN_LAB_CACHE"
         if ours or name == "KUBECONFIG" or name.lower().endswith("_proxy"):
             del os.environ[name]
+    os.environ["KUBERC"] = "off"  # A developer's own policy on plug-ins.
     # Many clusters run at once. With one thread each, their programs do the same work on far less CPU.
     os.environ["GOMAXPROCS"] = "1"
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.admin import CLUSTER_INFO, CLUSTER_ROLE_BINDINGS, SECRETS, admin, paste, token_ids
-from support.cli import into
+from support.cli import into, kubejoin
 
 import kubejoin
 from kubejoin.cluster.publication import content_for
@@ -157,7 +157,11 @@ def test_a_full_cluster_info_is_named_and_its_fix_works(kubeadm, room_for_two, t
     assert set(published(kubeadm).signatures) == set(ids[:2])
     assert kubeadm.api("PATCH", CLUSTER_INFO, {"data": {"more": "x"}}, check=False)["code"] == 422
     assert (named(second.findings), named(third.findings)) == ([], [("cluster-info-full", "warning")])
-    paste(third.result["join_command"], *into(tmp_path)).succeeded()
+    assert named(paste(third.result["join_command"], *into(tmp_path)).succeeded().findings) == named(
+        third.findings
+    )
+    unpinned = ["--token", third.result["token"], "--discovery-token-unsafe-skip-ca-verification"]
+    kubejoin("join", kubeadm.endpoint, *unpinned, *into(tmp_path / "unpinned")).failed("cluster-info-full")
     assert named(admin(kubeadm, "cluster", "prepare").succeeded().findings) == named(third.findings)
     assert "delete at least 1 of" in admin(kubeadm, "doctor", "cluster").failed("cluster-info-full")["fix"]
 

@@ -27,6 +27,7 @@ from support.observed import (
     refused,
     serves,
     serving,
+    unreachable,
 )
 
 from kubejoin.host.machine import Machine
@@ -347,6 +348,12 @@ def test_a_new_ca_takes_the_operators_word_and_brings_new_certificates():
     assert steps(result) == "replace_ca, enrol client, request serving"
     assert steps(planned(for_repair(names_a_ca=True), former)) == ""
     assert steps(planned(REPAIR, "endpoint-moved")) == "move_endpoint"
+
+
+def test_an_outage_that_stops_a_repair_comes_before_what_its_token_would_have_removed():
+    changes = ["client-expired", unreachable(Cause.API_SERVER_DOWN)]
+    assert said(planned(REPAIR, *changes)) == "error client-cert-expired, error api-server-down"
+    assert said(planned(WITH_TOKEN, *changes)) == "error api-server-down, error client-cert-expired"
 
 
 def test_urgent_work_does_not_wait_for_a_serving_certificate_that_nothing_needs():

@@ -31,4 +31,5 @@ def no_room_in(info: ClusterInfo | None) -> Finding | None:
     """The same for a reader who sees no tokens, and misses a signature in `info`."""
     if info is None:
         return None
-    return overflow(len(info.signatures) + 1, capacity(len(info.kubeconfig.encode(errors="replace"))))
+    room = capacity(len(info.kubeconfig.encode(errors="replace")) + info.extra_bytes)
+    return overflow(len(info.signatures) + 1, room)

@@ -308,8 +308,8 @@ class Api:
 
 
 def _may_be_starting(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run) -> bool:
-    # No cache stands behind a 401 to an anonymous request.
-    doubtful = reply.status == 403 or (reply.status == 401 and bool(credential))
+    # Only tokens are checked against a cache, so any other 401 is final.
+    doubtful = reply.status == 403 or (reply.status == 401 and bool(credential.token))
     is_recent = run.network.since_outage(endpoint.authority) < _STARTING_SECONDS
     # Behind a balancer with dead backends the outages never end, so a refusal that lasts is believed too.
     refusing_for = run.network.refusing_for(endpoint.authority, refuses=doubtful and is_recent)

@@ -20,10 +20,11 @@ Signature = Literal["valid", "wrong", "missing"]
 
 @dataclass(frozen=True)
 class ClusterInfo:
-    """What the ConfigMap claims. Reading it proves nothing."""
+    """What the ConfigMap claims. Reading it proves nothing. `extra_bytes` is the size of its other values."""
 
     kubeconfig: str
     signatures: dict[str, str]
+    extra_bytes: int = 0
 
     @classmethod
     def of(cls, config_map: Json) -> "ClusterInfo":
@@ -33,7 +34,12 @@ class ClusterInfo:
             for key, value in (data.items() if isinstance(data, dict) else ())
             if key.startswith(SIGNATURE_PREFIX)
         }
-        return cls(text_at(data, "kubeconfig"), signatures)
+        extra = [
+            text_at(data, key).encode(errors="replace")
+            for key in (data if isinstance(data, dict) else ())
+            if key != "kubeconfig" and not key.startswith(SIGNATURE_PREFIX)
+        ]
+        return cls(text_at(data, "kubeconfig"), signatures, sum(map(len, extra)))
 
     def ca(self) -> Bundle:
         if (bundle := ca_of(self._cluster())) is None:

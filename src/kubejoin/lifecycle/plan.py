@@ -142,6 +142,8 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     due_in = renewal.due_in(observed, desired, now)
     is_blocked = any(fault.blocking and not (enrol and fault.remedy is Step.ENROL) for fault in faults)
     if is_blocked or not (observed.cluster.server or enrol):
+        # What the run's secret would have removed is not why the run fails.
+        faults.sort(key=lambda fault: enrol is not None and fault.remedy is Step.ENROL)
         return Plan(identity, faults=_remaining(faults, [], desired, stuck=True), due_in=due_in)
 
     actions = server_changes.for_a_node(observed, desired) if follows_input else []

@@ -121,9 +121,17 @@ def _ask(
             run.say("nodes", f"{count} of {len(nodes)}")
 
     run.say("nodes", f"Asking the kubelets, {len(nodes)} in all")
-    dial, nothing = partial(_dialled, run, probe_timeout), [None] * len(nodes)
-    dialled = Background(lambda: sweep(nodes, dial, probe_timeout)) if direct else None
-    relayed = sweep(nodes, partial(_relayed, api, probe_timeout), probe_timeout, tell) if relay else nothing
+    ask_all = partial(sweep, nodes, timeout=probe_timeout, is_likely=lambda examined: examined.node.ready)
+    nothing = [None] * len(nodes)
+
+    def dial() -> list[Bundle | None]:
+        return ask_all(partial(_dialled, run), is_silent=lambda chain: chain is None)
+
+    def ask_the_api() -> list[str | Finding | None]:
+        return ask_all(partial(_relayed, api), is_silent=lambda said: isinstance(said, Finding), tell=tell)
+
+    dialled = Background(dial) if direct else None
+    relayed = ask_the_api() if relay else nothing
     return list(map(Answers, relayed, dialled.result() if dialled else nothing))
 
 

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from kubejoin.background import Background
@@ -16,25 +17,45 @@ _MOST_BUSY = 16
 _BUSY_SECONDS = 0.25  # A question that is older is probably waiting on dropped packets, which costs nothing.
 _MOST_OPEN = 110  # Two sweeps together stay under macOS's default of 256 open files.
 _ROUNDS = 3
+_SCOUTS = 16
+_PATIENCE = 2.4  # Of 3 s, it makes the three round trips of 2 s that a new connection needs, and a margin.
 
 
 def sweep(
-    items: Sequence[T], ask: Callable[[T], A], timeout: float, tell: Callable[[int], None] = lambda _: None
+    items: Sequence[T],
+    ask: Callable[[float, T], A],
+    timeout: float,
+    *,
+    is_silent: Callable[[A], bool],
+    is_likely: Callable[[T], bool],
+    tell: Callable[[int], None] | None = None,
 ) -> list[A]:
     """Ask about every item, many at a time, and return the answers in order.
 
-    `ask` gives up after `timeout`. `tell` is given the number asked so far, in the first round.
+    `ask` gives up after the seconds that it is given. `tell` is given the number asked so far, in the first round.
 
-    Silence is believed only from a round in which the answers that did come were prompt.
+    Silence is believed only from a round in which the answers that did come were prompt. The hosts may be
+    behind a slow link, so the first few that are likely to answer get longer. If one needs that, all get it.
     """
+    patient = timeout * _PATIENCE
+    scouts = set(islice((index for index, item in enumerate(items) if is_likely(item)), _SCOUTS))
+    limits = {index: patient if index in scouts else timeout for index in range(len(items))}
     answers: dict[int, A] = {}
-    open_ = list(range(len(items)))
     for attempt in range(_ROUNDS):
-        timed = _round([partial(ask, items[index]) for index in open_], None if attempt else tell)
-        answers.update(zip(open_, (answer for answer, _ in timed), strict=True))
-        open_ = [index for index, (_, seconds) in zip(open_, timed, strict=True) if seconds >= timeout]
-        if not any(timeout / 2 < seconds < timeout for _, seconds in timed):
+        questions = [partial(ask, limit, items[index]) for index, limit in limits.items()]
+        timed = dict(zip(limits, _round(questions, None if attempt else tell), strict=True))
+        answers.update((index, answer) for index, (answer, _) in timed.items())
+        silent = [
+            index
+            for index, (answer, seconds) in timed.items()
+            if seconds >= limits[index] and is_silent(answer)
+        ]
+        slowest = max((timed[index][1] for index in timed.keys() - set(silent)), default=0)
+        if slowest <= timeout / 2:
             break
+        timeout = patient if slowest > timeout else timeout
+        # One that has had longer than the slowest answer needed twice over has nothing more to show.
+        limits = {index: timeout for index in silent if limits[index] < max(timeout, 2 * slowest)}
     return list(answers.values())
 
 
