@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.admin import CLUSTER_INFO, CLUSTER_ROLE_BINDINGS, SECRETS, admin, paste, token_ids
-from support.cli import into, kubejoin
+from support.cli import into
 
 import kubejoin
 from kubejoin.cluster.publication import content_for
@@ -161,7 +161,9 @@ def test_a_full_cluster_info_is_named_and_its_fix_works(kubeadm, room_for_two, t
         third.findings
     )
     unpinned = ["--token", third.result["token"], "--discovery-token-unsafe-skip-ca-verification"]
-    kubejoin("join", kubeadm.endpoint, *unpinned, *into(tmp_path / "unpinned")).failed("cluster-info-full")
+    paste(f"kubejoin join {kubeadm.endpoint}", *unpinned, *into(tmp_path / "unpinned")).failed(
+        "cluster-info-full"
+    )
     assert named(admin(kubeadm, "cluster", "prepare").succeeded().findings) == named(third.findings)
     assert "delete at least 1 of" in admin(kubeadm, "doctor", "cluster").failed("cluster-info-full")["fix"]
 

@@ -198,7 +198,7 @@ def test_a_bad_certificate_is_named_both_ways(plane, joined, cause, age, ip):
 
 def test_dropped_packets(plane, w1):
     with blackhole(w1, plane.node_endpoint.partition(":")[0]):
-        assert "no answer" in str(doctor(plane, "--probe-timeout=3s").failed("kubelet-port-blocked"))
+        assert "no answer" in str(doctor(plane, "--probe-timeout=1s").failed("kubelet-port-blocked"))
 
 
 def test_an_api_server_without_the_right_to_kubelets(plane, w1):

@@ -27,17 +27,17 @@ def sweep(monkeypatch):
     return run
 
 
-def test_on_a_fast_link_silence_is_believed_at_once(sweep):
-    answers, limits = sweep([99, *[0.1] * 20, 99], likely=bool)
-    assert (answers[0], all(answers[1:-1]), answers[-1]) == (False, True, False)
-    assert (limits[0], limits[1], limits[-1]) == ([3], [7.2], [3])
+def test_among_few_a_host_that_is_likely_to_answer_gets_longer_at_once(sweep):
+    assert sweep([99, 0.1, 4, 99], likely=bool) == ([False, True, True, False], [[3], [10], [10], [10]])
 
 
-def test_hosts_behind_a_slow_link_are_all_heard(sweep):
-    answers, limits = sweep([*[6] * 40, 99])
-    assert answers == [*[True] * 40, False]
-    assert (limits[0], limits[39], limits[40][:2]) == ([7.2], [3, 7.2], [3, 7.2])
+def test_among_many_on_a_fast_link_silence_is_believed_at_once(sweep):
+    assert sweep([*[0.1] * 100, 99]) == ([*[True] * 100, False], [[3]] * 101)
+
+
+def test_many_behind_a_slow_link_are_all_heard(sweep):
+    assert sweep([0.1, *[8] * 100]) == ([True] * 101, [[3], *[[3, 10]] * 100])
 
 
 def test_slow_answers_in_a_crowd_earn_the_silent_another_question(sweep):
-    assert sweep([*[0.1] * 16, 2, 99])[1][-2:] == [[3], [3, 3]]
+    assert sweep([*[0.1] * 100, 2, 99])[1][-2:] == [[3], [3, 3]]

@@ -42,6 +42,15 @@ def test_a_csr_older_than_the_servers_history_is_watched_and_not_polled(cluster,
         assert enrollment.wait(why).leaf.common_name == subject.user
 
 
+def test_a_deadline_right_after_the_filing_blames_no_controller(cluster, tmp_path):
+    server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
+    with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120)) as api:
+        store, subject = PendingStore(tmp_path / "pending"), Subject.node("hurried")
+        enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
+        with api.run.at_most(0), pytest.raises(Pending, match="interrupted"):
+            enrollment.wait(why)
+
+
 def test_looks_that_find_nothing_share_a_connection_and_an_approval_is_said_at_once(tmp_path):
     said = []
 

@@ -351,7 +351,7 @@ def test_a_new_ca_takes_the_operators_word_and_brings_new_certificates():
 
 
 def test_an_outage_that_stops_a_repair_comes_before_what_its_token_would_have_removed():
-    changes = ["client-expired", unreachable(Cause.API_SERVER_DOWN)]
+    changes = ["client-expired", unreachable("api-server-down")]
     assert said(planned(REPAIR, *changes)) == "error client-cert-expired, error api-server-down"
     assert said(planned(WITH_TOKEN, *changes)) == "error api-server-down, error client-cert-expired"
 

@@ -57,10 +57,12 @@ class Life:
         if not outcome.code:
             return outcome
         said = f"{self.name}, {name}, after {self.link.faults.total() - before} faults:\n{outcome.out}{outcome.err}"
-        if end in WAITS:
-            assert outcome.code == 3, said
+        if end in WAITS:  # Only the approver, with its own bad link, keeps a request waiting.
+            assert (name, outcome.code) == ("join", 3), said
         else:
-            assert (outcome.code, end) in ((1, "api-server-down"), (1, "interrupted")), said
+            assert (outcome.code, end) in ((1, "api-server-down"), (1, "interrupted"), (3, "interrupted")), (
+                said
+            )
         after_failure(outcome)
         return kubejoin(*name.split(), *words, "--timeout=100s").succeeded()
 

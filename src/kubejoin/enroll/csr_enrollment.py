@@ -53,6 +53,7 @@ class CSREnrollment:
         self._lifetime = lifetime
         self._outdated = False  # Whether the server's history no longer reaches back to the CSR's version.
         self._key, self.csr = self._begin()
+        self._changed_at = time.monotonic()  # When the CSR was first seen, or first seen approved.
 
     def wait(self, why_pending: Callable[[Csr], Finding], seconds: float | None = None) -> KeyPair:
         """The certificate. After `seconds`, or at the deadline, `Pending` says why there is none yet."""
@@ -60,17 +61,17 @@ class CSREnrollment:
         seconds = seconds and self._run.stretched(seconds)
         finding: Finding | None = None
         while not (pair := self._outcome()):
-            waited = time.monotonic() - started
-            left = min(self._run.left() - _MARGIN, self._run.left() if seconds is None else seconds - waited)
             looked = time.monotonic()
+            waited, unchanged = looked - started, looked - self._changed_at
+            left = min(self._run.left() - _MARGIN, self._run.left() if seconds is None else seconds - waited)
             try:
-                if waited >= _QUIET_SECONDS or left <= 0:
+                if left <= 0:
                     finding = self._why(why_pending)
-                    if left <= 0:
-                        break
-                    self._run.announce(finding)
-                span = min(left, self._look(waited, left) if finding else _QUIET_SECONDS - waited)
-                self.csr = self._run.retry(partial(self._changed, span, is_explained=bool(finding)))
+                    break
+                if is_explained := unchanged >= _QUIET_SECONDS:
+                    self._run.announce(finding := self._why(why_pending))
+                span = min(left, self._look(waited, left) if is_explained else _QUIET_SECONDS - unchanged)
+                self._keep(self._run.retry(partial(self._changed, span, is_explained=is_explained)))
             except Failure:
                 # Only the deadline cut this look short; the CSR is as it was.
                 is_cut_short = time.monotonic() - looked <= self._run.stretched(_LOOK_SECONDS + 1)
@@ -80,7 +81,13 @@ class CSREnrollment:
         if pair:
             return pair
         assert finding is not None
-        raise Pending(finding) if self.csr.undecided else Failure(finding)
+        waits = self.csr.undecided or finding.cause is Cause.INTERRUPTED
+        raise Pending(finding) if waits else Failure(finding)
+
+    def _keep(self, csr: Csr) -> None:
+        if self.csr.undecided and not csr.undecided:
+            self._changed_at = time.monotonic()
+        self.csr = csr
 
     def _look(self, waited: float, left: float) -> float:
         """A look ends early with the outcome, so its length delays only a change of explanation.
@@ -138,15 +145,18 @@ class CSREnrollment:
                 self._outdated |= dig(body, "code") == 410
                 break
             self._check_is_ours(csr := Csr(body), self._key)
-            before, self.csr, exists = self.csr, csr, True
+            before, exists = self.csr, True
+            self._keep(csr)
             if csr.certificate or _is_dead(csr):
                 return csr
             if is_explained and before.undecided and not csr.undecided:
                 self._run.say("request", f"CSR {name} is approved, and waits for its signer")
         else:
-            if exists and time.monotonic() >= until - _MARGIN:
+            # A dead connection is quiet too, so a first explanation does not rest on a short watch alone.
+            is_trusted = is_explained or self._run.left() < _QUIET_SECONDS
+            if exists and is_trusted and time.monotonic() >= until - _MARGIN:
                 return self.csr
-        # It was deleted, or it cannot be watched from here: ask for it by name, at a polite pace.
+        # It may have been deleted, or cannot be watched from here: ask for it by name, at a polite pace.
         self._run.sleep(min(0.25, max(0.0, until - time.monotonic())))
         reply = self.csrs.get(name)
         if reply.status == 404:
@@ -182,6 +192,14 @@ class CSREnrollment:
         return pair
 
     def _why(self, why_pending: Callable[[Csr], Finding]) -> Finding:
+        is_recent = time.monotonic() - self._changed_at < _QUIET_SECONDS
+        # Nothing is known to approve a serving request, so that it waits is news however recent it is.
+        if is_recent and not (self.csr.undecided and self._signer == SERVING_SIGNER):
+            return error(
+                Cause.INTERRUPTED,
+                f"The time ran out before the cluster could answer CSR {self.csr.name}.",
+                fix="Run the same command again, with a longer --timeout. It takes up the same CSR.",
+            )
         if self.csr.undecided:
             return why_pending(self.csr)
         return unsigned(f"CSR {self.csr.name} is approved", self._signer)

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
 from typing import TypeVar
 
 from kubejoin.background import Background
@@ -17,8 +16,9 @@ _MOST_BUSY = 16
 _BUSY_SECONDS = 0.25  # A question that is older is probably waiting on dropped packets, which costs nothing.
 _MOST_OPEN = 110  # Two sweeps together stay under macOS's default of 256 open files.
 _ROUNDS = 3
-_SCOUTS = 16
-_PATIENCE = 2.4  # Of 3 s, it makes the three round trips of 2 s that a new connection needs, and a margin.
+_FEW = 100
+# It turns 3 s into 10 s. TCP, TLS, the request and the kubelet's access review each take a round trip.
+_PATIENCE = 10 / 3
 
 
 def sweep(
@@ -26,36 +26,37 @@ def sweep(
     ask: Callable[[float, T], A],
     timeout: float,
     *,
-    is_silent: Callable[[A], bool],
     is_likely: Callable[[T], bool],
+    is_silent: Callable[[A], bool],
     tell: Callable[[int], None] | None = None,
 ) -> list[A]:
     """Ask about every item, many at a time, and return the answers in order.
 
     `ask` gives up after the seconds that it is given. `tell` is given the number asked so far, in the first round.
 
-    Silence is believed only from a round in which the answers that did come were prompt. The hosts may be
-    behind a slow link, so the first few that are likely to answer get longer. If one needs that, all get it.
+    Silence is believed only from a round in which the answers that did come were prompt. An item that
+    `is_likely` to answer may be behind a slow link, so it gets longer: at once among few, and among many if
+    most of them are silent.
     """
-    patient = timeout * _PATIENCE
-    scouts = set(islice((index for index, item in enumerate(items) if is_likely(item)), _SCOUTS))
-    limits = {index: patient if index in scouts else timeout for index in range(len(items))}
+    likely, patient = {index for index, item in enumerate(items) if is_likely(item)}, timeout * _PATIENCE
+    limits = {
+        index: patient if index in likely and len(items) <= _FEW else timeout for index in range(len(items))
+    }
     answers: dict[int, A] = {}
     for attempt in range(_ROUNDS):
         questions = [partial(ask, limit, items[index]) for index, limit in limits.items()]
         timed = dict(zip(limits, _round(questions, None if attempt else tell), strict=True))
         answers.update((index, answer) for index, (answer, _) in timed.items())
-        silent = [
-            index
-            for index, (answer, seconds) in timed.items()
-            if seconds >= limits[index] and is_silent(answer)
-        ]
-        slowest = max((timed[index][1] for index in timed.keys() - set(silent)), default=0)
-        if slowest <= timeout / 2:
+        silent = {
+            index for index, (answer, took) in timed.items() if took >= limits[index] and is_silent(answer)
+        }
+        hurried = {index for index in silent & likely if limits[index] < patient}
+        if 2 * len(hurried) > len(likely):
+            limits = dict.fromkeys(sorted(hurried), patient)
+        elif any(took > limits[index] / 2 for index, (_, took) in timed.items() if index not in silent):
+            limits = {index: limits[index] for index in sorted(silent)}
+        else:
             break
-        timeout = patient if slowest > timeout else timeout
-        # One that has had longer than the slowest answer needed twice over has nothing more to show.
-        limits = {index: timeout for index in silent if limits[index] < max(timeout, 2 * slowest)}
     return list(answers.values())
 
 

@@ -140,7 +140,9 @@ def unhealthy(why: str) -> Finding:
 
 def no_answer(seconds: float) -> Finding:
     """The finding for a kubelet from which the API server relayed nothing in time."""
-    evidence = f"through the API server: no answer in {seconds:.0f} s"
+    evidence = (
+        f"through the API server: no answer in {seconds:.0f} s; a slow link may need a longer --probe-timeout"
+    )
     return error(
         Cause.KUBELET_PORT_BLOCKED, _UNREACHED, evidence, fix=causes()[Cause.KUBELET_PORT_BLOCKED].fix
     )
