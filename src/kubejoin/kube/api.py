@@ -102,6 +102,10 @@ class Api:
     def close(self) -> None:
         self._transport.close()
 
+    def for_run(self, run: Run) -> "Api":
+        """A client for the same server and identity under another deadline, such as a clean-up's."""
+        return Api(self.server, self.credential, run, impersonation=self._impersonation)
+
     @property
     def peer(self) -> Peer | None:
         """What the latest connection showed."""
