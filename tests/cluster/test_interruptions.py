@@ -1,6 +1,7 @@
 """Tokens and bindings when another run comes between, a reply is lost, or a step fails."""
 
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -204,4 +205,18 @@ def test_ctrl_c_takes_the_token_and_its_binding_back(kubeadm):
     options = kubejoin.TokenOptions(kubeconfig=kubeadm.admin_kubeconfig, node="stopped", ips=["198.51.100.9"])
     with pytest.raises(KeyboardInterrupt):
         kubejoin.create_token(options, progress=interrupt)
+    assert stored(kubeadm) == before
+
+
+def test_clean_up_reads_no_kubeconfig(kubeadm, tmp_path):
+    """A pipe gives its content once, and a file may name another cluster by then."""
+    before, (reader, writer) = stored(kubeadm), os.pipe()
+    os.write(writer, kubeadm.admin_kubeconfig.read_bytes())
+    os.close(writer)
+    (tmp_path / "file").touch()
+    try:
+        report = create(f"/dev/fd/{reader}", discovery_file=tmp_path / "file" / "x", timeout=25)
+    finally:
+        os.close(reader)
+    assert [each.cause for each in report.findings] == ["file-access-failed"]
     assert stored(kubeadm) == before

@@ -324,6 +324,7 @@ def test_a_failure_after_lost_replies_takes_back_only_what_the_run_made(scene, t
             namespaces.append(path)
             return len(namespaces) == 1
         if hit := method == "POST" and path.endswith("/deployments"):
+            scene.where[1].unlink()  # Taking back must not read the kubeconfig again.
             process.send_signal(signal.SIGINT)
         return hit
 

@@ -82,7 +82,7 @@ def set_binding(options: BindingOptions, recognise: Recogniser, progress: Listen
             changed = binding != found.readable.get(claim.node)
             if changed and not options.dry_run:
                 ensure_namespace(api, dry_run=False, made=[])
-                binding = _set(api, options, Binder(claim.node), choose)
+                binding = _set(api, Binder(claim.node), choose)
         result.update(cast(BindingResult, binding.described()))
         result["changed"], result["dry_run"] = changed, options.dry_run
 
@@ -116,12 +116,12 @@ def state_of(binding: Binding, token: StoredToken | None, now: datetime) -> str:
     return "waiting" if lives and not binding.has_expired(now) else "expired"
 
 
-def _set(api: Api, options: AdminOptions, binder: Binder, choose: Choice) -> Binding:
+def _set(api: Api, binder: Binder, choose: Choice) -> Binding:
     try:
         return binder.bind(api, choose)
     except BaseException:
         if binder.has_written:
-            clean_up(api, options, binder.settle, unsettled(binder.node))
+            clean_up(api, binder.settle, unsettled(binder.node))
         raise
 
 

@@ -8,7 +8,6 @@ from kubejoin.cluster.undoing import clean_up, left_behind
 from kubejoin.findings import Cause, Failure, Json, error
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
-from kubejoin.options import AdminOptions
 
 _MARK = "kubejoin/run"
 
@@ -16,8 +15,8 @@ _MARK = "kubejoin/run"
 class NewToken:
     """A token that this run makes. A random mark tells its Secret from one that holds the very same token."""
 
-    def __init__(self, api: Api, options: AdminOptions, stored: StoredToken) -> None:
-        self._api, self._options, self._stored = api, options, stored
+    def __init__(self, api: Api, stored: StoredToken) -> None:
+        self._api, self._stored = api, stored
         self._path, self._mark = secret_path(stored.id), secrets.token_hex(8)
         self._is_stored: bool | None = None  # None until the server has said.
 
@@ -39,7 +38,7 @@ class NewToken:
             return
         token_id, was = self._stored.id, "was" if self._is_stored else "may have been"
         left = left_behind(token_id, f"Token {token_id} {was} stored, and could not be deleted again.")
-        clean_up(self._api, self._options, self._delete, left)
+        clean_up(self._api, self._delete, left)
 
     def _delete(self, api: Api) -> None:
         found = api.get_or_none(self._path) if self._is_stored is None else None

@@ -119,6 +119,6 @@ def _examine(api: Api, options: PrepareOptions) -> None:
             )
     if not options.dry_run:
         run.say("probe", "Trying a token, a CSR and an anonymous request")
-        run.note(*probes.probe_tokens(api, options, remedies))
+        run.note(*probes.probe_tokens(api, remedies))
         run.note(probes.probe_signer(api, remedies))
         run.note(probes.probe_anonymous(api, remedies, retry_for=probes.CACHE_SECONDS))

@@ -15,7 +15,6 @@ from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr, Csrs
 from kubejoin.kube.server import Credential
-from kubejoin.options import AdminOptions
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.pki.token import BootstrapToken
@@ -70,7 +69,7 @@ def probe_anonymous(api: Api, remedies: Remedies, *, retry_for: float = 0) -> Fi
     )
 
 
-def probe_tokens(api: Api, options: AdminOptions, remedies: Remedies) -> list[Finding]:
+def probe_tokens(api: Api, remedies: Remedies) -> list[Finding]:
     """The token is in no group that kubejoin grants anything to, and nobody ever sees its secret."""
     token = BootstrapToken.generate()
     expires = server_time(api) + timedelta(minutes=2)
@@ -79,7 +78,7 @@ def probe_tokens(api: Api, options: AdminOptions, remedies: Remedies) -> list[Fi
     def is_signed() -> bool:
         return ClusterInfo.of(api.get_or_empty(PATH)).signature(token) == "valid"
 
-    new = NewToken(api, options, stored)
+    new = NewToken(api, stored)
     try:
         new.store()
         accepted = authenticates(api, token)

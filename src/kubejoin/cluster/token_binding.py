@@ -42,12 +42,12 @@ class TokenBinding:
             if earlier.token_id not in ("", self._wanted.token_id):
                 summary = f"{_earlier_token(earlier)}, could not be deleted. It admits no node now."
                 left = left_behind(earlier.token_id, f"Token {summary}")
-                clean_up(self._api, self._options, partial(_revoke, earlier), left)
+                clean_up(self._api, partial(_revoke, earlier), left)
 
     def undo(self) -> None:
         """Put back what was there, unless the token is spent already. It raises no `Failure`."""
         if self._binder.has_written:
-            clean_up(self._api, self._options, self._put_back, unsettled(self._wanted.node))
+            clean_up(self._api, self._put_back, unsettled(self._wanted.node))
 
     def _put_back(self, api: Api) -> None:
         node, stored = self._wanted.node, self._binder.settle(api)

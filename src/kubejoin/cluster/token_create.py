@@ -163,7 +163,7 @@ class _Creation:
         api, request, token = self.api, self.request, self.token
         description = self.options.description.encode(errors="replace").decode()
         stored = StoredToken(token.id, token, expires, request.usages, request.groups, description)
-        new = NewToken(api, self.options, stored)
+        new = NewToken(api, stored)
         if binding:
             undo.callback(binding.undo)
         undo.callback(new.discard)  # The last to be added is the first to run.

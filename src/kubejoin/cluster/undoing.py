@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kubejoin.findings import Cause, Failure, Finding, command, warning
-from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
-from kubejoin.options import AdminOptions
 
 _SECONDS = 30.0  # A new connection and a few requests, over a slow link.
 
 
-def clean_up(api: Api, options: AdminOptions, action: Callable[[Api], object], left: Finding) -> None:
+def clean_up(api: Api, action: Callable[[Api], object], left: Finding) -> None:
     """Give `action` a client that has a little time, and no more. If it fails, the run warns with `left`."""
     run, seconds = api.run, api.run.stretched(_SECONDS)
     try:
@@ -19,7 +17,7 @@ def clean_up(api: Api, options: AdminOptions, action: Callable[[Api], object], l
             with run.at_most(seconds):
                 action(api)
         else:
-            with connect_admin(options, run.at_least(_SECONDS)) as patient:
+            with api.for_run(run.at_least(_SECONDS)) as patient:
                 action(patient)
     except Failure as failure:
         why = failure.finding

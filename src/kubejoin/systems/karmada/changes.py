@@ -1,7 +1,7 @@
 """Creates objects, and takes back exactly those if the run fails."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kubejoin.findings import Cause, Failure, Json, TransientFailure, command, error, warning
@@ -14,9 +14,9 @@ from kubejoin.systems.karmada.objects import Object
 _MADE_BY = "kubejoin/made-by"
 
 
-def after_the_deadline() -> Run:
-    """Time to tidy up, which a run that failed by its deadline no longer has."""
-    return Run(20.0, is_default=True)
+def after_the_deadline(api: Api) -> Api:
+    """The same client with time to tidy up, which a run that failed by its deadline no longer has."""
+    return api.for_run(Run(20.0, is_default=True))
 
 
 def is_own(found: Json | None, annotations: dict[str, str]) -> bool:
@@ -74,12 +74,12 @@ class Changes:
             self.created.append((wanted, text_at(made, "metadata", "uid")))
         self._unanswered = None
 
-    def undo(self, reconnect: Callable[[Run], Api]) -> None:
+    def undo(self) -> None:
         """Delete them all, with one that the server made and the run never heard of."""
         api = self._api
         if last := self._unanswered:
             try:
-                with reconnect(after_the_deadline()) as late:
+                with after_the_deadline(api) as late:
                     found = late.get_or_empty(last.path)
                 self._keep(last, found if is_own(found, self._annotations) else None)
             except Failure as failure:
@@ -88,26 +88,24 @@ class Changes:
                 api.run.note(warning(Cause.LEFTOVER_STATE, summary, failure.finding.summary, fix=fix))
         if self.created:
             api.run.say("undo", f"Removing the {len(self.created)} objects made at {api.server.endpoint}")
-            remove_late([(str(each), each.path, uid) for each, uid in self.created[::-1]], api, reconnect)
+            remove_late([(str(each), each.path, uid) for each, uid in self.created[::-1]], api)
 
 
 @contextmanager
-def undone_on_failure(
-    api: Api, annotations: dict[str, str], reconnect: Callable[[Run], Api], kept: list[str]
-) -> Iterator[Changes]:
+def undone_on_failure(api: Api, annotations: dict[str, str], kept: list[str]) -> Iterator[Changes]:
     """Delete what the block created if it fails. Otherwise add the names of the new objects to `kept`."""
     changes = Changes(api, annotations)
     try:
         yield changes
     except BaseException:
-        changes.undo(reconnect)
+        changes.undo()
         raise
     kept += [str(each) for each, _ in changes.created]
 
 
-def remove_late(doomed: list[tuple[str, str, str]], api: Api, reconnect: Callable[[Run], Api]) -> None:
+def remove_late(doomed: list[tuple[str, str, str]], api: Api) -> None:
     """Delete each (title, path, uid) even if the run's deadline has passed, and report what stays."""
-    with reconnect(after_the_deadline()) as late:
+    with after_the_deadline(api) as late:
         for title, path, uid in doomed:
             try:
                 delete(late, path, uid)

@@ -52,9 +52,7 @@ def enrolled(
         control_plane.refuse_clash(api, mark.cluster, member.id)
         # Every agent uses this namespace, so it is not this run's to take back.
         changes.create(api, Object("Namespace", mark.cluster_namespace), {})
-        with changes.undone_on_failure(
-            api, mark.annotations, partial(Api, api.server, api.credential), member.created
-        ) as made:
+        with changes.undone_on_failure(api, mark.annotations, member.created) as made:
             made.ensure(Object("Namespace", objects.execution_namespace(mark.cluster)))
             made.ensure(*objects.agent_rights(mark.cluster, mark.cluster_namespace))
             yield obtain(member, token, generation, mark.cluster, lifetime)
@@ -80,15 +78,12 @@ def _as_generator(token: Api, generation: Generation) -> Iterator[Api]:
         raise Failure(
             replace(pending.finding, fix=f"{_check_approver(generation)} Then run this again.")
         ) from None
-    connect = partial(Api, token.server, Credential(pair=pair))
     name = enrollment.csr.name
-    with connect(token.run) as api:
+    with Api(token.server, Credential(pair=pair), token.run) as api:
         try:
             yield api
         finally:
-            changes.remove_late(
-                [(f"CSR {name}", path_of(enrollment.csrs.path + "/{}", name), "")], api, connect
-            )
+            changes.remove_late([(f"CSR {name}", path_of(enrollment.csrs.path + "/{}", name), "")], api)
 
 
 def obtain(
@@ -105,7 +100,7 @@ def obtain(
     try:
         return _apply(api, generation, name, store, lifetime).wait(why or partial(why_pending, generation))
     except Pending:
-        with member.connect(changes.after_the_deadline()) as late:
+        with changes.after_the_deadline(member.api) as late:
             changes.create(late, Object("Namespace", member.namespace), {})
             kept = objects.secret(member.namespace, objects.PENDING, store.files)
             if not changes.create(late, kept, {}):

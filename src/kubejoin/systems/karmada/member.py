@@ -102,7 +102,7 @@ class Member:
         self.secret = Object("Secret", SECRET, self.namespace)
         self.deployment = Object("Deployment", AGENT, self.namespace)
         self.admin = AdminOptions(kubeconfig=options.kubeconfig, context=options.context)
-        self.api = self.connect(run)
+        self.api = connect_admin(self.admin, run)
         self._seen: dict[Object, Json | None] = {}
         self.patched = self.restarted = False
         self.created: list[str] = []
@@ -116,9 +116,6 @@ class Member:
             credentials.update(describe(agent.server, agent.pair, None, self.run.clock.now()))
             result["cluster_name"], result["generation"] = agent.name, agent.generation.releases
             result["endpoint"] = agent.nearby.endpoint.url
-
-    def connect(self, run: Run) -> Api:
-        return connect_admin(self.admin, run)
 
     def find(self, wanted: Object) -> Json | None:
         """The object as this run first saw it, or last changed it."""

@@ -241,9 +241,7 @@ class _Registration:
         refuse_what_it_lacks(options, image)
         deployment = objects.deployment(namespace, image, self.request.replicas, flags, agent.revision)
         earlier = member.find(deployment)
-        with changes.undone_on_failure(
-            member.api, self.mark.annotations, member.connect, member.created
-        ) as made:
+        with changes.undone_on_failure(member.api, self.mark.annotations, member.created) as made:
             if is_new:
                 # The Secret comes first: with it, the next run needs no token.
                 made.ensure(Object("Namespace", namespace))
