@@ -220,3 +220,34 @@ def test_clean_up_reads_no_kubeconfig(kubeadm, tmp_path):
         os.close(reader)
     assert [each.cause for each in report.findings] == ["file-access-failed"]
     assert stored(kubeadm) == before
+
+
+@pytest.mark.parametrize(
+    ("reply", "deletes", "cause"),
+    [
+        ("lost", True, "token-expired-or-unknown"),
+        ("late", True, "token-expired-or-unknown"),
+        ("lost", False, "identity-taken"),
+    ],
+)
+def test_a_run_that_is_overtaken_fails_and_spares_the_other_token(kubeadm, through, reply, deletes, cause):
+    node, address = f"overtaken-{reply}-{deletes}".lower(), f"198.51.100.{30 + deletes + (reply == 'late')}"
+    before, others = token_ids(kubeadm), []
+
+    def spare_secrets(method, path, forward):
+        return FORBIDDEN if method == "DELETE" and not deletes else forward()
+
+    def overtake(method, path, forward):
+        answer = forward()
+        if (method, path) != ("PATCH", binding_path(node)) or others:
+            return answer
+        with through(spare_secrets) as second:
+            others.append(create(second, node, address))
+        return answer if reply == "late" else None
+
+    with through(overtake) as kubeconfig:
+        report = create(kubeconfig, node, address)
+    assert (report.exit_code, report.result, report.findings[0].cause) == (1, {}, cause)
+    token_id = others[0].result["token"][:6]
+    assert token_ids(kubeadm) == before | {token_id}
+    assert Binding.of(kubeadm.api("GET", binding_path(node))).token_id == token_id

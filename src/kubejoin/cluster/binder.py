@@ -21,21 +21,22 @@ class Binder:
     """One run's writing of one node's binding.
 
     `replaced` has each binding that it wrote over, or may have. `has_written` turns true before any write.
+    `sent` is the binding that it last tried to write.
     """
 
     def __init__(self, node: str) -> None:
         self.node = node
         self.replaced: list[Binding] = []
         self.has_written = False
+        self.sent: Binding | None = None
         self._run = secrets.token_hex(8)
 
     def bind(self, api: Api, choose: Choice) -> Binding:
         """Each step follows a new list, so none rests on the answer to the one before it."""
         waited_for: Counter[str] = Counter()
-        sent: Binding | None = None
         while True:
             found = read_bindings(api)
-            stored = found.readable.get(self.node)
+            stored, sent = found.readable.get(self.node), self.sent
             if sent and stored and replace(stored, key=sent.key) == sent:
                 return sent  # The write landed, and its reply did not. The token may be spent already.
             wanted = choose(found)
@@ -55,7 +56,8 @@ class Binder:
                 _announce(api, own, stored)
             else:
                 self.replaced += [stored] if stored and stored not in self.replaced else []
-                if _write(api, sent := wanted, found.intents[self.node]):
+                self.sent = wanted
+                if _write(api, wanted, found.intents[self.node]):
                     return wanted
             if not api.run.left():
                 summary = f"The time ran out before the binding of {self.node} was known to be written."

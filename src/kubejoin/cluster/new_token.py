@@ -32,6 +32,24 @@ class NewToken:
         if reply.ok or not self._is_stored:
             api.expect(reply)
 
+    def confirm(self) -> None:
+        """Raises `Failure` if someone has deleted it. An administrator who may not read it cannot tell."""
+        reply = self._api.call("GET", self._path)
+        if reply.status == 403:
+            return
+        found = None if reply.status == 404 else self._api.expect(reply)
+        if self._is_own(found) and not text_at(found, "metadata", "deletionTimestamp"):
+            return
+        self._is_stored = False
+        raise Failure(
+            error(
+                Cause.TOKEN_EXPIRED_OR_UNKNOWN,
+                f"Token {self._stored.id} was deleted while it was being made.",
+                "a new token for a node deletes the one before it, even one that is not finished",
+                fix="Use the token of the run that came between, if there was one. Otherwise run this again.",
+            )
+        )
+
     def discard(self) -> None:
         """Delete it, however far `store` got. It raises no `Failure`, and warns of what it cannot delete."""
         if self._is_stored is False:

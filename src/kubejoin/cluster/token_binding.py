@@ -5,11 +5,12 @@ from functools import partial
 from kubejoin.cluster import claims, grants
 from kubejoin.cluster.binder import Binder
 from kubejoin.cluster.binding import Binding, binding_path
+from kubejoin.cluster.new_token import NewToken
 from kubejoin.cluster.session import list_all, remove
 from kubejoin.cluster.token_secret import USER_PREFIX
 from kubejoin.cluster.undoing import clean_up, left_behind, unsettled
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.findings import Cause, Failure
+from kubejoin.findings import Cause, Failure, error
 from kubejoin.kube.api import Api, node_path, path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr, Csrs
 from kubejoin.options import TokenOptions
@@ -25,7 +26,8 @@ class TokenBinding:
         self._node_exists = api.get_or_none(node_path(wanted.node)) is not None
         self._choose(claims.read_bindings(api))
 
-    def bind(self) -> None:
+    def bind(self, token: NewToken) -> None:
+        """Raises `Failure` unless `token` still exists once it is bound."""
         api = self._api
         made: list[grants.Change] = []
         grants.ensure_namespace(api, dry_run=False, made=made)
@@ -34,7 +36,8 @@ class TokenBinding:
             api.run.say(change.action, f"{change.kind} {change.name}: {change.purpose}")
         if self._options.token is not None:  # A random id has had no earlier holder.
             self._delete_earlier_requests()
-        self._binder.bind(api, self._choose)
+        self._binder.bind(api, partial(self._choose_again, token))
+        token.confirm()
 
     def revoke_earlier(self) -> None:
         """No binding names the earlier token any more, so a failure here does not fail the new one."""
@@ -64,6 +67,23 @@ class TokenBinding:
         claims.check_claim(self._wanted, found, self._reserved)
         claims.check_vacant(self._wanted, found.readable.get(self._wanted.node), self._node_exists)
         return self._wanted
+
+    def _choose_again(self, token: NewToken, found: claims.Bindings) -> Binding:
+        """A write that seems to have failed may have landed, and have been replaced by another run.
+
+        That run deletes this one's token, now or soon. To write again would cost its token too.
+        """
+        if self._binder.sent:
+            token.confirm()
+            node, known = self._wanted.node, {(each.token_id, each.serial) for each in self._binder.replaced}
+            stored = found.readable.get(node)
+            if stored and stored.token_id and (stored.token_id, stored.serial) not in known:
+                summary = (
+                    f"Another run wrote the binding of {node} at the same time, with token {stored.token_id}."
+                )
+                fix = "Use that run's token, or run this again to replace it."
+                raise Failure(error(Cause.IDENTITY_TAKEN, summary, fix=fix))
+        return self._choose(found)
 
     def _restored(self, earlier: Binding, found: claims.Bindings) -> Binding:
         if (stored := found.readable.get(earlier.node)) and stored != self._wanted:

@@ -173,7 +173,7 @@ class _Creation:
         if request.file:
             self._write(request.file, self._discovery_file(self.server).encode())
         if binding:
-            binding.bind()
+            binding.bind(new)
             binding.revoke_earlier()
         self._sign()
 
