@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import pytest
 from support.admin import token_ids
 from support.cli import KUBEJOIN, into, kubejoin, trusting
+from support.network import intercepting, kubeconfig_through
 
 from kubejoin.lab import new_token
 
@@ -114,29 +115,18 @@ def test_a_token_that_nobody_received_is_deleted(cluster, tmp_path, form):
 
 
 def test_a_token_that_cannot_be_deleted_is_named(cluster, tmp_path):
-    pem, version = (
-        cluster.ca.issue("admin", ["system:masters"]).pem.decode(),
-        "client.authentication.k8s.io/v1beta1",
-    )
-    answer = json.dumps(
-        {"apiVersion": version, "status": {"clientCertificateData": pem, "clientKeyData": pem}}
-    )
-    once = {
-        "apiVersion": version,
-        "command": "sh",
-        "args": ["-c", 'cat "$0" && rm "$0"', f"{tmp_path}/answer"],
-    }
-    server = {"server": cluster.url, "certificate-authority": str(cluster.ca_file)}
-    (tmp_path / "config").write_text(
-        json.dumps({"clusters": [{"cluster": server}], "users": [{"user": {"exec": once}}]})
-    )
-    (tmp_path / "answer").write_text(answer)
-    token = new_token()
-    done = run("token", "create", token, "--kubeconfig", tmp_path / "config", out="filling", folder=tmp_path)
-    assert done.returncode == 1
-    assert f"{token[:6]}, and it is still live" in done.stderr
-    assert token[7:] not in done.stderr
-    assert token[:6] in token_ids(cluster)
-    (tmp_path / "answer").write_text(answer)
-    kubejoin(*shlex.split(done.stderr.rpartition("token: kubejoin ")[2])).succeeded()
+    token, refusing = new_token(), True
+
+    def keep_secrets(method, _path, forward):
+        return (403, {}, b"{}") if refusing and method == "DELETE" else forward()
+
+    with intercepting(cluster, keep_secrets) as front:
+        config = kubeconfig_through(front, cluster.admin_kubeconfig, tmp_path / "config")
+        done = run("token", "create", token, "--kubeconfig", config, out="filling", folder=tmp_path)
+        assert done.returncode == 1
+        assert f"{token[:6]}, and it may still be live" in done.stderr
+        assert token[7:] not in done.stderr
+        assert token[:6] in token_ids(cluster)
+        refusing = False
+        kubejoin(*shlex.split(done.stderr.rpartition("token: kubejoin ")[2])).succeeded()
     assert token[:6] not in token_ids(cluster)

@@ -2,17 +2,23 @@
 
 import json
 import os
+import resource
+import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from support.admin import SECRETS, admin, token_ids
+from support.cli import KUBEJOIN, finish, running
 from support.network import intercepting, kubeconfig_through, losing_replies
 
 import kubejoin
 from kubejoin.cluster.binding import COLLECTION, Binding, binding_path
 from kubejoin.cluster.publication import PATH
+from kubejoin.cluster.token_secret import secret_path
 from kubejoin.run import Clock
 
 FORBIDDEN = 403, {}, json.dumps({"kind": "Status", "message": "forbidden"}).encode()
@@ -251,3 +257,66 @@ def test_a_run_that_is_overtaken_fails_and_spares_the_other_token(kubeadm, throu
     token_id = others[0].result["token"][:6]
     assert token_ids(kubeadm) == before | {token_id}
     assert Binding.of(kubeadm.api("GET", binding_path(node))).token_id == token_id
+
+
+def test_a_token_that_was_not_printed_leaves_the_spent_binding_and_its_token(kubeadm, tmp_path):
+    assert create(kubeadm.admin_kubeconfig, "unprinted", "198.51.100.40").ok
+    spent = replace(Binding.of(kubeadm.api("GET", binding_path("unprinted"))), key="a" * 64)
+    kubeadm.api("PATCH", binding_path("unprinted"), spent.config_map())
+    before, words = (
+        stored(kubeadm),
+        ["token", "create", "--node=unprinted", "--ip=198.51.100.41", "--replace"],
+    )
+    with (tmp_path / "output").open("wb") as output:
+        done = subprocess.run(
+            [*KUBEJOIN, *words, "--kubeconfig", kubeadm.admin_kubeconfig],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+            text=True,
+            timeout=120,
+            check=False,
+        )
+    assert done.returncode == 1 and "so it was deleted again" in done.stderr
+    assert stored(kubeadm) == before
+
+
+def test_ctrl_c_at_the_last_check_leaves_the_earlier_token_working(kubeadm):
+    def interrupt(progress):
+        if "/leases/" in progress.message:
+            raise KeyboardInterrupt
+
+    options = kubejoin.TokenOptions(kubeconfig=kubeadm.admin_kubeconfig, node="again", ips=["198.51.100.42"])
+    assert kubejoin.create_token(options).ok
+    before = stored(kubeadm)
+    with pytest.raises(KeyboardInterrupt):
+        kubejoin.create_token(options, progress=interrupt)
+    assert stored(kubeadm) == before
+
+
+def signalled(through, number, request, *words):
+    """Runs a command, which gets the signal in place of the first reply to `request`."""
+    sent = []
+
+    def meddle(method, path, forward):
+        answer = forward()
+        if (method, path) != request or sent:
+            return answer
+        sent.append(number)
+        return process.send_signal(number)
+
+    with through(meddle) as kubeconfig, running(*words, "--kubeconfig", kubeconfig) as process:
+        return finish(process)
+
+
+def test_ctrl_c_after_the_printing_leaves_the_new_token_working(kubeadm, through):
+    earlier = create(kubeadm.admin_kubeconfig, "printed", "198.51.100.43").result["token"][:6]
+    deletion, words = (
+        ("DELETE", secret_path(earlier)),
+        ["token", "create", "--node=printed", "--ip=198.51.100.43"],
+    )
+    done = signalled(through, signal.SIGINT, deletion, *words).succeeded()
+    assert f"kubejoin token delete {earlier}" in done.err
+    assert Binding.of(kubeadm.api("GET", binding_path("printed"))).token_id == done.result["token"][:6]
+    assert done.result["token"][:6] in token_ids(kubeadm)

@@ -9,7 +9,6 @@ import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
-from kubejoin.cli.lost_token import withdraw
 from kubejoin.cli.streams import Unprinted, output_fault, unprinted
 from kubejoin.cli.table import table
 from kubejoin.findings import Report
@@ -70,13 +69,11 @@ def create(console: Console, cloud_init: bool, **given: Any) -> None:
         console.finish(refused)
     if fault := output_fault(probe=True):
         raise Unprinted(unprinted(fault, "No token was made."))
-    options = kubejoin.TokenOptions(**given)
-    report = kubejoin.create_token(options, progress=console.progress)
-    field = "cloud_init" if cloud_init else "join_command"
-    console.show(report, (lambda result: result[field].splitlines()) if report.ok else None)
-    if (fault := output_fault()) and "token" in report.result and not options.dry_run:
-        raise Unprinted(withdraw(report.result, options, fault, console.progress))
-    click.get_current_context().exit(report.exit_code)
+    from kubejoin.cli.delivery import create_and_print
+
+    options, field = kubejoin.TokenOptions(**given), "cloud_init" if cloud_init else "join_command"
+    exit_code = create_and_print(console, options, lambda result: result[field].splitlines())
+    click.get_current_context().exit(exit_code)
 
 
 @command.command("list", cls=flags.Command, epilog="\b\nExample:\n  kubejoin token list -o json")

@@ -8,6 +8,7 @@ from kubejoin.cluster.binding import Binding, binding_path
 from kubejoin.cluster.new_token import NewToken
 from kubejoin.cluster.session import list_all, remove
 from kubejoin.cluster.token_secret import USER_PREFIX
+from kubejoin.cluster.tokens import drop_signatures
 from kubejoin.cluster.undoing import clean_up, left_behind, unsettled
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Failure, error
@@ -21,7 +22,7 @@ class TokenBinding:
 
     def __init__(self, api: Api, options: TokenOptions, wanted: Binding) -> None:
         self._api, self._options, self._wanted = api, options, wanted
-        self._binder = Binder(wanted.node)
+        self._binder, self._was_bound = Binder(wanted.node), False
         self._reserved = claims.service_identities(api)
         self._node_exists = api.get_or_none(node_path(wanted.node)) is not None
         self._choose(claims.read_bindings(api))
@@ -37,10 +38,14 @@ class TokenBinding:
         if self._options.token is not None:  # A random id has had no earlier holder.
             self._delete_earlier_requests()
         self._binder.bind(api, partial(self._choose_again, token))
+        self._was_bound = True
         token.confirm()
 
     def revoke_earlier(self) -> None:
-        """No binding names the earlier token any more, so a failure here does not fail the new one."""
+        """Only for when the earlier binding will not be put back.
+
+        No binding names the earlier token any more, so a failure here does not fail the new one.
+        """
         for earlier in self._binder.replaced:
             if earlier.token_id not in ("", self._wanted.token_id):
                 summary = f"{_earlier_token(earlier)}, could not be deleted. It admits no node now."
@@ -55,6 +60,8 @@ class TokenBinding:
     def _put_back(self, api: Api) -> None:
         node, stored = self._wanted.node, self._binder.settle(api)
         if stored is None or stored != self._wanted:
+            if self._was_bound and not (stored and self._has_an_earlier_token(stored)):
+                self.revoke_earlier()
             return
         if self._binder.replaced:
             Binder(node).bind(api, partial(self._restored, self._binder.replaced[-1]))
@@ -75,15 +82,20 @@ class TokenBinding:
         """
         if self._binder.sent:
             token.confirm()
-            node, known = self._wanted.node, {(each.token_id, each.serial) for each in self._binder.replaced}
+            node = self._wanted.node
             stored = found.readable.get(node)
-            if stored and stored.token_id and (stored.token_id, stored.serial) not in known:
+            if stored and stored.token_id and not self._has_an_earlier_token(stored):
                 summary = (
                     f"Another run wrote the binding of {node} at the same time, with token {stored.token_id}."
                 )
                 fix = "Use that run's token, or run this again to replace it."
                 raise Failure(error(Cause.IDENTITY_TAKEN, summary, fix=fix))
         return self._choose(found)
+
+    def _has_an_earlier_token(self, stored: Binding) -> bool:
+        return any(
+            (each.token_id, each.serial) == (stored.token_id, stored.serial) for each in self._binder.replaced
+        )
 
     def _restored(self, earlier: Binding, found: claims.Bindings) -> Binding:
         if (stored := found.readable.get(earlier.node)) and stored != self._wanted:
@@ -113,6 +125,7 @@ class TokenBinding:
 def _revoke(earlier: Binding, api: Api) -> None:
     if claims.revoke(api, earlier):
         api.run.say("token", f"Deleted {_earlier_token(earlier)}")
+        drop_signatures(api)
 
 
 def _earlier_token(earlier: Binding) -> str:

@@ -1,5 +1,6 @@
 """Creates a bootstrap token, plain or bound, whose join command works at once."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -18,6 +19,8 @@ from kubejoin.cluster.session import eventually
 from kubejoin.cluster.token_binding import TokenBinding
 from kubejoin.cluster.token_request import TokenRequest, read_token_request
 from kubejoin.cluster.token_secret import StoredToken, server_time
+from kubejoin.cluster.tokens import drop_signatures
+from kubejoin.cluster.undoing import left_behind
 from kubejoin.findings import Cause, Failure, Json, Report, error, info, warning
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.host import files
@@ -29,6 +32,8 @@ from kubejoin.options import TokenOptions
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run
+
+_UNSIGNING_SECONDS = 5.0
 
 
 class TokenResult(TypedDict, total=False):
@@ -45,8 +50,13 @@ class TokenResult(TypedDict, total=False):
     dry_run: bool
 
 
-def create_token(options: TokenOptions, recognise: Recogniser, progress: Listener | None) -> Report:
-    """`token create`."""
+def create_token(
+    options: TokenOptions,
+    recognise: Recogniser,
+    progress: Listener | None,
+    deliver: Callable[[Report], None] | None = None,
+) -> Report:
+    """`token create`. `deliver` is given the report while the token can be taken back, which it is if that raises."""
     run = start_run(options, progress)
     result: TokenResult = {}
 
@@ -58,12 +68,22 @@ def create_token(options: TokenOptions, recognise: Recogniser, progress: Listene
             if distribution.members:
                 request = request.for_members(distribution.members.group)
             creation = _Creation(api, options, request, distribution)
-            # Until the token is in the result, whatever ends the run takes it back.
+            # Until the token is handed over, whatever ends the run takes it back.
             with ExitStack() as undo:
                 made = creation.create(undo)
                 creation.check()
+                if deliver:
+                    deliver(run.report(lambda: None, made))
                 result.update(made)
                 undo.pop_all()
+            try:
+                creation.revoke_earlier()
+            except KeyboardInterrupt:
+                # A token that was delivered works, so the run has succeeded. What is left has been named.
+                if not deliver:
+                    summary = f"Token {request.token.id} was made and bound, and nobody received it."
+                    run.warn(left_behind(request.token.id, summary))
+                    raise
 
     return run.report(everything, result)
 
@@ -86,6 +106,8 @@ class _Creation:
         self.token = request.token
         self.remedies = Remedies(distribution.advice)
         self._members = distribution.members
+        self._binding: TokenBinding | None = None
+        self._is_signed = False
         self.found = found = publication.survey(api)
         endpoint = request.endpoint or found.join_endpoint()
         same = endpoint == api.server.endpoint and request.file
@@ -96,12 +118,13 @@ class _Creation:
         endpoint = server.endpoint
         expires = server_time(api) + timedelta(seconds=options.ttl) if options.ttl else None
         expires = expires and expires.replace(microsecond=0)  # As it is stored.
-        binding = self._admit(replace(request.binding, expires=expires)) if request.binding else None
+        if request.binding:
+            self._binding = self._admit(replace(request.binding, expires=expires))
 
         if options.dry_run:
             self.run.say("token", "Dry run: nothing was created, so the command below will not work")
         else:
-            self._create(expires, binding, undo)
+            self._create(expires, self._binding, undo)
         line = request.join_command(endpoint, pins_of(server.ca))
         return TokenResult(
             token=self.token.reveal(),
@@ -126,6 +149,11 @@ class _Creation:
             self._check_rights()
         except Failure as failure:
             self.run.note(failure.finding.as_warning())
+
+    def revoke_earlier(self) -> None:
+        """This cannot be taken back, so it comes last."""
+        if self._binding:
+            self._binding.revoke_earlier()
 
     def _discovery_file(self, server: Server) -> str:
         return kubeconfig.render(server, {"token": self.token.reveal()})
@@ -164,6 +192,7 @@ class _Creation:
         description = self.options.description.encode(errors="replace").decode()
         stored = StoredToken(token.id, token, expires, request.usages, request.groups, description)
         new = NewToken(api, stored)
+        undo.callback(self._unsign)
         if binding:
             undo.callback(binding.undo)
         undo.callback(new.discard)  # The last to be added is the first to run.
@@ -174,7 +203,6 @@ class _Creation:
             self._write(request.file, self._discovery_file(self.server).encode())
         if binding:
             binding.bind(new)
-            binding.revoke_earlier()
         self._sign()
 
     def _write(self, path: Path, content: bytes) -> None:
@@ -185,6 +213,7 @@ class _Creation:
     def _sign(self) -> None:
         try:
             full = publication.publish(self.api)
+            self._is_signed = True
             self.run.note(full if "signing" in self.request.usages else None)
         except Failure as failure:
             why = failure.finding
@@ -198,6 +227,11 @@ class _Creation:
                     fix=rights if why.cause == Cause.PERMISSION_DENIED else self.remedies.prepare,
                 )
             )
+
+    def _unsign(self) -> None:
+        if self._is_signed:
+            with self.run.at_most(self.run.stretched(_UNSIGNING_SECONDS)):
+                drop_signatures(self.api)
 
     def _check_discovery(self, found: Survey) -> None:
         if self.request.file:
