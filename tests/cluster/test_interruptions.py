@@ -320,3 +320,17 @@ def test_ctrl_c_after_the_printing_leaves_the_new_token_working(kubeadm, through
     assert f"kubejoin token delete {earlier}" in done.err
     assert Binding.of(kubeadm.api("GET", binding_path("printed"))).token_id == done.result["token"][:6]
     assert done.result["token"][:6] in token_ids(kubeadm)
+
+
+@pytest.mark.parametrize(
+    ("number", "request_", "line"),
+    [
+        (signal.SIGTERM, ("PATCH", binding_path("ended")), "token create --node=ended --ip=198.51.100.44"),
+        (signal.SIGHUP, ("POST", COLLECTION), "binding set ended --ip=198.51.100.44"),
+        (signal.SIGTERM, ("POST", SECRETS), "cluster prepare"),
+    ],
+)
+def test_a_signal_to_end_unwinds_as_ctrl_c_does(kubeadm, through, number, request_, line):
+    before = stored(kubeadm)
+    signalled(through, number, request_, *line.split()).failed("interrupted")
+    assert stored(kubeadm) == before

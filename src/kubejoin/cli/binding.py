@@ -9,6 +9,7 @@ import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
+from kubejoin.cli.signals import ending_as_ctrl_c
 from kubejoin.cli.table import table
 from kubejoin.cli.token import show_deleted
 
@@ -45,7 +46,9 @@ def set_(console: Console, **given: Any) -> None:
     A node without a binding gets one that has no token: use that for control-plane hosts, and for nodes that
     have already joined.
     """
-    console.finish(kubejoin.set_binding(kubejoin.BindingOptions(**given), progress=console.progress), _set)
+    with ending_as_ctrl_c():
+        report = kubejoin.set_binding(kubejoin.BindingOptions(**given), progress=console.progress)
+    console.finish(report, _set)
 
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin binding delete worker-7")

@@ -9,6 +9,7 @@ import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
+from kubejoin.cli.signals import ending_as_ctrl_c
 
 
 @click.group("cluster")
@@ -44,7 +45,8 @@ def prepare(console: Console, **given: Any) -> None:
     the fix for what only the control plane's own flags can change. On a Karmada control plane, it makes what
     `kubejoin register` needs.
     """
-    report = kubejoin.prepare_cluster(kubejoin.PrepareOptions(**given), progress=console.progress)
+    with ending_as_ctrl_c():
+        report = kubejoin.prepare_cluster(kubejoin.PrepareOptions(**given), progress=console.progress)
     console.conclude(report, lambda result: _prepared(result, report.ok))
 
 

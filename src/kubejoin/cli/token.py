@@ -9,6 +9,7 @@ import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
+from kubejoin.cli.signals import ending_as_ctrl_c
 from kubejoin.cli.streams import Unprinted, output_fault, unprinted
 from kubejoin.cli.table import table
 from kubejoin.findings import Report
@@ -72,7 +73,8 @@ def create(console: Console, cloud_init: bool, **given: Any) -> None:
     from kubejoin.cli.delivery import create_and_print
 
     options, field = kubejoin.TokenOptions(**given), "cloud_init" if cloud_init else "join_command"
-    exit_code = create_and_print(console, options, lambda result: result[field].splitlines())
+    with ending_as_ctrl_c():
+        exit_code = create_and_print(console, options, lambda result: result[field].splitlines())
     click.get_current_context().exit(exit_code)
 
 
