@@ -10,10 +10,11 @@ from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_roles
 from kubejoin.cluster.session import name_of, remove, write
 from kubejoin.cluster.token_secret import PLAIN_GROUP
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.findings import Cause, Json, warning
+from kubejoin.findings import Cause, Finding, Json, warning
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube import cluster_info, csr
 from kubejoin.kube.api import Api, path_of
+from kubejoin.kube.transport import Reply
 from kubejoin.pki.names import NODES_GROUP
 
 OWN_LABELS = {"app.kubernetes.io/managed-by": "kubejoin"}
@@ -21,6 +22,8 @@ OWN_LABELS = {"app.kubernetes.io/managed-by": "kubejoin"}
 _NAMESPACE = path_of("/api/v1/namespaces/{}", binding.NAMESPACE)
 _BOUND_ONLY = "kubejoin/bound-only"
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
+_PRIVILEGED = {_POD_SECURITY: "privileged"}
+_HOST_NETWORK = "the approver's pods may use the host's network"
 # By these, kubectl knows an object that it applied, and prunes it once the manifests lack it.
 _PRUNED_BY = (
     ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
@@ -163,9 +166,7 @@ def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only:
     def attempt() -> None:
         if (found := api.get_or_none(_NAMESPACE)) is None:
             if not dry_run:
-                labels = OWN_LABELS | {_POD_SECURITY: "privileged"}
-                metadata = {"name": binding.NAMESPACE, "labels": labels, **(mark if bound_only else {})}
-                write(api, "POST", "/api/v1/namespaces", {"metadata": metadata})
+                _create_namespace(api, mark if bound_only else {})
             made.append(Change("create", "Namespace", "", binding.NAMESPACE, "it holds the bindings"))
             return
         if bound_only not in (None, _is_marked(found)):
@@ -175,10 +176,8 @@ def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only:
             made.append(Change("update", "Namespace", "", binding.NAMESPACE, purpose))
         for purpose, patch in _namespace_repairs(found):
             reply = None if dry_run else api.call("PATCH", _NAMESPACE, {"metadata": patch})
-            if reply and reply.status == 403:  # Whoever may only write bindings can still do so.
-                summary = f"This user may not change namespace {binding.NAMESPACE} so that {purpose}."
-                fix = "As the cluster's administrator, run: kubejoin cluster prepare"
-                api.run.note(warning(Cause.PERMISSION_DENIED, summary, fix=fix))
+            if reply and _is_refusal(reply):
+                api.run.note(_unchanged(purpose, reply))
                 continue
             if reply:
                 api.expect(reply)
@@ -187,10 +186,37 @@ def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only:
     api.run.retry(attempt)
 
 
+def _create_namespace(api: Api, more: Json) -> None:
+    collection, metadata = "/api/v1/namespaces", {"name": binding.NAMESPACE, "labels": OWN_LABELS, **more}
+    reply = api.call("POST", collection, {"metadata": metadata | {"labels": OWN_LABELS | _PRIVILEGED}})
+    if reply.ok:
+        api.expect(reply)
+        return
+    # This meets again a conflict, or a refusal that was not about the label.
+    write(api, "POST", collection, {"metadata": metadata})
+    api.run.note(_unchanged(_HOST_NETWORK, reply))
+
+
+def _is_refusal(reply: Reply) -> bool:
+    """By RBAC or by admission. A policy or a webhook chooses its own status."""
+    return not reply.ok and reply.status != 404
+
+
+def _unchanged(purpose: str, reply: Reply) -> Finding:
+    """Only a warning, for tokens and bindings work without the change."""
+    return warning(
+        Cause.PERMISSION_DENIED if reply.status == 403 else Cause.API_REQUEST_REFUSED,
+        f"Namespace {binding.NAMESPACE} could not be changed so that {purpose}.",
+        str(reply),
+        fix="If an admission policy refuses it, exempt this namespace. "
+        "Then, as the cluster's administrator, run: kubejoin cluster prepare",
+    )
+
+
 def _namespace_repairs(namespace: Json) -> Iterator[tuple[str, Json]]:
     """The purpose of each, and its patch to the metadata. A pod security level that someone chose stays."""
     if not text_at(namespace, "metadata", "labels", _POD_SECURITY):
-        yield "the approver's pods may use the host's network", {"labels": {_POD_SECURITY: "privileged"}}
+        yield _HOST_NETWORK, {"labels": _PRIVILEGED}
     if marks := {kind: {key: None} for kind, key in _PRUNED_BY if text_at(namespace, "metadata", kind, key)}:
         yield "kubectl apply --prune leaves it and its bindings alone", marks
 
