@@ -334,3 +334,12 @@ def test_a_signal_to_end_unwinds_as_ctrl_c_does(kubeadm, through, number, reques
     before = stored(kubeadm)
     signalled(through, number, request_, *line.split()).failed("interrupted")
     assert stored(kubeadm) == before
+
+
+def test_deleting_a_token_whose_secret_is_gone_succeeds_if_it_was_still_bound(kubeadm):
+    token_id = create(kubeadm.admin_kubeconfig, "secretless", "198.51.100.45").result["token"][:6]
+    kubeadm.api("DELETE", secret_path(token_id))
+    for flags in (["--dry-run"], []):
+        assert admin(kubeadm, "token", "delete", token_id, *flags).succeeded().result["deleted"] == [token_id]
+    assert Binding.of(kubeadm.api("GET", binding_path("secretless"))).token_id == ""
+    admin(kubeadm, "token", "delete", token_id).failed("token-expired-or-unknown")

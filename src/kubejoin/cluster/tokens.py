@@ -73,12 +73,13 @@ def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -
                 path = secret_path(token_id)
                 if api.get_or_none(path) if options.dry_run else remove(api, path):
                     deleted.append(token_id)
-                else:
+            unbound = _unbind(api, ids, dry_run=options.dry_run)
+            deleted[:] = [each for each in ids if each in deleted or each in unbound]
+            for token_id in ids:
+                if token_id not in deleted:
                     run.note(
                         error(Cause.TOKEN_EXPIRED_OR_UNKNOWN, f"There is no token {token_id}.", fix=_WHICH)
                     )
-            if not options.dry_run:
-                _unbind(api, ids)
             if deleted and not options.dry_run:
                 drop_signatures(api)
 
@@ -91,8 +92,12 @@ def drop_signatures(api: Api) -> None:
         publish(api)
 
 
-def _unbind(api: Api, ids: Collection[str]) -> None:
-    """The approver cannot see Secrets, so a request that a deleted token has filed must lose its binding."""
+def _unbind(api: Api, ids: Collection[str], *, dry_run: bool) -> set[str]:
+    """The approver cannot see Secrets, so a request that a deleted token has filed must lose its binding.
+
+    Gives the ids whose binding it changed.
+    """
+    changed: set[str] = set()
 
     def attempt() -> None:
         for binding in read_bindings(api).readable.values():
@@ -102,11 +107,14 @@ def _unbind(api: Api, ids: Collection[str]) -> None:
             unbound = replace(binding, token_id="", serial="", expires=None)
             wanted = replace(binding, expires=LONG_AGO) if binding.key else unbound
             if wanted != binding:
-                write(api, "PATCH", binding_path(binding.node), wanted.config_map())
+                changed.add(binding.token_id)
+                if not dry_run:
+                    write(api, "PATCH", binding_path(binding.node), wanted.config_map())
 
     # Someone who may only manage tokens has made no bound one.
     if api.call("GET", path_of(COLLECTION, limit=1)).ok:
         api.run.retry(attempt)
+    return changed
 
 
 def _read_id(text: str) -> str:
