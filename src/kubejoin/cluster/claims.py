@@ -25,7 +25,7 @@ from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.inputs import listed, read_addresses, read_name
-from kubejoin.pki.names import SubjectAltNames, parse_alternative_name
+from kubejoin.pki.names import SubjectAltNames, is_numeric, parse_alternative_name
 from kubejoin.pki.reserved import Reserved
 
 _COMPONENTS = (LABELS[COMPONENT], PLACEHOLDER)
@@ -106,6 +106,8 @@ def read_claim(node: str, ips: Sequence[str], dns: Sequence[str]) -> Binding:
         names = [parse_alternative_name(text) for text in listed(dns)]
         if not all(isinstance(each, str) for each in names):
             raise Malformed("it holds an IP address")
+        if numbers := [each for each in map(str, names) if is_numeric(each) and each != name]:
+            raise Malformed(f"{numbers[0]!r} is a number, which clients read as an IP address")
     if not addresses:
         raise bad_input(f"No address is given for {name}.", fix="Add --ip with the machine's address.")
     return Binding(name, SubjectAltNames.of([*(each for each in names if each != name), *addresses]))
