@@ -145,7 +145,9 @@ def _rules(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 @command.command(
-    cls=flags.Command, epilog="\b\nExample:\n  kubejoin approver manifests --image IMAGE | kubectl apply -f -"
+    cls=flags.Command,
+    epilog="\b\nExample:\n  kubejoin cluster prepare\n"
+    "  kubejoin approver manifests --image IMAGE | kubectl apply -f -",
 )
 @flag("--image", required=True, metavar="IMAGE", help="An image whose entry point is kubejoin.")
 @_policy
