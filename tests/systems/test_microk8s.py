@@ -20,6 +20,7 @@ from kubejoin.lab import CA, CAKind
 from kubejoin.lab.errors import wait_for
 from kubejoin.lab.images import POD_GREETING
 from kubejoin.lab.network import CONTROL_PLANE
+from kubejoin.systems.microk8s.cluster_agent import ClusterAgent
 
 KUBELET = ("--profile", "kubelet")
 
@@ -42,11 +43,12 @@ def user_of(m, kubeconfig):
     return json.loads(reply.stdout)["status"]["userInfo"]["username"]
 
 
-def join_here(target, root, name=None, **options):
+def join_here(target, root, name=None, progress=None, **options):
     """In this process, which is quicker than the command."""
     settings = {"profile": "kubelet", "node_ips": [NODE_IP], "timeout": 30} | options
     return library.join(
-        library.JoinOptions(targets=[target], root=root, node_name=name or new_name(), **settings)
+        library.JoinOptions(targets=[target], root=root, node_name=name or new_name(), **settings),
+        progress=progress,
     )
 
 
@@ -179,6 +181,50 @@ def test_issuer_repeats_a_lost_join_with_a_reusable_token(m, tmp_path):
     assert join_here(m.target("127.0.0.1", ttl=math.inf), tmp_path, "twice").ok
     assert user_of(m, tmp_path / KUBECONFIG) == "system:node:twice"
     assert posts(m).count(JOIN) == 2 and m.signing_tokens == []
+
+
+@pytest.mark.parametrize("rerun", ["same token", "spent token", "another token"])
+def test_issuer_remembers_a_join_that_was_interrupted(m, tmp_path, rerun):
+    def interrupt(progress):
+        if progress.message == f"POST {JOIN}: 200":
+            raise KeyboardInterrupt
+
+    target = m.target("127.0.0.1", ttl=None if rerun == "spent token" else math.inf)
+    with pytest.raises(KeyboardInterrupt):
+        join_here(target, tmp_path, progress=interrupt)
+    assert len(m.signing_tokens) == 2
+    report = join_here(m.target("127.0.0.1") if rerun == "another token" else target, tmp_path)
+    assert report.ok == (rerun != "spent token")
+    is_warned = "token-left-behind" in [each.cause for each in report.findings]
+    assert (is_warned, len(m.signing_tokens)) == ((True, 2) if rerun == "another token" else (False, 0))
+
+
+def test_issuer_spends_leftovers_when_both_certificates_are_saved_already(m, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    target, name = m.target("127.0.0.1", ttl=math.inf), new_name()
+    m.before_reply = lambda _: posts(m) == [JOIN]
+    with monkeypatch.context() as patch:
+        patch.setattr(ClusterAgent, "spend_leftovers", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            join_here(target, tmp_path, name)
+    assert len(m.signing_tokens) == 2
+    assert join_here(target, tmp_path, name).ok
+    assert posts(m).count(JOIN) == 2 and m.signing_tokens == []
+
+
+@pytest.mark.parametrize("fault", ["unanswered", "refused"])
+def test_issuer_warns_of_leftovers_that_are_not_confirmed_spent(m, tmp_path, monkeypatch, fault):
+    sign, target = m._sign, m.target("127.0.0.1", ttl=math.inf)
+    monkeypatch.setattr(m, "_sign", lambda body: sign(body) if body["request"] else (502, None))
+    if fault == "unanswered":
+        monkeypatch.setattr("kubejoin.systems.microk8s.cluster_agent._TIDYING_SECONDS", 0.2)
+    m.before_reply = lambda call: posts(m) == [JOIN] or (fault == "unanswered" and call.status == 502)
+    report = join_here(target, tmp_path)
+    (left,) = (each for each in report.findings if each.cause == "token-left-behind")
+    assert report.ok and "certs-request-tokens.txt" in left.fix and len(m.signing_tokens) == 2
+    assert token_of(target) not in str(report.to_dict())
 
 
 def test_issuer_replaces_a_signature_whose_reply_is_lost(m, target, tmp_path):

@@ -5,7 +5,7 @@ vouches for it, that one certificate is the only anchor of every connection that
 """
 
 import json
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -25,6 +25,7 @@ from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.pin import pinned
 from kubejoin.run import Run
 from kubejoin.systems.microk8s import faults
+from kubejoin.systems.microk8s.lost_joins import LostJoins
 from kubejoin.systems.microk8s.target import AgentTarget
 
 API_NAME = "kubernetes"
@@ -55,7 +56,6 @@ class ClusterAgent:
             peer = _handshake(route, verifying_context(_anchors(trust, peer.chain, route.endpoint)), run)
         self._context = verifying_context(peer.chain[:1])
         self._transport = Transport(route, self._context, run)
-        self._lost_joins: list[Failure] = []
         try:
             date = self._check_health().date
         except Failure:
@@ -80,8 +80,11 @@ class ClusterAgent:
         host = self._named or self.target.endpoint.host
         return Server(Endpoint(host, port), ca, None if self._named else API_NAME)
 
-    def join(self, name: str, own_port: int) -> Reply:
-        """A try whose reply is lost is repeated: it may not have arrived, or the token may be reusable."""
+    def join(self, name: str, own_port: int, unsaved: LostJoins) -> Reply:
+        """A try whose reply is lost is repeated: it may not have arrived, or the token may be reusable.
+
+        Each try that may have bought something stays counted in `unsaved`, the one that succeeds included.
+        """
         body = {
             "token": self.target.token,
             "hostname": name,
@@ -90,14 +93,22 @@ class ClusterAgent:
             "can_handle_x509_auth": True,
             "can_handle_custom_etcd": True,
         }
-        lost, endpoint = self._lost_joins, self.target.endpoint
+        lost: list[Failure] = []
+        endpoint = self.target.endpoint
 
         def once() -> Reply:
+            unsaved.set(unsaved.count + 1)
             try:
-                return self._send("POST", "/cluster/api/v2.0/join", body, seconds=_JOIN_SECONDS)
+                reply = self._send("POST", "/cluster/api/v2.0/join", body, seconds=_JOIN_SECONDS)
             except InDoubt as fault:
                 lost.append(fault)
                 raise (fault if len(lost) < _MOST_LOST_JOINS else Failure(fault.finding)) from None
+            except Failure:
+                unsaved.set(unsaved.count - 1)
+                raise
+            if not reply.ok:
+                unsaved.set(unsaved.count - 1)
+            return reply
 
         try:
             reply = self._run.retry(once)
@@ -109,21 +120,29 @@ class ClusterAgent:
             raise Failure(faults.spent_by_a_lost_reply(endpoint, lost[0]))
         return reply
 
-    def spend_leftovers(self) -> None:
+    def spend_leftovers(self, lost: LostJoins) -> None:
         """Each join whose reply was lost may have left two tokens that would sign anything for ever.
 
         A request that cannot be signed spends one too. An old agent then drops all of the same name, so this
         comes after the real requests.
         """
-        if not self._lost_joins:
+        if not lost.count:
             return
-        late = self._run.at_least(_TIDYING_SECONDS).within(_TIDYING_SECONDS)
+        late, doubts = self._run.at_least(_TIDYING_SECONDS).within(_TIDYING_SECONDS), []
         with closing(Transport(self._transport.route, self._context, late)) as transport:
-            for suffix in ("proxy", "kubelet") * len(self._lost_joins):
+            for suffix in ("proxy", "kubelet") * lost.count:
                 body = json.dumps({"token": f"{self.target.token}-{suffix}", "request": ""}).encode()
-                with suppress(Failure):
-                    late.retry(partial(transport.request, "POST", _SIGN, _HEADERS, body))
-        self._lost_joins.clear()
+                try:
+                    reply = late.retry(partial(transport.request, "POST", _SIGN, _HEADERS, body))
+                except Failure as failure:
+                    doubts.append(failure.finding.summary)
+                else:
+                    if not faults.is_spent(reply):
+                        doubts.append(faults.words_of(reply, self.target.token))
+        if doubts:
+            self._run.warn(faults.signing_tokens_left(*dict.fromkeys(doubts)))
+        else:
+            lost.set(0)
 
     def sign(self, suffix: str, request: str) -> Reply:
         body = {"token": f"{self.target.token}-{suffix}", "request": request}

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error
+from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error, warning
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import InDoubt
 from kubejoin.kube.transport import Reply
@@ -84,6 +84,22 @@ def words_of(reply: Reply, token: str) -> str:
 
 def is_unknown_token(reply: Reply) -> bool:
     return not reply.ok and "Invalid token" in reply.message
+
+
+def is_spent(reply: Reply) -> bool:
+    """Whether the reply to a request for a signature shows that its token was taken, or was not there."""
+    return reply.ok or is_unknown_token(reply) or "failed to sign" in reply.message.lower()
+
+
+def signing_tokens_left(*evidence: str) -> Finding:
+    return warning(
+        Cause.TOKEN_LEFT_BEHIND,
+        "A join whose reply was lost may have left signing tokens on the control plane. They never expire, and "
+        "whoever has that join's token can get any certificate with them.",
+        *evidence,
+        fix="On the control plane, while no node is joining, empty "
+        "/var/snap/microk8s/current/credentials/certs-request-tokens.txt.",
+    )
 
 
 def join_refused(reply: Reply, target: AgentTarget, name: str) -> Finding:

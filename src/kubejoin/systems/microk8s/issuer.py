@@ -28,6 +28,7 @@ from kubejoin.run import Run
 from kubejoin.systems.microk8s import faults
 from kubejoin.systems.microk8s.cluster_agent import ClusterAgent, find_agent
 from kubejoin.systems.microk8s.credentials import WorkerCredentials
+from kubejoin.systems.microk8s.lost_joins import LostJoins
 from kubejoin.systems.microk8s.target import AgentTarget
 
 _SIGNERS = {"proxy": "kubernetes.io/kube-apiserver-client", "kubelet": CLIENT_SIGNER}
@@ -64,6 +65,7 @@ class _Purchase:
         self.pending = pending
         self.label = label_for("client-microk8s", token)
         self.saved = parse_object(pending.read(f"{self.label}.json") or b"")
+        self.lost = LostJoins(pending, token)
 
     def keep(self, **answers: object) -> None:
         self.saved |= answers
@@ -93,6 +95,7 @@ class MicroK8sSession:
         self.contact = agent.contact
         self._issuer, self._target, self._agent, self._run = issuer, issuer.target, agent, run
         self._answers = cache(lambda server: probe(server, run) is None)
+        self._has_tidied = False
 
     def close(self) -> None:
         self._agent.close()
@@ -127,24 +130,25 @@ class MicroK8sSession:
         pairs = {part: purchase.pair(part, subject) for part, subject in _subjects(identity).items()}
         if not pairs["kubelet"] or (self._issuer.needs_proxy and not pairs["proxy"]):
             return None
+        if purchase.lost.count:
+            return None  # `obtain` has leftovers to spend, and asks for nothing that is saved.
         return _grant(self._server(purchase), identity, pairs["kubelet"], pairs["proxy"], purchase.saved)
 
     def obtain(self, identity: Identity, pending: PendingStore) -> IssuedCredentials:
         purchase, subjects = _Purchase(pending, self._target.token), _subjects(identity)
         requests = {part: purchase.request(part, subject) for part, subject in subjects.items()}
+        if purchase.lost.of_other_tokens():
+            self._run.warn(
+                faults.signing_tokens_left("that join had another token, which kubejoin does not keep")
+            )
         try:
-            if not purchase.saved:
-                self._join(purchase, identity.name)
-        except Failure:
-            self._agent.spend_leftovers()
+            self._buy(purchase, identity.name, requests)
+        except BaseException:
+            if purchase.lost.count and not self._has_tidied:
+                self._run.warn(
+                    faults.signing_tokens_left("the same command, run again, tries to use them up")
+                )
             raise
-        # Both, whatever the profile needs and whatever the reply said: a leftover signs anything for ever.
-        for part, request in requests.items():
-            if part not in purchase.saved:
-                reply = self._agent.sign(part, request)
-                refusal = {} if reply.ok else {"refusal": faults.words_of(reply, self._target.token)}
-                purchase.keep(**{part: text_at(reply.json(), "certificate")}, **refusal)
-        self._agent.spend_leftovers()
         server = self._server(purchase)
         proxy, kubelet = (purchase.pair(part, subject) for part, subject in subjects.items())
         kubelet = kubelet or self._from_the_api("kubelet", subjects, server, purchase)
@@ -153,8 +157,27 @@ class MicroK8sSession:
         self._run.say("client", f"The cluster agent signed for {identity.name}")
         return _grant(server, identity, kubelet, proxy, purchase.saved)
 
+    def _buy(self, purchase: _Purchase, name: str, requests: dict[str, str]) -> None:
+        try:
+            if not purchase.saved:
+                self._join(purchase, name)
+        except Failure:
+            self._tidy(purchase)
+            raise
+        # Both, whatever the profile needs and whatever the reply said: a leftover signs anything for ever.
+        for part, request in requests.items():
+            if part not in purchase.saved:
+                reply = self._agent.sign(part, request)
+                refusal = {} if reply.ok else {"refusal": faults.words_of(reply, self._target.token)}
+                purchase.keep(**{part: text_at(reply.json(), "certificate")}, **refusal)
+        self._tidy(purchase)
+
+    def _tidy(self, purchase: _Purchase) -> None:
+        self._agent.spend_leftovers(purchase.lost)
+        self._has_tidied = True
+
     def _join(self, purchase: _Purchase, name: str) -> None:
-        reply = self._agent.join(name, self._issuer.own_port)
+        reply = self._agent.join(name, self._issuer.own_port, purchase.lost)
         if not reply.ok:
             raise purchase.abandon(faults.join_refused(reply, self._target, name))
         answer = reply.json()
@@ -163,6 +186,7 @@ class MicroK8sSession:
             as_worker=not answer.get("ca_key"),
             control_plane_nodes=answer.get("control_plane_nodes"),
         )
+        purchase.lost.set(purchase.lost.count - 1)
 
     def _server(self, purchase: _Purchase) -> Server:
         try:
