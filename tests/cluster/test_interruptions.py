@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import pytest
@@ -239,15 +239,19 @@ def test_clean_up_reads_no_kubeconfig(kubeadm, tmp_path):
 def test_a_run_that_is_overtaken_fails_and_spares_the_other_token(kubeadm, through, reply, deletes, cause):
     node, address = f"overtaken-{reply}-{deletes}".lower(), f"198.51.100.{30 + deletes + (reply == 'late')}"
     before, others = token_ids(kubeadm), []
+    if (reply, deletes) == ("lost", True):  # Only the run that is overtaken knows of this token.
+        assert create(kubeadm.admin_kubeconfig, node, address).ok
 
     def spare_secrets(method, path, forward):
-        return FORBIDDEN if method == "DELETE" and not deletes else forward()
+        return FORBIDDEN if method == "DELETE" else forward()
 
     def overtake(method, path, forward):
         answer = forward()
         if (method, path) != ("PATCH", binding_path(node)) or others:
             return answer
-        with through(spare_secrets) as second:
+        if json.loads(answer[2])["metadata"].get("annotations"):  # Only the intent so far.
+            return answer
+        with nullcontext(kubeadm.admin_kubeconfig) if deletes else through(spare_secrets) as second:
             others.append(create(second, node, address))
         return answer if reply == "late" else None
 
@@ -267,13 +271,13 @@ def test_a_token_that_was_not_printed_leaves_the_spent_binding_and_its_token(kub
         stored(kubeadm),
         ["token", "create", "--node=unprinted", "--ip=198.51.100.41", "--replace"],
     )
-    with (tmp_path / "output").open("wb") as output:
+    (tmp_path / "output").write_bytes(bytes(2**20))
+    with (tmp_path / "output").open("ab") as output:
         done = subprocess.run(
             [*KUBEJOIN, *words, "--kubeconfig", kubeadm.admin_kubeconfig],
             stdout=output,
             stderr=subprocess.PIPE,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
-            env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20)),
             text=True,
             timeout=120,
             check=False,

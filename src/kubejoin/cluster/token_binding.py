@@ -61,7 +61,7 @@ class TokenBinding:
         node, stored = self._wanted.node, self._binder.settle(api)
         if stored is None or stored != self._wanted:
             if self._was_bound and not (stored and self._has_an_earlier_token(stored)):
-                self.revoke_earlier()
+                self.revoke_earlier()  # No other run knows of it.
             return
         if self._binder.replaced:
             Binder(node).bind(api, partial(self._restored, self._binder.replaced[-1]))
@@ -81,7 +81,12 @@ class TokenBinding:
         That run deletes this one's token, now or soon. To write again would cost its token too.
         """
         if self._binder.sent:
-            token.confirm()
+            try:
+                token.confirm()
+            except Failure as failure:
+                # A run deletes only the token of a binding that it replaced, so the write did land.
+                self._was_bound = failure.finding.cause == Cause.TOKEN_EXPIRED_OR_UNKNOWN
+                raise
             node = self._wanted.node
             stored = found.readable.get(node)
             if stored and stored.token_id and not self._has_an_earlier_token(stored):
