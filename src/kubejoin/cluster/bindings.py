@@ -80,8 +80,9 @@ def set_binding(options: BindingOptions, recognise: Recogniser, progress: Listen
             found = claims.read_bindings(api)
             binding = choose(found)
             changed = binding != found.readable.get(claim.node)
+            if not options.dry_run:
+                ensure_namespace(api, dry_run=False, made=[])  # It also keeps kubectl from pruning it.
             if changed and not options.dry_run:
-                ensure_namespace(api, dry_run=False, made=[])
                 binding = _set(api, Binder(claim.node), choose)
         result.update(cast(BindingResult, binding.described()))
         result["changed"], result["dry_run"] = changed, options.dry_run
