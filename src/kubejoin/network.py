@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import TypeVar
 
@@ -14,13 +13,15 @@ LONGEST_ROUND_TRIP = 5.0  # A server that dawdles cannot stretch a run's waits a
 class Network:
     """Shared by every part of a run, and by its threads. Servers are known by their HOST:PORT.
 
-    `timeouts` counts each server's requests in a row that got no answer in time.
+    `overdue` has the requests whose last try got no answer in time. `stalls` has, for each server whose
+    stalled handshake was examined, whether small packets made the difference.
     """
 
     def __init__(self) -> None:
         self.round_trip = 0.0
         """The seconds that an answer takes from the farthest server, or 0 before any has answered."""
-        self.timeouts: Counter[str] = Counter()
+        self.overdue: set[Hashable] = set()
+        self.stalls: dict[str, bool] = {}
         self._quickest: dict[str, float] = {}
         self._outages: dict[str, float] = {}
         self._refusing: dict[str, float] = {}

@@ -145,6 +145,12 @@ class Run:
         )
         return part
 
+    def ending_early(self, seconds: float) -> "Run":
+        """A part of this run that leaves `seconds` for the rest."""
+        part = copy.copy(self)
+        part._deadlines = tuple(_Deadline(each.end - seconds, each.trips) for each in self._deadlines)
+        return part
+
     def with_timeout(self, seconds: float, limits: StepLimits | None = None) -> "Run":
         """This run with another timeout, counted from its start, such as one that a configuration file sets."""
         part = copy.copy(self)

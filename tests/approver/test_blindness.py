@@ -25,12 +25,13 @@ from kubejoin.run import Run
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kubejoin-system/leases/kubejoin-approver"
 
 
-@given(st.integers(0, 10_000), st.integers(0, 3600), st.floats(0, 1))
+@given(st.integers(0, 10_000), st.integers(0, 300), st.floats(0, 1))
 def test_a_pause_is_never_shorter_than_the_server_asked_and_stays_bounded(breaks, asked, chance):
     assert max(0.8, asked) <= relist_pause(breaks, asked, chance) <= 2 * max(30, asked)
 
 
 def test_pauses_double_as_the_reflectors_do():
+    assert relist_pause(0, 99_999, 0) == 300
     assert [relist_pause(breaks, 0, 0) for breaks in range(8)] == [0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30]
 
 

@@ -22,7 +22,9 @@ def sweep(monkeypatch):
             return needs[host] < limit
 
         hosts = range(len(needs))
-        return module.sweep(hosts, ask, 3, is_silent=lambda answer: not answer, is_likely=likely), limits
+        return module.sweep(
+            hosts, ask, 3, patient=10, is_silent=lambda answer: not answer, is_likely=likely
+        ), limits
 
     return run
 

@@ -29,7 +29,7 @@ def test_tries_are_fair_and_bounded_and_a_final_fault_is_kept(count, events):
         elif event != "start" and standings.running:
             finals |= {standings.running[0]} if event == "final" else set()
             standings.note(standings.running[0], fault(event))
-        assert all(standings.started.count(a) <= 3 and standings.running.count(a) <= 2 for a in range(count))
+        assert all(standings.started.count(a) <= 3 for a in range(count))
     assert finals == {a for a, kept in standings.faults.items() if not isinstance(kept, TransientFailure)}
 
 

@@ -7,14 +7,19 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from support.cli import into, kubejoin
-from support.servers import impostor, kubeconfig_text, listening, tls
+from support.servers import https, impostor, kubeconfig_text, listening, tls
 
+from kubejoin.kube import transport as transport_module
+from kubejoin.kube.api import Api
 from kubejoin.kube.dial import Route
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import InDoubt
+from kubejoin.kube.server import Credential, Server
 from kubejoin.kube.tls import unverified_context
 from kubejoin.kube.transport import Transport
 from kubejoin.lab import CA, CAKind
 from kubejoin.lab.pki import new_key
+from kubejoin.pki.certificate import load_bundle
 from kubejoin.run import Run
 
 ROOT = CA.create(CAKind.ECDSA)
@@ -117,11 +122,41 @@ def test_a_trickling_proxy_does_not_outlast_the_timeout(tmp_path):
 def test_a_body_that_keeps_coming_has_longer_than_one_answer():
     def slowly(connection, _seen):
         connection.recv(2**16)
-        connection.sendall(OK + b"Content-Length: %d\r\n\r\n" % 2**15 + b" " * 2**14)
-        time.sleep(1.5)
-        connection.sendall(b" " * 2**14)
+        connection.sendall(OK + b"Content-Length: %d\r\n\r\n" % 2**15)
+        for _ in range(32):
+            connection.sendall(b" " * 2**10)
+            time.sleep(0.1)
 
     with listening(tls(SERVING, slowly)) as server:
         route = Route(Endpoint.parse(server.endpoint), "127.0.0.1")
-        with closing(Transport(route, unverified_context(), Run(60, step_seconds=1))) as transport:
+        with closing(Transport(route, unverified_context(), Run(60, step_seconds=2))) as transport:
             assert len(transport.request("GET", "/", {}).body) == 2**15
+
+
+def test_a_body_that_stops_has_saved_up_no_time():
+    def halfway(connection, _seen):
+        connection.recv(2**16)
+        connection.sendall(OK + b"Content-Length: %d\r\n\r\n" % 2**23 + b" " * 2**22)
+        connection.settimeout(None)
+        connection.recv(1)
+
+    with listening(tls(SERVING, halfway)) as server:
+        route = Route(Endpoint.parse(server.endpoint), "127.0.0.1")
+        transport = Transport(route, unverified_context(), Run(None, step_seconds=1))
+        with pytest.raises(InDoubt, match="did not answer in time"):
+            transport.request("GET", "/", {})
+
+
+def test_a_request_that_was_missed_gets_longer_whatever_else_is_answered(monkeypatch):
+    monkeypatch.setattr(transport_module, "_FIRST_REQUEST_SECONDS", 1)
+
+    def answer(path):
+        time.sleep(1.2 * (path == "/slow"))
+        return 200, {}, b"{}"
+
+    with listening(https(SERVING, answer)) as server:
+        verified = Server(Endpoint.parse(server.endpoint), load_bundle(ROOT.cert_pem))
+        with Api(verified, Credential(), Run(60)) as api:
+            with pytest.raises(InDoubt):
+                api.attempt("PUT", "/slow")
+            assert api.call("GET", "/quick").ok and api.attempt("PUT", "/slow").ok

@@ -23,8 +23,8 @@ def unready(cluster):
 
 @pytest.mark.parametrize(
     "dead",
-    [[hang_up], [hang], [unready], [hang_up] * 4],
-    ids=["closes", "hangs", "answers 503", "four of five close"],
+    [[hang_up], [hang] * 2, [unready], [hang_up] * 4],
+    ids=["closes", "two of three hang", "answers 503", "four of five close"],
 )
 def test_a_pinned_join_passes_while_any_backend_lives(dead, site, tmp_path):
     cluster = site.cluster
@@ -98,6 +98,6 @@ def test_a_name_whose_first_address_is_dead_reaches_its_second(first, site, two_
 def test_a_server_that_hangs_is_not_called_a_black_hole(site, tmp_path):
     with listening(hang) as front:
         outcome = kubejoin(
-            "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout="3s")
+            "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout="6s")
         )
-    assert "small packets too" in outcome.failed("api-server-down")["evidence"][0]
+    assert "small packets fares no better" in outcome.failed("api-server-down")["evidence"][0]

@@ -3,7 +3,7 @@
 import json
 
 from support.admin import SECRETS, token_ids
-from support.cli import kubejoin
+from support.cli import into, kubejoin, trusting
 from support.network import intercepting, kubeconfig_through, losing_replies
 
 from kubejoin.cluster.session import list_all, name_of
@@ -49,6 +49,15 @@ def test_a_repeated_delete_spares_the_object_that_has_taken_the_name(site, tmp_p
     with losing_replies(site.cluster, replace_it) as front:
         kubejoin("token", "delete", token, "--kubeconfig", through(front, site, tmp_path)).succeeded()
     assert token[:6] in token_ids(site.cluster)
+
+
+def test_one_lost_reply_fails_no_doctor(site, tmp_path):
+    def loses(method, path):
+        return path.endswith("/cluster-info") and front.seen.count((method, path)) % 2
+
+    with losing_replies(site.cluster, loses) as front:
+        kubejoin("doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path)).succeeded()
+    assert len(front.lost) == 2
 
 
 def test_a_list_whose_pages_expire_starts_again(site, tmp_path, monkeypatch):

@@ -10,11 +10,10 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler
 
 import yaml
 
-from support.servers import listening, tls
+from support.servers import Responder, listening, tls
 
 
 class Link:
@@ -128,7 +127,7 @@ def intercepting(cluster, meddle):
     admin.load_cert_chain(cluster.dir / "pki/lab.pem")
 
     def handle(connection, seen):
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(Responder):
             protocol_version, wbufsize = "HTTP/1.1", -1
 
             def forward(self):
@@ -148,17 +147,7 @@ def intercepting(cluster, meddle):
                 if (answer := meddle(self.command, self.path, self.forward)) is None:
                     self.close_connection = True
                     return
-                status, headers, body = answer
-                self.send_response(status)
-                for name, value in {**headers, "Content-Length": len(body)}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(body)
-
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
-
-            def log_message(self, *_):
-                pass
+                self.send(*answer)
 
         Handler(connection, ("", 0), None)
 

@@ -86,24 +86,33 @@ def tls(credential, handler):
     return handle
 
 
+class Responder(BaseHTTPRequestHandler):
+    """Hands a request of any method to a subclass's `respond`."""
+
+    def do_GET(self):
+        self.respond()
+
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+
+    def send(self, status, headers, body):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
 def https(credential, answer):
     """Records each request's line and headers. `answer(path)` gives the status, headers and body."""
 
     def handle(connection, seen):
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(Responder):
             def respond(self):
                 seen.append(f"{self.requestline}\n{self.headers}")
-                status, headers, body = answer(self.path)
-                self.send_response(status)
-                for name, value in {**headers, "Content-Length": len(body)}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(body)
-
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
-
-            def log_message(self, *_):
-                pass
+                self.send(*answer(self.path))
 
         Handler(connection, ("", 0), None)
 

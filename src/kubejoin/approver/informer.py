@@ -23,13 +23,17 @@ _LONGEST_PAUSE = 30.0
 _FORGIVEN_SECONDS = 120.0
 _SHORTEST_WATCH = 1.0
 
+_LONGEST_ASKED = 300  # The approver is blind for as long as it waits.
+
 Sink = Callable[[str, Json | None], None]
 """Takes an object's key and its new content, or None when it is gone."""
 
 
 def relist_pause(breaks: int, at_least: float, chance: float) -> float:
     """Seconds to wait after a break that follows `breaks` others. `chance` is from 0 to 1."""
-    return max(at_least, min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(breaks, 16))) * (1 + chance)
+    return max(min(at_least, _LONGEST_ASKED), min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(breaks, 16))) * (
+        1 + chance
+    )
 
 
 class Informer:
@@ -123,7 +127,7 @@ class Informer:
             "WATCH", self.path, code if isinstance(code, int) else 0, {}, json.dumps(status).encode()
         )
         kind = _Expired if code == 410 else TransientFailure
-        return kind(self._api.refusal(reply).finding, after=min(asked, 3600) if isinstance(asked, int) else 0)
+        return kind(self._api.refusal(reply).finding, after=asked if isinstance(asked, int) else 0)
 
 
 class _Expired(TransientFailure):

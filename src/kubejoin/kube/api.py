@@ -54,7 +54,10 @@ def unverified_cluster_info(server: UnverifiedServer, run: Run) -> Iterator[Call
     """Reads a namespace's cluster-info from a server that is not verified yet. Each reply is only a claim."""
     with closing(Transport(server.route(), unverified_context(), run)) as transport:
         yield lambda namespace: _settled(
-            _unverified_request(transport, namespace), server.endpoint, Credential(), run
+            _past_broken_connections(run, lambda: _unverified_request(transport, namespace)),
+            server.endpoint,
+            Credential(),
+            run,
         )
 
 
@@ -113,6 +116,11 @@ class Api:
 
     def attempt(self, method: str, path: str, body: Json | None = None) -> Reply:
         """One try. A reply that says "not now" raises `TransientFailure`; every other is the caller's to judge."""
+        if method == "GET":
+            return _past_broken_connections(self.run, lambda: self._attempt(method, path, body))
+        return self._attempt(method, path, body)
+
+    def _attempt(self, method: str, path: str, body: Json | None) -> Reply:
         used = self._current()
         reply = self._send(method, path, body)
         if reply.status == 401 and self._current(refused=used) != used:
@@ -181,17 +189,16 @@ class Api:
         """
         doubts = 0
 
-        def once() -> Reply:
+        def send() -> Reply:
             nonlocal doubts
             try:
-                reply = self.attempt(method, path, body)
-            except faults.InDoubt as fault:
+                return self._attempt(method, path, body)
+            except faults.InDoubt:
                 doubts += 1
-                # One broken connection is no outage, even to a run that does not wait those out.
-                tries = 2 if isinstance(fault.__cause__, TimeoutError) else 3
-                if not self.run.retries and fault.__cause__ and doubts < tries and self.run.left():
-                    return once()
                 raise
+
+        def once() -> Reply:
+            reply = _past_broken_connections(self.run, send)
             if doubts and reply.status == 409 and body and method != "DELETE":
                 name = text_at(body, "metadata", "name")
                 stored = self.attempt("GET", f"{path}/{quote(name, safe='')}" if method == "POST" else path)
@@ -309,6 +316,19 @@ class Api:
         if self.credential.token:
             headers["Authorization"] = f"Bearer {self.credential.token}"
         return headers
+
+
+def _past_broken_connections(run: Run, request: Callable[[], Reply]) -> Reply:
+    """One broken connection is no outage, so even a run that waits out none tries another."""
+    tries = 0
+    while True:
+        try:
+            return request()
+        except faults.InDoubt as fault:
+            tries += 1
+            most = 2 if isinstance(fault.__cause__, TimeoutError) else 3
+            if run.retries or fault.__cause__ is None or tries >= most or not run.left():
+                raise
 
 
 def _may_be_starting(reply: Reply, endpoint: Endpoint, credential: Credential, run: Run) -> bool:

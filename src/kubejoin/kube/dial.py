@@ -14,7 +14,7 @@ from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import Proxy
 from kubejoin.kube.race import race
 from kubejoin.kube.rejection import why_rejected
-from kubejoin.kube.stall import why_stalled
+from kubejoin.kube.stall import time_to_keep, why_stalled
 from kubejoin.kube.tls import served_chain, verifying_context
 from kubejoin.kube.tunnel import TunnelRefused, open_tunnel
 from kubejoin.kube.wire import Wire
@@ -61,9 +61,10 @@ def dial(route: Route, context: ssl.SSLContext, run: Run) -> tuple[Wire, Peer]:
     hop = route.proxy.endpoint if route.proxy else route.endpoint
     with _blaming_the_proxy(route):
         places = run.network.soundest_first(Endpoint(str(each), hop.port) for each in resolve(hop, run))
+    trying = run.ending_early(0 if route.proxy else time_to_keep(route.endpoint, run))
     won = race(
         places,
-        lambda place: dial_at(place, route, context, run),
+        lambda place: dial_at(place, route, context, trying),
         lambda late: late[0].close(),
         tries=_TRIES,
         head_start=_HEAD_START + 2 * run.network.round_trip,

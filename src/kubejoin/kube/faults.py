@@ -139,7 +139,10 @@ def hangs(endpoint: Endpoint, evidence: str) -> TransientFailure:
 def drops_large_packets(
     stalled: Stalled, endpoint: Endpoint, size: int, advice: SystemAdvice
 ) -> TransientFailure:
-    evidence = (f"it completes when packets are kept to {size} bytes, so large ones are dropped",)
+    evidence = (
+        f"it completes when packets are kept to {size} bytes, so large ones are dropped",
+        "a balancer with mostly hung backends can look the same",
+    )
     fix = f"{advice.platform.try_large_packet.format(host=endpoint.host)}; lower the MTU to it."
     return TransientFailure(replace(stalled.finding, evidence=evidence, fix=fix))
 

@@ -14,8 +14,6 @@ from kubejoin.findings import Failure, TransientFailure
 A = TypeVar("A")
 T = TypeVar("T")
 
-_MOST_AT_ONCE = 2  # For one address. Silence may mean overload, which more connections would make worse.
-
 
 @dataclass
 class Standings(Generic[A]):
@@ -34,9 +32,7 @@ class Standings(Generic[A]):
         hopeful = [
             address
             for address in self.addresses
-            if self.started.count(address) < self.tries
-            and self.running.count(address) < _MOST_AT_ONCE
-            and not self._timed_out(address)
+            if self.started.count(address) < self.tries and not self._timed_out(address)
         ]
         return min(hopeful, key=self.started.count, default=None)
 

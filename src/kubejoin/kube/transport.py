@@ -38,7 +38,7 @@ MOST_REPLY_PIECES = 100_000
 REQUEST_SECONDS = 30.0
 
 _FIRST_REQUEST_SECONDS = 10.0
-_SLOWEST_RATE = 2048  # Bytes a second. A body that comes at least this fast is not hurried.
+_SLOWEST_RATE = 2048  # Bytes a second. A body that keeps coming at least this fast is not hurried.
 _IDLE_SECONDS = 15.0  # A balancer or a NAT forgets an idle connection, and tells neither end.
 _CLOSING_SECONDS = 2.0
 
@@ -130,29 +130,35 @@ class Transport:
         It lasts `seconds` from the headers. If the server `ends` it then, silence beyond that is a fault.
         """
         with self._exchange("GET", path, headers, None, None) as (response, wire):
-            if response.status != 200:
-                yield self._read("GET", path, response, wire)
+            if response.status == 200:
+                yield b""
+                yield from self._stream(response, wire, time.monotonic() + seconds, ends=ends)
                 return
-            line, end = bytearray(), time.monotonic() + seconds
-            yield b""
+            refusal = self._read("GET", path, response, wire)
+        yield refusal
+
+    def _stream(self, response: HTTPResponse, wire: Wire, end: float, *, ends: bool) -> Iterator[bytes]:
+        line = bytearray()
+        while True:
+            now = time.monotonic()
+            until = max(end, now) + _CLOSING_SECONDS + self.run.network.round_trip if ends else end
+            wire.extend(min(until, now + self.run.left()))
             try:
-                while True:
-                    now = time.monotonic()
-                    until = max(end, now) + _CLOSING_SECONDS + self.run.network.round_trip if ends else end
-                    wire.extend(min(until, now + self.run.left()))
-                    if not (piece := response.read1(2**16)):
-                        break
-                    for part in io.BytesIO(piece):
-                        line += part
-                        self._check_length(len(line))
-                        if line.endswith(b"\n"):
-                            yield bytes(line)
-                            line.clear()
-                if line:
-                    yield bytes(line)
+                piece = response.read1(2**16)
             except TimeoutError:
                 if ends and wire.until == until:
                     raise
+                return
+            if not piece:
+                break
+            for part in io.BytesIO(piece):
+                line += part
+                self._check_length(len(line))
+                if line.endswith(b"\n"):
+                    yield bytes(line)
+                    line.clear()
+        if line:
+            yield bytes(line)
 
     def close(self) -> None:
         """Close the idle connections. The next request makes a new one."""
@@ -172,7 +178,7 @@ class Transport:
     def _body(self, response: HTTPResponse, wire: Wire) -> bytes:
         # Not `read`: it keeps an object for each chunk, and takes a chunk of size -1 to mean "everything".
         self._check_length(response.length or 0)
-        body = bytearray()
+        body, due = bytearray(), wire.until
         for _ in range(MOST_REPLY_PIECES + 1):
             if not (piece := response.read1(2**16)):
                 if response.length:
@@ -181,7 +187,8 @@ class Transport:
                 return bytes(body)
             body += piece
             self._check_length(len(body))
-            wire.extend(min(wire.until + len(piece) / _SLOWEST_RATE, time.monotonic() + self.run.left()))
+            due += len(piece) / _SLOWEST_RATE
+            wire.extend(min(due, time.monotonic() + self.run.allow(_FIRST_REQUEST_SECONDS)))
         raise self._too_large(f"it comes in more than {MOST_REPLY_PIECES:,} pieces")
 
     def _check_length(self, length: int) -> None:
@@ -214,11 +221,6 @@ class Transport:
         self.run.detail("connect", f"Connected to {self.route.endpoint}{via}")
         return _Connection(wire, peer.place)
 
-    def _answer_seconds(self) -> float:
-        """A short wait finds a dead connection soon. A server that has missed it may be slow, and gets longer."""
-        timeouts = self.run.network.timeouts[self.route.endpoint.authority]
-        return REQUEST_SECONDS if timeouts else _FIRST_REQUEST_SECONDS
-
     def _avoid(self, connection: _Connection) -> None:
         """What broke one connection has probably broken the idle ones, and a new one may reach another backend."""
         self.run.network.note_fault(connection.place)
@@ -236,7 +238,10 @@ class Transport:
         endpoint, network = self.route.endpoint, self.run.network
         connection = self._connection()
         wire = connection.wire
-        allowed = self.run.allow((seconds or self._answer_seconds()) + len(body or b"") / _SLOWEST_RATE)
+        # A short wait finds a dead connection soon. A request that has missed it may be slow, and gets longer.
+        request = (endpoint.authority, method, path)
+        usual = REQUEST_SECONDS if request in network.overdue else _FIRST_REQUEST_SECONDS
+        allowed = self.run.allow((seconds or usual) + len(body or b"") / _SLOWEST_RATE)
         wire.extend(time.monotonic() + allowed)
         client = HTTPConnection(endpoint.host, endpoint.port)
         client.auto_open = 0  # It must never open a plain connection of its own.
@@ -252,7 +257,7 @@ class Transport:
             client.endheaders(body)
             response = client.getresponse()
             yield response, wire
-            network.timeouts.pop(endpoint.authority, None)
+            network.overdue.discard(request)
             if response.status >= 500 and not seconds:
                 self._avoid(connection)
             else:
@@ -263,7 +268,8 @@ class Transport:
                 raise faults.not_the_api(endpoint, summary) from problem
             network.note_outage(endpoint.authority)
             if not seconds:
-                network.timeouts[endpoint.authority] += isinstance(problem, TimeoutError) and response is None
+                if isinstance(problem, TimeoutError) and response is None:
+                    network.overdue.add(request)
                 self._avoid(connection)
             why = problem if isinstance(problem, OSError) else ConnectionError("the reply was cut short")
             raise faults.InDoubt(faults.interrupted(endpoint, why, self.run.advice)) from problem

@@ -24,6 +24,8 @@ from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run
 
 _PROGRESS_SECONDS = 1.0
+# It turns 3 s into 10 s. TCP, TLS, the request and the kubelet's access review each take a round trip.
+_PATIENCE = 10 / 3
 
 
 def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]:
@@ -121,30 +123,36 @@ def _ask(
             run.say("nodes", f"{count} of {len(nodes)}")
 
     run.say("nodes", f"Asking the kubelets, {len(nodes)} in all")
-    ask_all = partial(sweep, nodes, timeout=probe_timeout, is_likely=lambda examined: examined.node.ready)
+    patient = max(probe_timeout, min(probe_timeout * _PATIENCE, run.left() / 2))
+    ask_all = partial(
+        sweep, nodes, timeout=probe_timeout, patient=patient, is_likely=lambda examined: examined.node.ready
+    )
     nothing = [None] * len(nodes)
 
     def dial() -> list[Bundle | None]:
         return ask_all(partial(_dialled, run), is_silent=lambda chain: chain is None)
 
     def ask_the_api() -> list[str | Finding | None]:
-        return ask_all(partial(_relayed, api), is_silent=lambda said: isinstance(said, Finding), tell=tell)
+        return ask_all(
+            partial(_relayed, api, probe_timeout), is_silent=lambda said: isinstance(said, Finding), tell=tell
+        )
 
+    api.close()  # The silence of a connection that a balancer has forgotten would pass for a kubelet's.
     dialled = Background(dial) if direct else None
     relayed = ask_the_api() if relay else nothing
     return list(map(Answers, relayed, dialled.result() if dialled else nothing))
 
 
-def _relayed(api: Api, probe_timeout: float, examined: ExaminedNode) -> str | Finding | None:
+def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedNode) -> str | Finding | None:
     if api.run.left() < probe_timeout:
         summary = "The time ran out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
     try:
-        reply = api.relay(node_path(examined.node.name) + "/proxy/healthz", probe_timeout)
+        reply = api.relay(node_path(examined.node.name) + "/proxy/healthz", seconds)
     except Failure as failure:
         # The API server gives a kubelet 30 s, so silence on an open connection to it is the kubelet's.
         if failure.finding.cause == Cause.API_SERVER_DOWN and isinstance(failure.__cause__, TimeoutError):
-            return verdict.no_answer(probe_timeout)
+            return verdict.no_answer(seconds)
         if failure.finding.cause == Cause.REPLY_TOO_LARGE:
             return verdict.unhealthy(failure.finding.summary)
         api.run.note(failure.finding.as_warning())
@@ -154,8 +162,8 @@ def _relayed(api: Api, probe_timeout: float, examined: ExaminedNode) -> str | Fi
     return "" if reply.ok else f"{reply.status} {reply.message}"
 
 
-def _dialled(run: Run, probe_timeout: float, examined: ExaminedNode) -> Bundle | None:
-    return served_at(examined.endpoint, run.within(probe_timeout)) if examined.endpoint else None
+def _dialled(run: Run, seconds: float, examined: ExaminedNode) -> Bundle | None:
+    return served_at(examined.endpoint, run.within(seconds)) if examined.endpoint else None
 
 
 def _row(examined: ExaminedNode, answers: Answers, findings: Sequence[Finding], direct: bool) -> Json:

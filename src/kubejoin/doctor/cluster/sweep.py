@@ -17,8 +17,6 @@ _BUSY_SECONDS = 0.25  # A question that is older is probably waiting on dropped 
 _MOST_OPEN = 110  # Two sweeps together stay under macOS's default of 256 open files.
 _ROUNDS = 3
 _FEW = 100
-# It turns 3 s into 10 s. TCP, TLS, the request and the kubelet's access review each take a round trip.
-_PATIENCE = 10 / 3
 
 
 def sweep(
@@ -26,6 +24,7 @@ def sweep(
     ask: Callable[[float, T], A],
     timeout: float,
     *,
+    patient: float,
     is_likely: Callable[[T], bool],
     is_silent: Callable[[A], bool],
     tell: Callable[[int], None] | None = None,
@@ -35,10 +34,10 @@ def sweep(
     `ask` gives up after the seconds that it is given. `tell` is given the number asked so far, in the first round.
 
     Silence is believed only from a round in which the answers that did come were prompt. An item that
-    `is_likely` to answer may be behind a slow link, so it gets longer: at once among few, and among many if
+    `is_likely` to answer may be behind a slow link, so it gets `patient` seconds: at once among few, and among many if
     most of them are silent.
     """
-    likely, patient = {index for index, item in enumerate(items) if is_likely(item)}, timeout * _PATIENCE
+    likely = {index for index, item in enumerate(items) if is_likely(item)}
     limits = {
         index: patient if index in likely and len(items) <= _FEW else timeout for index in range(len(items))
     }
