@@ -195,7 +195,7 @@ def test_whoever_may_not_mend_the_namespace_is_told_and_still_binds(site, tmp_pa
     api, roles = site.cluster.api, "/apis/rbac.authorization.k8s.io/v1"
     rules = [
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]},
-        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create", "patch"]},
     ]
     named = {"metadata": {"name": "binder"}}
     api("POST", f"{roles}/clusterroles", named | {"rules": rules})

@@ -21,7 +21,7 @@ from kubejoin.kube.csr import Csr
 
 ODDS = {"delay": 0.05, "reset": 0.03, "forget": 0.008, "hang": 0.15}
 DEADLINES = (3, 8, 25)
-AT_ONCE = 8
+AT_ONCE = 24
 WAITS = {"client-csr-unapproved", "serving-csr-unapproved"}
 
 
