@@ -78,3 +78,20 @@ def test_a_list_whose_pages_expire_starts_again(site, tmp_path, monkeypatch):
         connect_admin(AdminOptions(kubeconfig=through(front, site, tmp_path)), Run(60)) as api,
     ):
         assert list(map(name_of, list_all(api, CONFIG_MAPS, labelSelector="paged"))) == names[1:]
+
+
+def test_a_list_passes_a_link_that_breaks_in_every_long_reply(site, tmp_path):
+    names = [f"long-{number}" for number in range(6)]
+    for name in names:
+        metadata = {"name": name, "labels": {"long": "yes"}}
+        site.cluster.api("POST", CONFIG_MAPS, {"metadata": metadata, "data": {"filling": "x" * 10_000}})
+
+    def meddle(_method, _path, forward):
+        answer = forward()
+        return answer if len(answer[2]) < 30_000 else None
+
+    with (
+        intercepting(site.cluster, meddle) as front,
+        connect_admin(AdminOptions(kubeconfig=through(front, site, tmp_path)), Run(60)) as api,
+    ):
+        assert list(map(name_of, list_all(api, CONFIG_MAPS, labelSelector="long"))) == names
