@@ -106,6 +106,14 @@ def test_no_token_is_made_for_an_output_that_is_known_to_fail(tmp_path, out):
     assert re.search(r"\[output-failed\].*\n.*No token was made", done.stderr)
 
 
+@pytest.mark.root
+@pytest.mark.parametrize("redirection", ["", "<&-"])
+def test_a_root_without_dev_null_is_no_obstacle(redirection):
+    script = f'mount -t tmpfs none /dev && exec "$@" token generate {redirection}'
+    printed = subprocess.check_output(["unshare", "--mount", "sh", "-c", script, "sh", *KUBEJOIN], text=True)
+    assert re.fullmatch(r"\w{6}\.\w{16}\n", printed)
+
+
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_a_token_that_nobody_received_is_deleted(cluster, tmp_path, form):
     words = ["token", "create", "--kubeconfig", cluster.admin_kubeconfig, "-o", form]

@@ -5,6 +5,7 @@ import os
 import select
 import sys
 import time
+from contextlib import suppress
 from typing import Any, TextIO
 
 from kubejoin.findings import Cause, Failure, Finding, error
@@ -60,9 +61,9 @@ def guard() -> None:
     """Replaces the process's standard output and error."""
     global _output
     # The next file or socket would take the number of a closed stream, and a child would lack that stream.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(spare, True)
-    os.close(spare)
+    for _ in range(sum(stream is None for stream in (sys.stdin, sys.stdout, sys.stderr))):
+        with suppress(OSError):  # A bare chroot has no /dev.
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     _output = _Outlet(sys.stdout)
     sys.stdout, sys.stderr = _as_text(_output, sys.stdout), _as_text(_Outlet(sys.stderr), sys.stderr)
 
