@@ -1,12 +1,14 @@
 """A join that waits for its certificate costs the server little."""
 
 import threading
+import time
+from itertools import islice
 
 import pytest
 from support.rights import MAY_ASK, token_with
 
 from kubejoin.enroll.csr_enrollment import CSREnrollment
-from kubejoin.findings import Failure, Pending, error
+from kubejoin.findings import Failure, Pending, TransientFailure, error
 from kubejoin.host.pending import PendingStore
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr
@@ -48,6 +50,41 @@ def test_a_deadline_right_after_the_filing_blames_no_controller(cluster, tmp_pat
         store, subject = PendingStore(tmp_path / "pending"), Subject.node("hurried")
         enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
         with api.run.at_most(0), pytest.raises(Pending, match="interrupted"):
+            enrollment.wait(why)
+
+
+def test_a_silent_watch_just_before_the_deadline_blames_no_controller(cluster, tmp_path, monkeypatch):
+    """The CSR is signed, and the news is still on its way."""
+    server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
+    with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120)) as api:
+        store, subject = PendingStore(tmp_path / "pending"), Subject.node("unheard")
+        enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
+        cluster.approve(enrollment.csr.name)
+        monkeypatch.setattr(api, "watch", lambda _path, _version, seconds, **_: time.sleep(seconds) or ())
+        with api.run.at_most(0.95), pytest.raises(Pending, match="interrupted"):
+            enrollment.wait(why)
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_watch_that_dies_after_the_approval_blames_no_signer(cluster, tmp_path, monkeypatch, breaks):
+    server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
+    with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120)) as api:
+        store, subject = PendingStore(tmp_path / "pending"), Subject.node("half-heard")
+        enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
+        with pytest.raises(Pending, match="client-csr-unapproved"):
+            enrollment.wait(why, 1)
+        cluster.approve(enrollment.csr.name)
+        selector = f"metadata.name={enrollment.csr.name}"
+        approval = islice(api.watch(cluster.csr_path, enrollment.csr.version, 30, fieldSelector=selector), 1)
+
+        def dying(_path, _version, seconds, **_):
+            yield from approval
+            time.sleep(seconds)
+            if breaks:
+                raise TransientFailure(error("api-server-down", "It broke.", fix="Wait."))
+
+        monkeypatch.setattr(api, "watch", dying)
+        with api.run.at_most(1), pytest.raises(Pending, match="interrupted"):
             enrollment.wait(why)
 
 

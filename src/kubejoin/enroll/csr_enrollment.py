@@ -21,6 +21,7 @@ _QUIET_SECONDS = 0.7  # A healthy cluster has signed by then; after it, the wait
 _LOOK_SECONDS = 3.0
 _LONGEST_LOOK = 30.0
 _MARGIN = 0.1
+_ANSWER_SECONDS = 0.3  # With less time left, a request would only be cut short.
 
 
 class CSREnrollment:
@@ -53,7 +54,8 @@ class CSREnrollment:
         self._lifetime = lifetime
         self._outdated = False  # Whether the server's history no longer reaches back to the CSR's version.
         self._key, self.csr = self._begin()
-        self._changed_at = time.monotonic()  # When the CSR was first seen, or first seen approved.
+        # When the CSR was first seen, or first seen approved; and when the server last showed it unchanged.
+        self._changed_at = self._confirmed_at = time.monotonic()
 
     def wait(self, why_pending: Callable[[Csr], Finding], seconds: float | None = None) -> KeyPair:
         """The certificate. After `seconds`, or at the deadline, `Pending` says why there is none yet."""
@@ -62,7 +64,7 @@ class CSREnrollment:
         finding: Finding | None = None
         while not (pair := self._outcome()):
             looked = time.monotonic()
-            waited, unchanged = looked - started, looked - self._changed_at
+            waited, unchanged = looked - started, self._unchanged_for()
             left = min(self._run.left() - _MARGIN, self._run.left() if seconds is None else seconds - waited)
             try:
                 if left <= 0:
@@ -71,12 +73,17 @@ class CSREnrollment:
                 if is_explained := unchanged >= _QUIET_SECONDS:
                     self._run.announce(finding := self._why(why_pending))
                 span = min(left, self._look(waited, left) if is_explained else _QUIET_SECONDS - unchanged)
-                self._keep(self._run.retry(partial(self._changed, span, is_explained=is_explained)))
+                if not (csr := self._run.retry(partial(self._changed, span, is_explained=is_explained))):
+                    finding = self._why(why_pending)
+                    break
+                self._keep(csr)
             except Failure:
-                # Only the deadline cut this look short; the CSR is as it was.
+                # Only the deadline cut this look short.
                 is_cut_short = time.monotonic() - looked <= self._run.stretched(_LOOK_SECONDS + 1)
                 if self._run.left() or not finding or not is_cut_short:
                     raise
+                if not self.csr.undecided:  # The approval may have come during this look.
+                    finding = self._why(why_pending)
                 break
         if pair:
             return pair
@@ -85,9 +92,13 @@ class CSREnrollment:
         raise Pending(finding) if waits else Failure(finding)
 
     def _keep(self, csr: Csr) -> None:
+        self._confirmed_at = time.monotonic()
         if self.csr.undecided and not csr.undecided:
-            self._changed_at = time.monotonic()
+            self._changed_at = self._confirmed_at
         self.csr = csr
+
+    def _unchanged_for(self) -> float:
+        return self._confirmed_at - self._changed_at
 
     def _look(self, waited: float, left: float) -> float:
         """A look ends early with the outcome, so its length delays only a change of explanation.
@@ -132,8 +143,8 @@ class CSREnrollment:
                 )
             )
 
-    def _changed(self, seconds: float, *, is_explained: bool) -> Csr:
-        """The CSR once it is signed or refused, or as it is after `seconds`."""
+    def _changed(self, seconds: float, *, is_explained: bool) -> Csr | None:
+        """The CSR once it is signed or refused, or as it is after `seconds`. None if no time is left to ask."""
         seconds = min(seconds, max(_MARGIN, self._run.left() - _MARGIN))  # A retry has less time left.
         name, until = self.csr.name, time.monotonic() + seconds
         selector = f"metadata.name={name}"
@@ -153,9 +164,11 @@ class CSREnrollment:
                 self._run.say("request", f"CSR {name} is approved, and waits for its signer")
         else:
             # A dead connection is quiet too, so a first explanation does not rest on a short watch alone.
-            is_trusted = is_explained or self._run.left() < _QUIET_SECONDS
-            if exists and is_trusted and time.monotonic() >= until - _MARGIN:
-                return self.csr
+            if exists and time.monotonic() >= until - _MARGIN:
+                if self._unchanged_for() >= _QUIET_SECONDS:
+                    return self.csr
+                if self._run.left() < _ANSWER_SECONDS:
+                    return None
         # It may have been deleted, or cannot be watched from here: ask for it by name, at a polite pace.
         self._run.sleep(min(0.25, max(0.0, until - time.monotonic())))
         reply = self.csrs.get(name)
@@ -192,7 +205,7 @@ class CSREnrollment:
         return pair
 
     def _why(self, why_pending: Callable[[Csr], Finding]) -> Finding:
-        is_recent = time.monotonic() - self._changed_at < _QUIET_SECONDS
+        is_recent = self._unchanged_for() < _QUIET_SECONDS
         # Nothing is known to approve a serving request, so that it waits is news however recent it is.
         if is_recent and not (self.csr.undecided and self._signer == SERVING_SIGNER):
             return error(
