@@ -7,7 +7,7 @@ from datetime import datetime
 
 from kubejoin.cluster.session import write
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
-from kubejoin.enroll.cluster_info_limit import capacity, overflow
+from kubejoin.enroll.cluster_info_limit import overflow, room_in
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, command, error, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.formats import documents
@@ -139,15 +139,9 @@ def signed(data: Json, content: str, signers: Sequence[BootstrapToken]) -> Json:
     Those that have a signature come first, so that a new token takes no other's place.
     """
     unsigned = _unsigned(data) | {"kubeconfig": content}
+    room = room_in(ClusterInfo.of({"data": unsigned}))
     in_turn = sorted(signers, key=lambda each: SIGNATURE_PREFIX + each.id not in data)
-    return unsigned | {
-        SIGNATURE_PREFIX + each.id: each.sign(content) for each in in_turn[: room_in(unsigned)]
-    }
-
-
-def room_in(data: Json) -> int:
-    """How many signatures fit in all, beside the rest of cluster-info's data."""
-    return capacity(sum(len(str(value).encode(errors="replace")) for value in _unsigned(data).values()))
+    return unsigned | {SIGNATURE_PREFIX + each.id: each.sign(content) for each in in_turn[:room]}
 
 
 def signers_among(tokens: Sequence[StoredToken], now: datetime) -> list[BootstrapToken]:
@@ -173,7 +167,7 @@ def publish(api: Api, content: str | None = None, *, to_come: int = 0) -> Findin
             write(api, "POST", PATH.rpartition("/")[0], {"metadata": {"name": NAME}, "data": data})
         elif data != before:
             write(api, "PUT", PATH, found | {"data": data})
-        return overflow(len(signers) + to_come, room_in(data))
+        return overflow(len(signers) + to_come, room_in(ClusterInfo.of({"data": data})))
 
     return api.run.retry(attempt)
 

@@ -8,8 +8,9 @@ MOST_BYTES = 2**20  # Of a ConfigMap's values; the API server does not count its
 SIGNATURE_BYTES = len(BootstrapToken("000000", "").sign(""))
 
 
-def capacity(other_bytes: int) -> int:
-    """The signatures that fit beside `other_bytes` of other values."""
+def room_in(info: ClusterInfo) -> int:
+    """How many signatures fit in all, beside the other values of `info`."""
+    other_bytes = len(info.kubeconfig.encode(errors="replace")) + info.extra_bytes
     return max(0, MOST_BYTES - other_bytes) // SIGNATURE_BYTES
 
 
@@ -31,5 +32,4 @@ def no_room_in(info: ClusterInfo | None) -> Finding | None:
     """The same for a reader who sees no tokens, and misses a signature in `info`."""
     if info is None:
         return None
-    room = capacity(len(info.kubeconfig.encode(errors="replace")) + info.extra_bytes)
-    return overflow(len(info.signatures) + 1, room)
+    return overflow(len(info.signatures) + 1, room_in(info))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kubejoin.cluster import probes
 from kubejoin.cluster.binding import SERIAL_PREFIX
-from kubejoin.cluster.publication import PATH, room_in, signers_among
+from kubejoin.cluster.publication import PATH, signers_among
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, review, token_may
 from kubejoin.cluster.session import eventually
 from kubejoin.cluster.token_secret import ID, PLAIN_GROUP, StoredToken, secret_name
@@ -13,8 +13,8 @@ from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.enroll.cluster_info_limit import overflow
-from kubejoin.findings import Cause, Finding, Json, command, error, info, operands, warning
+from kubejoin.enroll.cluster_info_limit import overflow, room_in
+from kubejoin.findings import Cause, Finding, command, error, info, operands, warning
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.pki.names import NODES_GROUP, node_user
 
@@ -85,20 +85,19 @@ def _unusable(problems: Mapping[str, str]) -> Finding:
 def _check_signatures(cluster: Cluster) -> Finding | None:
     api, now = cluster.api, cluster.now
     live = signers_among(cluster.live_tokens, now)
-    config_map: Json = {}
+    published = ClusterInfo.of({})
 
     def unsigned() -> list[str]:
-        published = ClusterInfo.of(config_map)
         return [token.id for token in live if published.signature(token) != "valid"]
 
     def is_signed() -> bool:
-        nonlocal config_map
-        config_map = api.get_or_empty(PATH)
+        nonlocal published
+        published = ClusterInfo.of(api.get_or_empty(PATH))
         return not unsigned()
 
     signed = eventually(cluster.run, _SIGNING_SECONDS, is_signed)
     # The signer also signs for some tokens that the API server refuses, and they take room too.
-    needed, room = len(signers_among(cluster.tokens, now)), room_in(config_map.get("data") or {})
+    needed, room = len(signers_among(cluster.tokens, now)), room_in(published)
     if signed:
         return overflow(needed + 1, room)
     if full := overflow(needed, room):
