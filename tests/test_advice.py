@@ -130,14 +130,14 @@ def reach():
     everything = definitions()
     used = {name for each in everything.values() for name in each.uses}
     settings = dict.fromkeys(everything, frozenset())
-    todo = [(name, owner(name) or EVERYWHERE) for name in everything if owner(name) or name not in used]
-    todo.append(("systems.microk8s.inputs.read_issuer", {FROM_WINDOWS}))
-    while todo:
-        name, more = todo.pop()
+    queue = [(name, owner(name) or EVERYWHERE) for name in everything if owner(name) or name not in used]
+    queue.append(("systems.microk8s.inputs.read_issuer", {FROM_WINDOWS}))
+    while queue:
+        name, more = queue.pop()
         more &= ONLY.get(name) or ONLY.get(name.rpartition(".")[0]) or EVERYWHERE
         if not more <= settings[name]:
             settings[name] |= more
-            todo += [(each, more) for each in everything[name].uses if owner(name) or not owner(each)]
+            queue += [(each, more) for each in everything[name].uses if owner(name) or not owner(each)]
     return settings
 
 

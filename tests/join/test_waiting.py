@@ -2,7 +2,6 @@
 
 import threading
 import time
-from itertools import islice
 
 import pytest
 from support.rights import MAY_ASK, token_with
@@ -44,48 +43,47 @@ def test_a_csr_older_than_the_servers_history_is_watched_and_not_polled(cluster,
         assert enrollment.wait(why).leaf.common_name == subject.user
 
 
-def test_a_deadline_right_after_the_filing_blames_no_controller(cluster, tmp_path):
+@pytest.fixture
+def enrollment(cluster, tmp_path):
+    """A client CSR that has just been filed, and that nothing approves."""
     server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
     with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120)) as api:
         store, subject = PendingStore(tmp_path / "pending"), Subject.node("hurried")
-        enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
-        with api.run.at_most(0), pytest.raises(Pending, match="interrupted"):
-            enrollment.wait(why)
+        yield CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
 
 
-def test_a_silent_watch_just_before_the_deadline_blames_no_controller(cluster, tmp_path, monkeypatch):
+def test_a_deadline_right_after_the_filing_blames_no_controller(enrollment):
+    with enrollment.csrs.api.run.at_most(0), pytest.raises(Pending, match="interrupted"):
+        enrollment.wait(why)
+
+
+def test_a_silent_watch_just_before_the_deadline_blames_no_controller(cluster, enrollment, monkeypatch):
     """The CSR is signed, and the news is still on its way."""
-    server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
-    with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120)) as api:
-        store, subject = PendingStore(tmp_path / "pending"), Subject.node("unheard")
-        enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
-        cluster.approve(enrollment.csr.name)
-        monkeypatch.setattr(api, "watch", lambda _path, _version, seconds, **_: time.sleep(seconds) or ())
-        with api.run.at_most(0.95), pytest.raises(Pending, match="interrupted"):
-            enrollment.wait(why)
+    api = enrollment.csrs.api
+    cluster.approve(enrollment.csr.name)
+    monkeypatch.setattr(api, "watch", lambda _path, _version, seconds, **_: time.sleep(seconds) or ())
+    with api.run.at_most(0.95), pytest.raises(Pending, match="interrupted"):
+        enrollment.wait(why)
 
 
 @pytest.mark.parametrize("breaks", [False, True])
-def test_a_watch_that_dies_after_the_approval_blames_no_signer(cluster, tmp_path, monkeypatch, breaks):
-    server = Server(Endpoint.parse(cluster.endpoint), load_bundle(cluster.ca_pem))
-    with Api(server, Credential(token_with(cluster, MAY_ASK)), Run(120)) as api:
-        store, subject = PendingStore(tmp_path / "pending"), Subject.node("half-heard")
-        enrollment = CSREnrollment(api, store, "client", subject, CLIENT_SIGNER, requester="a")
-        with pytest.raises(Pending, match="client-csr-unapproved"):
-            enrollment.wait(why, 1)
-        cluster.approve(enrollment.csr.name)
-        selector = f"metadata.name={enrollment.csr.name}"
-        approval = islice(api.watch(cluster.csr_path, enrollment.csr.version, 30, fieldSelector=selector), 1)
+def test_a_watch_that_dies_after_the_approval_blames_no_signer(cluster, enrollment, monkeypatch, breaks):
+    api = enrollment.csrs.api
+    with pytest.raises(Pending, match="client-csr-unapproved"):
+        enrollment.wait(why, 1)
+    cluster.approve(enrollment.csr.name)
+    selector = f"metadata.name={enrollment.csr.name}"
+    approval = iter([next(api.watch(cluster.csr_path, enrollment.csr.version, 30, fieldSelector=selector))])
 
-        def dying(_path, _version, seconds, **_):
-            yield from approval
-            time.sleep(seconds)
-            if breaks:
-                raise TransientFailure(error("api-server-down", "It broke.", fix="Wait."))
+    def dying(_path, _version, seconds, **_):
+        yield from approval
+        time.sleep(seconds)
+        if breaks:
+            raise TransientFailure(error("api-server-down", "It broke.", fix="Wait."))
 
-        monkeypatch.setattr(api, "watch", dying)
-        with api.run.at_most(1), pytest.raises(Pending, match="interrupted"):
-            enrollment.wait(why)
+    monkeypatch.setattr(api, "watch", dying)
+    with api.run.at_most(1), pytest.raises(Pending, match="interrupted"):
+        enrollment.wait(why)
 
 
 def test_looks_that_find_nothing_share_a_connection_and_an_approval_is_said_at_once(tmp_path):

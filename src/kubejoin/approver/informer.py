@@ -31,9 +31,8 @@ Sink = Callable[[str, Json | None], None]
 
 def relist_pause(breaks: int, at_least: float, chance: float) -> float:
     """Seconds to wait after a break that follows `breaks` others. `chance` is from 0 to 1."""
-    return max(min(at_least, _LONGEST_ASKED), min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(breaks, 16))) * (
-        1 + chance
-    )
+    doubled = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(breaks, 16))
+    return max(doubled, min(at_least, _LONGEST_ASKED)) * (1 + chance)
 
 
 class Informer:

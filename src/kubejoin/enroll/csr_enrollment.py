@@ -64,15 +64,15 @@ class CSREnrollment:
         finding: Finding | None = None
         while not (pair := self._outcome()):
             looked = time.monotonic()
-            waited, unchanged = looked - started, self._unchanged_for()
+            waited = looked - started
             left = min(self._run.left() - _MARGIN, self._run.left() if seconds is None else seconds - waited)
             try:
                 if left <= 0:
                     finding = self._why(why_pending)
                     break
-                if is_explained := unchanged >= _QUIET_SECONDS:
+                if is_explained := not self._quiet_left:
                     self._run.announce(finding := self._why(why_pending))
-                span = min(left, self._look(waited, left) if is_explained else _QUIET_SECONDS - unchanged)
+                span = min(left, self._quiet_left or self._look(waited, left))
                 if not (csr := self._run.retry(partial(self._changed, span, is_explained=is_explained))):
                     finding = self._why(why_pending)
                     break
@@ -97,8 +97,10 @@ class CSREnrollment:
             self._changed_at = self._confirmed_at
         self.csr = csr
 
-    def _unchanged_for(self) -> float:
-        return self._confirmed_at - self._changed_at
+    @property
+    def _quiet_left(self) -> float:
+        """For how much longer the server must show the CSR unchanged before its wait is explained."""
+        return max(0.0, _QUIET_SECONDS - (self._confirmed_at - self._changed_at))
 
     def _look(self, waited: float, left: float) -> float:
         """A look ends early with the outcome, so its length delays only a change of explanation.
@@ -165,7 +167,7 @@ class CSREnrollment:
         else:
             # A dead connection is quiet too, so a first explanation does not rest on a short watch alone.
             if exists and time.monotonic() >= until - _MARGIN:
-                if self._unchanged_for() >= _QUIET_SECONDS:
+                if not self._quiet_left:
                     return self.csr
                 if self._run.left() < _ANSWER_SECONDS:
                     return None
@@ -205,9 +207,8 @@ class CSREnrollment:
         return pair
 
     def _why(self, why_pending: Callable[[Csr], Finding]) -> Finding:
-        is_recent = self._unchanged_for() < _QUIET_SECONDS
         # Nothing is known to approve a serving request, so that it waits is news however recent it is.
-        if is_recent and not (self.csr.undecided and self._signer == SERVING_SIGNER):
+        if self._quiet_left and not (self.csr.undecided and self._signer == SERVING_SIGNER):
             return error(
                 Cause.INTERRUPTED,
                 f"The time ran out before the cluster could answer CSR {self.csr.name}.",

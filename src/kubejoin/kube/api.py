@@ -187,19 +187,19 @@ class Api:
 
         A write that conflicts only with its own earlier try, whose reply was lost, has succeeded.
         """
-        doubts = 0
+        is_in_doubt = False
 
         def send() -> Reply:
-            nonlocal doubts
+            nonlocal is_in_doubt
             try:
                 return self._attempt(method, path, body)
             except faults.InDoubt:
-                doubts += 1
+                is_in_doubt = True
                 raise
 
         def once() -> Reply:
             reply = _past_broken_connections(self.run, send)
-            if doubts and reply.status == 409 and body and method != "DELETE":
+            if is_in_doubt and reply.status == 409 and body and method != "DELETE":
                 name = text_at(body, "metadata", "name")
                 stored = self.attempt("GET", f"{path}/{quote(name, safe='')}" if method == "POST" else path)
                 if stored.ok and has_landed(method, body, stored.json()):
