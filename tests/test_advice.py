@@ -63,7 +63,8 @@ VOCABULARY = {
     r"\bkrustlet-wasi\b": on("krustlet"),
     r"\bk3s (token|certificate|check-config)|-u k3s|/rancher/k3s": on("k3s"),
     r"\brke2 (token|certificate)|-u rke2|/rancher/rke2": on("rke2"),
-    r"\b(?!kubectl|karmadactl|crictl)\w+ctl\b|\bsystemd\.|\bas root\b|/etc/(?!kubernetes)|/dev/null": LINUX,
+    r"\b(?!kubectl|karmadactl|crictl)\w+ctl\b|\bsystemd\.|\bas root\b|/dev/null": LINUX,
+    r"(?<!control plane's )/etc/(?!kubernetes)": LINUX,  # A control plane runs Linux, whatever its nodes run.
     r"\b(swapoff|modprobe|sudo|chmod|chown|chattr|lsattr|apt|dnf|yum|crontab)\b": LINUX,
     r"\b(mount|ss|df|ls|rm|date) -|\bip (route|addr|link)\b|\bping -M": LINUX,
     r"\b(Get|Set|New|Start|Stop|Restart|Test|Rename|Remove|Register)-[A-Z]": WINDOWS,
@@ -131,7 +132,7 @@ def reach():
     used = {name for each in everything.values() for name in each.uses}
     settings = dict.fromkeys(everything, frozenset())
     queue = [(name, owner(name) or EVERYWHERE) for name in everything if owner(name) or name not in used]
-    queue.append(("systems.microk8s.inputs.read_issuer", {FROM_WINDOWS}))
+    queue.append(("systems.microk8s.inputs.read_issuer", frozenset({FROM_WINDOWS})))
     while queue:
         name, more = queue.pop()
         more &= ONLY.get(name) or ONLY.get(name.rpartition(".")[0]) or EVERYWHERE
@@ -186,6 +187,7 @@ def fixes_from_tables(system):
         ("Read journalctl -u kubelet", "microk8s"),
         ("Run: kubeadm init phase bootstrap-token", "karmada"),
         ("Run swapoff -a", "windows"),
+        ("Add the name to /etc/hosts", "windows"),
     ],
 )
 def test_a_foreign_command_is_recognised(fix, system):
@@ -197,6 +199,7 @@ def test_the_walk_follows_a_finding_to_the_systems_that_raise_it():
     assert reach()["lifecycle.certificates.date_finding"] == EVERYWHERE
     assert reach()["host.checks._port"] == on("kubeadm")
     assert reach()["systems.karmada.bootstrap.detect"] == on("karmada")
+    assert reach()["systems.microk8s.faults.join_refused"] == on("microk8s")
     assert [name for name, settings in reach().items() if not settings] == []
     known = {each for name in definitions() for each in (name, name.rpartition(".")[0])}
     assert {*ONLY, *CALLED} - known == set()
