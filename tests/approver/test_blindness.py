@@ -50,7 +50,8 @@ def test_half_open_watches_are_noticed_and_cost_readiness(site, tmp_path, monkey
             assert site.state(name) is None
             link.dark = False
             site.wait(name)
-            assert page(health, "/readyz")[0] == 200
+            # Another forgotten watch may time out only now, and must then list again too.
+            wait_for(lambda: page(health, "/readyz")[0] == 200, "readiness again")
 
 
 def test_a_replica_that_loses_the_right_to_watch_says_so_and_hands_on_the_lease(site):
