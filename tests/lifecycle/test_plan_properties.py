@@ -1,9 +1,12 @@
 """What holds of every plan, whatever is wrong with the node at once."""
 
+from datetime import timedelta
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.observed import CHANGES, IP, NAME, NEW_IP, NOW, observed
 
+from kubejoin.lifecycle.agent_faults import SETTLED_SECONDS
 from kubejoin.lifecycle.desires import for_join, for_renew, for_repair
 from kubejoin.lifecycle.model import Access, Desired, JoinGoal, Step
 from kubejoin.lifecycle.plan import plan
@@ -54,10 +57,13 @@ def test_a_command_that_does_nothing_and_succeeds_hides_no_error_of_status(chang
 def test_no_error_means_that_the_current_process_was_seen_to_work(changes):
     node = observed(*changes)
     if node.process and node.cluster.access is Access.ACCEPTED and not errors(plan(node, Desired(), NOW)):
-        last_heard = node.cluster.lease_renewed or node.cluster.node.heartbeat
-        assert node.process.state == "running" and node.process.initialized
-        assert (NOW - last_heard).total_seconds() <= node.process.uptime
-        assert node.installed.settings.serves_client or node.process.served == node.installed.serving.chain
+        process, on_disk = node.process, node.installed.serving
+        assert process.state == "running"
+        started = NOW - timedelta(seconds=process.uptime)
+        has_posted = node.cluster.node.heartbeat >= started - timedelta(seconds=1)  # It is rounded down.
+        assert has_posted or node.cluster.lease_renewed >= started
+        assert process.uptime >= SETTLED_SECONDS or (process.initialized and has_posted)
+        assert process.served == on_disk.chain if on_disk else process.served
 
 
 @many
@@ -68,7 +74,9 @@ def test_a_repair_is_advised_only_where_it_would_do_something(changes):
     first = [*errors(status), *status.findings][:1]
     if first and first[0].fix.endswith("Run: kubejoin repair"):
         repair = plan(node, for_repair(), NOW)
-        assert steps(repair) and first[0] not in repair.findings
+        # Other work does not wait for a signed certificate in place of a self-signed one that does no harm.
+        may_wait = first[0].cause == "serving-cert-self-signed" and first[0].severity != "error"
+        assert steps(repair) and (may_wait or first[0] not in repair.findings)
 
 
 @many

@@ -19,10 +19,11 @@ from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.pin import pins_of
 
 SETTLED_SECONDS = 15.0
-"""An agent that gives no sign of having initialized counts as started after this long."""
+"""An agent that gives no sign of having initialized, or posts no status, counts as started after this long."""
 _BRIEF_SECONDS = 25.0  # Two of the kubelet's status updates, with their jitter.
 _LEASE_SECONDS = 40.0  # The kubelet's nodeLeaseDurationSeconds. It renews every 10 s.
 _STATUS_SECONDS = 340.0  # Without a Lease, an agent may report only every 5 minutes.
+_ROUNDING = timedelta(seconds=1)  # A Node's heartbeat is rounded down.
 
 
 def agent_faults(observed: Observed, member: Membership, now: datetime) -> Iterator[Fault]:
@@ -52,7 +53,7 @@ def is_heard(observed: Observed, now: datetime) -> bool:
     started = None if process.uptime is None else now - timedelta(seconds=process.uptime)
     lease, heartbeat = cluster.lease_renewed, cluster.node.heartbeat
     if lease is None and heartbeat:
-        heartbeat += timedelta(seconds=1)  # It is rounded down, and a new Node has no Lease yet.
+        heartbeat += _ROUNDING  # A new Node has no Lease yet.
     last = max(filter(None, (lease, heartbeat)), default=None)
     if last is None or (started and last < started):
         return False
@@ -76,13 +77,28 @@ def _unproven(observed: Observed, process: Process, name: str, now: datetime) ->
     elif node and not is_heard(observed, now):
         summary, evidence = f"The cluster has not heard from this {advice.unit} process.", again
         fix = advice.restart
-    elif not process.initialized and process.uptime is not None and process.uptime < SETTLED_SECONDS:
-        summary, evidence = f"{advice.unit} has not finished starting.", "it may still refuse its settings"
+    elif evidence := _sign_of_starting(process, node, now):
+        summary = f"{advice.unit} has not finished starting."
         fix = f"Run the same command again.{log}"
     else:
         return None
     finding = error(Cause.NODE_NOT_REGISTERED, summary, evidence, fix=fix)
     return Fault(Check.AGENT, finding, Step.RESTART, grace=math.inf)
+
+
+def _sign_of_starting(process: Process, node: Node | None, now: datetime) -> str:
+    """What shows that a young process has not finished starting, if anything does.
+
+    A kubelet may renew its Lease before it posts its first status (pkg/kubelet/kubelet.go), and until then the
+    Node says what the last process said. The wait has an end, since 1.32.0 to 1.32.2 post only what has changed.
+    """
+    if process.uptime is None or process.uptime >= SETTLED_SECONDS:
+        return ""
+    if not process.initialized:
+        return "it may still refuse its settings"
+    if node and node.heartbeat and (now - node.heartbeat - _ROUNDING).total_seconds() > process.uptime:
+        return "the Node's status is older than this process"
+    return ""
 
 
 def _address_faults(observed: Observed, node: Node) -> Iterator[Fault]:
