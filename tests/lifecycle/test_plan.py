@@ -411,6 +411,12 @@ def test_a_layout_that_is_not_understood_is_never_called_broken():
     assert {finding.fix for finding in result.findings} == {"Use that program."}
 
 
+@pytest.mark.parametrize("files", ["file-stale", "kubeconfig-lost"])
+def test_an_unsupported_layouts_files_hide_no_stopped_agent(files):
+    result = planned(Desired(), files, "unsupported", "stopped")
+    assert said(result) == "warning layout-unsupported, error node-not-registered"
+
+
 def test_a_rejoin_moves_a_working_endpoint_only_where_the_operator_says():
     for server, moves in (
         (SERVER.endpoint, True),

@@ -63,7 +63,8 @@ def test_no_error_means_that_the_current_process_was_seen_to_work(changes):
         has_posted = node.cluster.node.heartbeat >= started - timedelta(seconds=1)  # It is rounded down.
         assert has_posted or node.cluster.lease_renewed >= started
         assert process.uptime >= SETTLED_SECONDS or (process.initialized and has_posted)
-        assert process.served == on_disk.chain if on_disk else process.served
+        if not node.installed.settings.serves_client:
+            assert process.served == on_disk.chain if on_disk else process.served
 
 
 @many

@@ -22,6 +22,10 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
         *client_faults(observed, member, true_time),
         *name_faults(observed, member, now),
     ]
+    # Files that kubejoin cannot read in an unsupported layout may be sound, so they explain no other fault.
+    unsupported = unsupported_layout(installed)
+    unread = [fault for fault in roots if unsupported and _is_a_broken_file(fault)]
+    roots = [fault for fault in roots if fault not in unread]
     way = [*backend_faults(observed), *cluster_faults(observed), *endpoint_faults(observed, desired)]
     serving = list(serving_faults(observed, true_time))
     agent = list(agent_faults(observed, member, now))
@@ -36,8 +40,9 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
     # What keeps the other advice from working comes first. The serving certificate stops only logs and exec.
     ranked = sorted([*roots, *way, *agent, *settings, *serving], key=lambda fault: not fault.blocking)
     faults = [*clock_faults(observed, desired), *ranked]
-    if unsupported := unsupported_layout(installed):
-        return _without_remedies(faults, unsupported, installed)
+    if unsupported:
+        layout = _layout_fault(unsupported, unread, installed)
+        return [layout, *(_beyond_reach(fault, unsupported.fix) for fault in faults)]
     if installed.control_plane_file:
         fix = "kubejoin changes nothing on a control plane. Use the tool that set this one up."
         return [_beyond_reach(fault, fix) for fault in faults]
@@ -71,14 +76,14 @@ def unsupported_layout(installed: Installed) -> Finding | None:
     )
 
 
-def _without_remedies(faults: list[Fault], unsupported: Finding, installed: Installed) -> list[Fault]:
-    """Files that kubejoin cannot read in such a layout may be sound, so they are not called broken."""
-    unread = [fault for fault in faults if fault.finding.cause is Cause.CREDENTIAL_FILE_BROKEN]
-    unread = [fault for fault in unread if fault.check is Check.FILES]
+def _is_a_broken_file(fault: Fault) -> bool:
+    return fault.check is Check.FILES and fault.finding.cause is Cause.CREDENTIAL_FILE_BROKEN
+
+
+def _layout_fault(unsupported: Finding, unread: list[Fault], installed: Installed) -> Fault:
     evidence = (*unsupported.evidence, *(fault.finding.summary for fault in unread))
     severity = "error" if installed.broken else unsupported.severity
-    layout = Fault(Check.LAYOUT, replace(unsupported, severity=severity, evidence=evidence))
-    return [layout, *(_beyond_reach(fault, unsupported.fix) for fault in faults if fault not in unread)]
+    return Fault(Check.LAYOUT, replace(unsupported, severity=severity, evidence=evidence))
 
 
 def _beyond_reach(fault: Fault, fix: str) -> Fault:
