@@ -101,3 +101,13 @@ def test_a_server_that_hangs_is_not_called_a_black_hole(site, tmp_path):
             "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout="6s")
         )
     assert "small packets fares no better" in outcome.failed("api-server-down")["evidence"][0]
+
+
+@pytest.mark.parametrize("hung_after", [1, 7])
+def test_small_packets_that_meet_the_live_backend_are_no_sign_of_a_black_hole(hung_after, site, tmp_path):
+    live = relay(site.cluster.endpoint)
+    with listening(*[hang] * 3, live, *[hang] * hung_after, live) as front:
+        outcome = kubejoin(
+            "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout="8s")
+        )
+    assert "small packets fares no better" in outcome.failed("api-server-down")["evidence"][0]

@@ -3,6 +3,7 @@
 import socket
 import time
 
+from kubejoin.background import Background
 from kubejoin.findings import Failure
 from kubejoin.kube import faults
 from kubejoin.kube.endpoint import Endpoint
@@ -14,6 +15,8 @@ _SMALL_SEGMENT = 536
 _PROBE_SECONDS = 5.0
 _LEAST_SECONDS = 1.0
 _CONTROL_SECONDS = 1.0
+# A black hole stops every handshake with large packets. A balancer gives one of them to a live backend.
+_CONTROLS = 8
 
 
 def time_to_keep(endpoint: Endpoint, run: Run) -> float:
@@ -41,7 +44,7 @@ def why_stalled(stalled: faults.Stalled, place: Endpoint, endpoint: Endpoint, ru
         small_pass = _shakes_hands(place, endpoint, run.allow(_PROBE_SECONDS), small=True)
         # The stall may have ended meanwhile, so large packets get as long again, and a margin.
         seconds = min(_CONTROL_SECONDS + time.monotonic() - started, run.left())
-        stalls[server] = small_pass and not _shakes_hands(place, endpoint, seconds, small=False)
+        stalls[server] = small_pass and not _large_packets_pass(place, endpoint, seconds)
     if stalls[server]:
         return faults.drops_large_packets(stalled, endpoint, _SMALL_SEGMENT, run.advice)
     return faults.hangs(
@@ -56,6 +59,13 @@ def _can_limit_segments() -> bool:
     except (AttributeError, OSError):  # Windows cannot.
         return False
     return True
+
+
+def _large_packets_pass(place: Endpoint, endpoint: Endpoint, seconds: float) -> bool:
+    controls = [
+        Background(lambda: _shakes_hands(place, endpoint, seconds, small=False)) for _ in range(_CONTROLS)
+    ]
+    return any(control.result() for control in controls)
 
 
 def _shakes_hands(place: Endpoint, endpoint: Endpoint, seconds: float, *, small: bool) -> bool:
