@@ -95,19 +95,20 @@ def test_a_name_whose_first_address_is_dead_reaches_its_second(first, site, two_
     assert len(dials) == 1
 
 
-def test_a_server_that_hangs_is_not_called_a_black_hole(site, tmp_path):
-    with listening(hang) as front:
+@pytest.mark.parametrize(
+    ("turns", "timeout"),
+    [
+        (["hung"], "6s"),
+        # Three tries hang, the small packets meet the live backend, and then one or seven controls hang.
+        (["hung"] * 3 + ["live", "hung", "live"], "8s"),
+        (["hung"] * 3 + ["live"] + ["hung"] * 7 + ["live"], "8s"),
+    ],
+    ids=["all hang", "one control hangs", "seven controls hang"],
+)
+def test_a_server_that_hangs_is_not_called_a_black_hole(turns, timeout, site, tmp_path):
+    backends = {"hung": hang, "live": relay(site.cluster.endpoint)}
+    with listening(*(backends[turn] for turn in turns)) as front:
         outcome = kubejoin(
-            "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout="6s")
-        )
-    assert "small packets fares no better" in outcome.failed("api-server-down")["evidence"][0]
-
-
-@pytest.mark.parametrize("hung_after", [1, 7])
-def test_small_packets_that_meet_the_live_backend_are_no_sign_of_a_black_hole(hung_after, site, tmp_path):
-    live = relay(site.cluster.endpoint)
-    with listening(*[hang] * 3, live, *[hang] * hung_after, live) as front:
-        outcome = kubejoin(
-            "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout="8s")
+            "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout=timeout)
         )
     assert "small packets fares no better" in outcome.failed("api-server-down")["evidence"][0]
