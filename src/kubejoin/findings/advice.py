@@ -70,6 +70,10 @@ class ControlPlaneAdvice:
         "Renew it on each control plane, and restart kube-apiserver. How depends on the cluster's "
         "distribution, which is not known here; `kubejoin explain api-cert-expired` has each one's command"
     )
+    renew_ca: str = (
+        "Renew it on each control plane. How depends on the cluster's distribution, which is not known here; "
+        "`kubejoin explain ca-expired` has each one's command"
+    )
     add_name: str = (
         "add {name} to it on each control plane. How depends on the cluster's distribution, which is not "
         "known here; `kubejoin explain api-cert-san-missing` has each one's setting"

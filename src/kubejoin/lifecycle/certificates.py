@@ -1,7 +1,7 @@
 """Judges one certificate: its dates, when it is due, and whether it is fit to serve. Pure."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from kubejoin.findings import Cause, Finding, error, warning
@@ -13,6 +13,9 @@ from kubejoin.pki.names import SubjectAltNames
 
 DUE = 0.7
 OVERDUE = 0.92  # A kubelet rotates between 70% and 90%.
+CONTROL_PLANE_NOTICE = timedelta(days=30)
+"""How long before its end a control plane's certificate gets a warning."""
+CA_NOTICE = timedelta(days=365)
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,21 @@ def date_finding(leaf: Certificate, now: datetime, role: Role, whose: str, *, fi
             return error(Cause.CLOCK_SKEW, summary, period, fix=set_clock)
         case _:
             return None
+
+
+def end_finding(
+    certificate: Certificate, now: datetime, notice: timedelta, cause: Cause, what: str, *, fix: str
+) -> Finding | None:
+    """An error once the certificate has ended, and a warning from `notice` before. `what` starts a sentence."""
+    left = certificate.not_after - now
+    span, ends = format_duration(left.total_seconds()), stamp(certificate.not_after)
+    if left < timedelta(0):
+        return error(cause, f"{what} expired {span} ago.", f"it ended at {ends}", fix=fix)
+    return (
+        warning(cause, f"{what} expires in {span}.", f"it ends at {ends}", fix=fix)
+        if left <= notice
+        else None
+    )
 
 
 def is_self_signed(chain: Bundle, ca: Bundle | None) -> bool:

@@ -12,9 +12,12 @@ from kubejoin.systems.windows import advice as windows
 CONTROL_PLANE = ControlPlaneAdvice(
     new_token="`kubejoin token create` (if kubeadm built it, also `kubeadm token create --print-join-command`)",
     ca_file="the control plane's CA certificate (if kubeadm built it, /etc/kubernetes/pki/ca.crt)",
-    renew_certificate="On each control plane, renew it (if kubeadm built it, with `kubeadm certs renew "
-    "apiserver`) and restart kube-apiserver",
-    add_name="add {name} to it on each control plane (if kubeadm built it, in apiServer.certSANs) and reissue it",
+    renew_certificate="On each control plane, renew it (if kubeadm built it, with "
+    "`kubejoin renew --control-plane`)",
+    renew_ca="On each control plane, renew it with its own key (if kubeadm built it, with "
+    "`kubejoin renew --control-plane --ca`). Then run `kubejoin renew` on each node",
+    add_name="add {name} to it on each control plane (if kubeadm built it, with "
+    "`kubejoin repair --control-plane --api-san {name}`)",
     set_flags="On each control plane, start {program} with {flags} (if kubeadm built it, in "
     "/etc/kubernetes/manifests/{program}.yaml)",
     signing_flags="--cluster-signing-cert-file and --cluster-signing-key-file naming the cluster's CA "

@@ -10,6 +10,8 @@ CONTROL_PLANE = ControlPlaneAdvice(
     ca_file=f"the control plane's {_SNAP}/certs/ca.crt",
     usual_ports=(16443,),
     renew_certificate="On each control plane, run `microk8s refresh-certs --cert server.crt`",
+    renew_ca="On a control plane, run `microk8s refresh-certs --cert ca.crt`. That makes a new key, so every "
+    "other node must leave and join again",
     add_name=f"add {{name}} to {_SNAP}/certs/csr.conf.template on each control plane, and run "
     "`microk8s refresh-certs --cert server.crt` there",
     set_flags=f"On each control plane, put {{flags}} in {_SNAP}/args/{{program}} and run "
