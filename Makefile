@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-windows lint setup
+.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
@@ -20,6 +20,10 @@ test-quick: setup
 test: lint test-planner
 	$(BIN)/python -m kubejoin.lab
 	$(BIN)/pytest --ignore=tests/lifecycle --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+
+test-ha: setup
+	$(BIN)/python -m kubejoin.lab
+	$(BIN)/pytest tests/ha
 
 test-windows: setup
 	$(BIN)/python tests/windows/wine.py

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kubejoin.commands.admin import set_binding as set_binding
     from kubejoin.commands.ca import ca_pins as ca_pins
     from kubejoin.commands.ca import fetch_ca as fetch_ca
+    from kubejoin.commands.remove_node import remove_node as remove_node
     from kubejoin.dispatch import join as join
     from kubejoin.dispatch import leave as leave
     from kubejoin.dispatch import renew as renew
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from kubejoin.options import PolicyOptions as PolicyOptions
     from kubejoin.options import PrepareOptions as PrepareOptions
     from kubejoin.options import RegisterOptions as RegisterOptions
+    from kubejoin.options import RemoveNodeOptions as RemoveNodeOptions
     from kubejoin.options import RenewOptions as RenewOptions
     from kubejoin.options import RepairOptions as RepairOptions
     from kubejoin.options import StatusOptions as StatusOptions
@@ -66,6 +68,7 @@ else:
         "systems.karmada.register": ["register"],
         "commands.admin": ["create_token", "prepare_cluster", "set_binding"],
         "commands.ca": ["ca_pins", "fetch_ca"],
+        "commands.remove_node": ["remove_node"],
         "options": [
             "AdminOptions",
             "ApproverOptions",
@@ -79,6 +82,7 @@ else:
             "PolicyOptions",
             "PrepareOptions",
             "RegisterOptions",
+            "RemoveNodeOptions",
             "RenewOptions",
             "RepairOptions",
             "StatusOptions",

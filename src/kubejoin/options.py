@@ -69,6 +69,10 @@ class JoinOptions(TrustOptions, AgentOptions):
     config: StrPath | None = None
     profile: str | None = None
     worker: bool = False
+    control_plane: bool = False
+    certificate_key: str | None = field(default=None, repr=False)
+    apiserver_advertise_address: str | None = None
+    apiserver_bind_port: int | None = None
     node_name: str | None = None
     node_ips: Sequence[str] = ()
     sans: Sequence[str] = ()
@@ -126,6 +130,7 @@ class TokenOptions(AdminOptions):
     ips: Sequence[str] = ()
     dns: Sequence[str] = ()
     replace: bool = False
+    control_plane: bool = False
     dry_run: bool = False
 
 
@@ -136,6 +141,15 @@ class BindingOptions(AdminOptions):
     node: str
     ips: Sequence[str]
     dns: Sequence[str] = ()
+    dry_run: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveNodeOptions(AdminOptions):
+    """The flags of `kubejoin cluster remove-node`."""
+
+    node: str
+    force: bool = False
     dry_run: bool = False
 
 
@@ -211,6 +225,9 @@ class RenewOptions(NodeOptions):
     approve: bool = False
     watch: bool = False
     install_timer: bool = False
+    control_plane: bool = False
+    ca: bool = False
+    dry_run: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,6 +242,8 @@ class RepairOptions(NodeOptions, TrustOptions):
     approve: bool = False
     dry_run: bool = False
     force: bool = False
+    control_plane: bool = False
+    api_sans: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,6 +253,8 @@ class LeaveOptions(NodeOptions):
     karmada_config: StrPath | None = None
     karmada_context: str | None = None
     dry_run: bool = False
+    control_plane: bool = False
+    force: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -37,11 +38,23 @@ def run_forked(words, *, kill_before=None, kill_after=None):
     except IndexError:
         server = _start_server()
     request = [list(map(str, words)), dict(os.environ), str(Path.cwd()), _umask(), kill_before, kill_after]
-    server.stdin.write(json.dumps(request) + "\n")
-    server.stdin.flush()
-    ending = Ending(*json.loads(server.stdout.readline()))
+    ending = _ask(server, request)
     _idle.append(server)
     return ending
+
+
+@contextmanager
+def forks_on(machine):
+    """Gives the like of `run_forked` for a lab machine."""
+    with machine.popen(sys.executable, "-B", "-P", __file__) as server:
+        variables = {"PATH": "/usr/sbin:/usr/bin"}
+        yield lambda words, kill_before=None: _ask(server, [words, variables, "/", 0o22, kill_before, None])
+
+
+def _ask(server, request):
+    server.stdin.write(json.dumps(request) + "\n")
+    server.stdin.flush()
+    return Ending(*json.loads(server.stdout.readline()))
 
 
 def _umask():

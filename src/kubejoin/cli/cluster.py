@@ -14,7 +14,7 @@ from kubejoin.cli.signals import ending_as_ctrl_c
 
 @click.group("cluster")
 def command() -> None:
-    """Make a cluster joinable."""
+    """Make a cluster joinable, and remove nodes from it."""
 
 
 @command.command(
@@ -60,3 +60,22 @@ def _prepared(result: Mapping[str, Any], ok: bool) -> Iterator[str]:
     elif ok and not result["dry_run"]:
         bound = " --node NAME --ip IP" if result["admits"] == "nodes" else ""
         yield f"{result['endpoint']} is prepared. Next: kubejoin token create{bound}"
+
+
+@command.command("remove-node", cls=flags.Command, epilog="\b\nExample:\n  kubejoin cluster remove-node cp-3")
+@click.argument("node", metavar="NAME")
+@click.option("--force", is_flag=True, help="Remove a live node even if it still runs pods.")
+@flag("--dry-run", is_flag=True, help="Check everything; delete nothing.")
+@flags.admin
+@flags.timeout
+@flags.with_console
+def remove_node(console: Console, **given: Any) -> None:
+    """Delete a Node, its binding and token, and its etcd member.
+
+    It works for a host that is dead, and refuses what would cost etcd its quorum. To remove a control-plane
+    host, run it on another one.
+    """
+    with ending_as_ctrl_c():
+        report = kubejoin.remove_node(kubejoin.RemoveNodeOptions(**given), progress=console.progress)
+    verb = "would delete" if given["dry_run"] else "deleted"
+    console.conclude(report, lambda result: (f"{verb} {what}" for what in result.get("deleted", ())))

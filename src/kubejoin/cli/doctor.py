@@ -9,6 +9,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags
+from kubejoin.cli.certificates import control_plane_lines
 from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.join import join_flags, with_options
 from kubejoin.cli.table import table
@@ -59,6 +60,7 @@ def _of_an_agent(result: Mapping[str, Any]) -> Iterator[str]:
     if "profile" in result and ("others" in result or "ok" in result):
         yield f"{result['profile']}:"
     yield from checklist(result)
+    yield from control_plane_lines(result)
 
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin doctor cluster --kubeconfig admin.conf")
@@ -122,6 +124,7 @@ def log(console: Console, file: str) -> None:
 
 
 def checklist(result: Mapping[str, Any]) -> Iterator[str]:
+    width = max([10, *(len(check["name"]) for check in result.get("checks", ()))])
     for check in result.get("checks", ()):
         detail = check["detail"] if check["status"] in ("ok", "skipped") else ""
-        yield f"{_MARKS[check['status']]:<5} {check['name']:<10} {detail}".rstrip()
+        yield f"{_MARKS[check['status']]:<5} {check['name']:<{width}} {detail}".rstrip()

@@ -13,15 +13,12 @@ from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 from kubejoin.findings import Cause, Report, warning
 
-_FOR_CONTROL_PLANES = "kubejoin joins workers only. Use `kubeadm join` for a control plane."
 _REFUSED_SWITCHES = {
-    "--control-plane": _FOR_CONTROL_PLANES,
-    "--experimental-control-plane": _FOR_CONTROL_PLANES,
-    "--controlplane": "kubejoin joins workers only. Use `microk8s join` for a control plane.",
+    "--experimental-control-plane": "Use --control-plane.",
+    "--controlplane": "Use `microk8s join` for a control plane.",
     "--skip-verify": "Keep the /FINGERPRINT at the end of the target, or give the cluster's CA as --ca-file.",
 }
 _REFUSED_VALUES = {
-    "--certificate-key": _FOR_CONTROL_PLANES,
     "--rootfs": "Run kubejoin inside that root with chroot, or see --root.",
     "--vmodule": "Use -v.",
 }
@@ -38,6 +35,23 @@ join_flags = flags.several(
         help="The agent to set up.  [default: kubelet, or microk8s for its targets]",
     ),
     flag("--worker", is_flag=True, help="Join MicroK8s as a worker. The microk8s profile requires it."),
+    flag(
+        "--control-plane",
+        is_flag=True,
+        help="Add this host to the control plane, with the installed kubeadm.",
+    ),
+    flag("--certificate-key", metavar="KEY", help="The key that decrypts the control plane's shared keys."),
+    flag(
+        "--apiserver-advertise-address",
+        metavar="IP",
+        help="The address of this host's API server and etcd member.  [default: the node's]",
+    ),
+    flag(
+        "--apiserver-bind-port",
+        type=int,
+        metavar="PORT",
+        help="The port of this host's API server.  [default: 6443]",
+    ),
     flag("--node-name", metavar="NAME", help="The node's name.  [default: the host name]"),
     flag(
         "--node-ip",
@@ -70,7 +84,11 @@ join_flags = flags.several(
         multiple=True,
         help="A kubelet flag.",
     ),
-    flag("--patches", metavar="DIR", help="kubeadm patches for the kubelet's configuration."),
+    flag(
+        "--patches",
+        metavar="DIR",
+        help="kubeadm patches for the kubelet's configuration and a control plane's manifests.",
+    ),
     flag(
         "--ignore-preflight-errors",
         metavar="CHECKS",
@@ -90,7 +108,7 @@ join_flags = flags.several(
     flags.join_timeout,
     member.agent(hidden=True),
     *(click.option(name, is_flag=True, hidden=True) for name in _REFUSED_SWITCHES),
-    *(click.option(name, hidden=True) for name in (*_REFUSED_VALUES, *_IGNORED_VALUES)),
+    *(click.option(name, hidden=True) for name in _REFUSED_VALUES),
 )
 
 
@@ -98,9 +116,9 @@ def with_options(given: dict[str, Any], action: Callable[["kubejoin.JoinOptions"
     """The report of a command that has `join_flags`, with what must be said of kubeadm's other flags."""
     if refused := flags.refusal(given, _REFUSED_SWITCHES | _REFUSED_VALUES):
         return refused
-    ignored = [name for name in _IGNORED_VALUES if given.pop(name[2:].replace("-", "_")) is not None]
+    ignored = [name for name in _IGNORED_VALUES if given[name[2:].replace("-", "_")] is not None]
     report = action(kubejoin.JoinOptions(**given))
-    if not ignored:
+    if not ignored or given["control_plane"] or "control_plane" in report.result:
         return report
     note = warning(
         Cause.OPTION_UNSUPPORTED,
@@ -146,11 +164,13 @@ def joined(result: Mapping[str, Any]) -> Iterator[str]:
     if not result["changed"]:
         yield f"{name} is already a node of {server}. Nothing was changed."
     elif result["registered"] and result["started"]:
-        yield f"{name} joined {server}."
+        yield f"{name} joined {'the control plane of ' * ('control_plane' in result)}{server}."
     else:
         yield f"{name} has its credentials for {server}."
     yield from certificate_lines(result)
     yield f"  {'kubeconfig:':<21}{result['kubeconfig']}"
     yield from unchecked_lines(result)
+    if "control_plane" in result and result["changed"]:
+        yield "Next, add it to the load balancer, and run: kubejoin renew --control-plane --install-timer"
     if "start_command" in result:
         yield f"  {'start it with:':<21}{result['start_command']}"

@@ -12,6 +12,12 @@ from kubejoin.cli.console import Console
 
 @click.command("leave", cls=flags.Command, epilog="\b\nExample:\n  kubejoin leave --dry-run")
 @flags.flag("--dry-run", is_flag=True, help="Show what would be removed and restored.")
+@click.option(
+    "--control-plane",
+    is_flag=True,
+    help="Take this host out of its control plane: its etcd member, its Node and its files.",
+)
+@click.option("--force", is_flag=True, help="With --control-plane, leave even if the host still runs pods.")
 @flags.node
 @member.where
 @member.control_plane
@@ -38,6 +44,9 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     yield "Dry run. These would be:" if result["dry_run"] else f"{result['node_name']} has left its cluster."
     for verb in ("removed", "restored"):
         yield from (f"  {verb:<9}{path}" for path in result[verb])
+    if "deleted" in result:
+        yield from (f"  {'deleted':<9}{what}" for what in result["deleted"])
+        return
     if "delete_command" not in result:
         yield f"The Node {result['node_name']} stays, because this machine's other agent goes by that name."
         return

@@ -9,18 +9,26 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines, unchecked_lines
+from kubejoin.cli.certificates import certificate_lines, restart_lines, unchecked_lines
 from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.flags import flag
 
 
 @click.command(
-    "renew", cls=flags.Command, epilog="\b\nExamples:\n  kubejoin renew\n  kubejoin renew --install-timer"
+    "renew",
+    cls=flags.Command,
+    epilog="\b\nExamples:\n  kubejoin renew\n  kubejoin renew --install-timer\n"
+    "  kubejoin renew --control-plane --install-timer",
 )
 @flag("--force", is_flag=True, help="Renew now, whatever their age.")
 @flag("--approve", is_flag=True, help="Approve the serving CSR, if the node's credential may.")
 @flag("--watch", is_flag=True, help="Keep running, and renew each time that one is due.")
 @flag("--install-timer", is_flag=True, help="Also set up a timer that runs this command every hour.")
+@flag(
+    "--control-plane", is_flag=True, help="Also renew this host's control plane, and restart what needs it."
+)
+@click.option("--ca", is_flag=True, help="With --control-plane, first renew its CAs, each with its own key.")
+@flag("--dry-run", is_flag=True, help="Show what would be renewed; change nothing.")
 @flags.node
 @member.where
 @flags.with_console
@@ -49,10 +57,23 @@ def command(console: Console, **given: Any) -> None:
 
 
 def _summary(result: Mapping[str, Any]) -> Iterator[str]:
-    renewed = " and ".join(result["renewed"])
+    *others, last = result["renewed"] or [""]
+    renewed = (
+        f"{', '.join(others)} and {last} certificate{'s' * (len(others) > 1)}"
+        if others
+        else f"{last} certificate"
+    )
     name = member.name_in(result)
     is_one_of_several = "others" in result or "ok" in result
     idle = f"Nothing is due on {name}." if is_one_of_several else "Nothing is due."
-    yield f"Renewed the {renewed} certificate of {name}." if renewed else idle
+    actions = [f"  - the {action['what']}" for action in result.get("actions", ())]
+    if last:
+        yield f"Renewed the {renewed} of {name}."
+    elif actions:
+        yield f"Dry run. On {name} it would replace:" if result["dry_run"] else f"On {name}, replaced:"
+        yield from actions
+    else:
+        yield idle
     yield from certificate_lines(result)
+    yield from restart_lines(result)
     yield from unchecked_lines(result)

@@ -7,7 +7,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines, unchecked_lines
+from kubejoin.cli.certificates import certificate_lines, restart_lines, unchecked_lines
 from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.flags import flag
 
@@ -16,7 +16,7 @@ from kubejoin.cli.flags import flag
     "repair",
     cls=flags.Command,
     epilog="\b\nExamples:\n  kubejoin repair --dry-run\n  kubejoin repair --token TOKEN\n"
-    "  kubejoin repair new-api.example.com:6443",
+    "  kubejoin repair new-api.example.com:6443\n  kubejoin repair --control-plane --api-san api.example.com",
 )
 @click.argument("targets", metavar="[TARGET]...", nargs=-1, envvar="KUBEJOIN_TARGET")
 @flag("--server", metavar="URL", help="The cluster's new address; the same as TARGET.")
@@ -33,6 +33,18 @@ from kubejoin.cli.flags import flag
 @flag("--approve", is_flag=True, help="Approve this run's serving CSR, if a credential of the run may.")
 @flag("--dry-run", is_flag=True, help="Show what would be mended; write and create nothing.")
 @flag("--force", is_flag=True, help="Take the name even if its Node seems to be another machine's.")
+@flag(
+    "--control-plane",
+    is_flag=True,
+    help="Also bring back this host's control plane; no API server is needed.",
+)
+@flag(
+    "--api-san",
+    "api_sans",
+    metavar="NAME|IP",
+    multiple=True,
+    help="With --control-plane, a further name for the API server's certificate.",
+)
 @flags.node
 @member.where
 @flags.with_console
@@ -55,4 +67,5 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"  - the {action['what']}" for action in result["actions"])
     if not result["dry_run"]:
         yield from certificate_lines(result)
+        yield from restart_lines(result)
     yield from unchecked_lines(result)

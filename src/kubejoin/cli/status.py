@@ -7,7 +7,7 @@ import click
 
 import kubejoin
 from kubejoin.cli import flags, member
-from kubejoin.cli.certificates import certificate_lines, line, time_left, unchecked_lines
+from kubejoin.cli.certificates import certificate_lines, control_plane_lines, line, time_left, unchecked_lines
 from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.run import STATUS_TIMEOUT
 
@@ -44,4 +44,5 @@ def summary(result: Mapping[str, Any]) -> Iterator[str]:
     yield line("accepted", {True: "yes", False: "no", None: "unknown"}[result["accepted"]])
     if result["registered"] is not None:
         yield line("Node", {True: "Ready", False: "not Ready", None: "not registered"}[result["ready"]])
+    yield from control_plane_lines(result)
     yield from unchecked_lines(result)

@@ -17,7 +17,7 @@ from kubejoin.formats.duration import format_duration
 from kubejoin.pki.token import BootstrapToken
 
 _REFUSED = {
-    "--certificate-key": "kubejoin joins workers only. Use `kubeadm token create` for a control plane.",
+    "--certificate-key": "Use --control-plane, which uploads the keys and makes their certificate key.",
     "--config": "Give the token's settings as flags.",
 }
 
@@ -32,6 +32,7 @@ def command() -> None:
     cls=flags.Command,
     epilog="\b\nExamples:\n"
     "  kubejoin token create --node worker-7 --ip 10.0.0.17\n"
+    "  kubejoin token create --node cp-2 --ip 10.0.0.11 --control-plane\n"
     "  kubejoin token create --ttl 1h --discovery-file cluster.conf",
 )
 @click.argument("token", required=False)
@@ -39,6 +40,11 @@ def command() -> None:
 @click.option("--ip", "ips", metavar="IP", multiple=True, help="The bound node's address. May be repeated.")
 @click.option("--dns", metavar="NAME", multiple=True, help="A further name for its serving certificate.")
 @click.option("--replace", is_flag=True, help="Let the token take the name of a node that has joined before.")
+@click.option(
+    "--control-plane",
+    is_flag=True,
+    help="Admit the bound node to the control plane, for 2h at most. Run it on a control-plane host.",
+)
 @flag("--ttl", type=flags.Duration(), default="24h", help="How long it lasts; 0 is for ever.  [default: 24h]")
 @flag(
     "--usages",

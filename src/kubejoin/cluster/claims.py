@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from kubejoin.cluster import key_secret
 from kubejoin.cluster.binding import COLLECTION, COMPONENT, LABELS, Binding, node_of
 from kubejoin.cluster.intent import PLACEHOLDER, Intent
 from kubejoin.cluster.session import list_all, remove
@@ -163,4 +164,6 @@ def revoke(api: Api, binding: Binding) -> bool:
     """Delete a binding's token. A plain token that has since been given the same id is not its token."""
     secret = api.get_or_none(secret_path(binding.token_id)) if binding.token_id else None
     bound = secret is not None and BOUND_GROUP in StoredToken.of(secret).groups
+    if bound:
+        key_secret.delete(api, binding.token_id)
     return bound and remove(api, secret_path(binding.token_id))

@@ -7,26 +7,29 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypedDict
 
-from kubejoin.cluster import grants, probes, publication
+from kubejoin.cluster import grants, key_secret, probes, publication, shared_keys
 from kubejoin.cluster.binding import LEASE, NAMESPACE, Binding
 from kubejoin.cluster.cloud_init import cloud_config
+from kubejoin.cluster.control_plane import read_configuration
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.new_token import NewToken
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
 from kubejoin.cluster.session import eventually
+from kubejoin.cluster.shared_keys import SharedKeys
 from kubejoin.cluster.token_binding import TokenBinding
 from kubejoin.cluster.token_request import TokenRequest, read_token_request
 from kubejoin.cluster.token_secret import StoredToken, server_time
 from kubejoin.cluster.tokens import drop_signatures
-from kubejoin.cluster.undoing import left_behind
-from kubejoin.findings import Cause, Failure, Json, Report, error, info, warning
-from kubejoin.formats.fields import dig, text_at
+from kubejoin.cluster.undoing import clean_up, left_behind
+from kubejoin.findings import Cause, Failure, Report, error, info, warning
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
+from kubejoin.host.root import Root
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.api import Api
+from kubejoin.kube.leases import is_held
 from kubejoin.kube.server import Server
 from kubejoin.options import TokenOptions
 from kubejoin.pki.certificate import stamp
@@ -88,16 +91,6 @@ def create_token(
     return run.report(everything, result)
 
 
-def is_held(lease: Json, now: datetime) -> bool:
-    """Whether a Lease has a holder that renewed it in time."""
-    try:
-        age = now - datetime.fromisoformat(text_at(lease, "spec", "renewTime"))
-    except ValueError:
-        return False
-    lasts = dig(lease, "spec", "leaseDurationSeconds") or 0
-    return bool(text_at(lease, "spec", "holderIdentity")) and age.total_seconds() <= lasts
-
-
 class _Creation:
     def __init__(
         self, api: Api, options: TokenOptions, request: TokenRequest, distribution: Distribution
@@ -116,8 +109,9 @@ class _Creation:
     def create(self, undo: ExitStack) -> TokenResult:
         api, request, options, server = self.api, self.request, self.options, self.server
         endpoint = server.endpoint
-        expires = server_time(api) + timedelta(seconds=options.ttl) if options.ttl else None
+        expires = server_time(api) + timedelta(seconds=request.ttl) if request.ttl else None
         expires = expires and expires.replace(microsecond=0)  # As it is stored.
+        keys = self._shared_keys() if request.key else None
         if request.binding:
             self._binding = self._admit(replace(request.binding, expires=expires))
 
@@ -125,6 +119,12 @@ class _Creation:
             self.run.say("token", "Dry run: nothing was created, so the command below will not work")
         else:
             self._create(expires, self._binding, undo)
+            if keys and request.key and request.binding:
+                undo.callback(self._drop_keys)
+                key_secret.upload(api, keys, request.key, request.binding)
+                self.run.say(
+                    "token", "Uploaded the shared keys, encrypted, for this token alone and for 2h at most"
+                )
         line = request.join_command(endpoint, pins_of(server.ca))
         return TokenResult(
             token=self.token.reveal(),
@@ -154,6 +154,21 @@ class _Creation:
         """This cannot be taken back, so it comes last."""
         if self._binding:
             self._binding.revoke_earlier()
+
+    def _shared_keys(self) -> SharedKeys:
+        """Refuses a control-plane token before anything has been changed."""
+        configuration = read_configuration(self.api)
+        shared_keys.stable_endpoint(configuration)
+        assert configuration
+        contents, trusted = shared_keys.on_this_host(Root(), configuration), self.server.ca or ()
+        fix = "Run this as root on a control-plane host of this cluster."
+        return shared_keys.checked(contents, configuration, trusted, server_time(self.api), fix=fix)
+
+    def _drop_keys(self) -> None:
+        summary = f"The keys that were uploaded for token {self.token.id} could not be deleted again."
+        clean_up(
+            self.api, lambda api: key_secret.delete(api, self.token.id), left_behind(self.token.id, summary)
+        )
 
     def _discovery_file(self, server: Server) -> str:
         return kubeconfig.render(server, {"token": self.token.reveal()})
@@ -281,6 +296,8 @@ class _Creation:
             )
 
     def _check_approver(self) -> None:
+        if self.request.key:
+            return  # A control-plane host signs its own certificates.
         lease = self.api.get_or_empty(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{LEASE}")
         if not is_held(lease, server_time(self.api)):
             self.run.note(

@@ -13,10 +13,12 @@ from kubejoin.findings import as_input, bad_input, command
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed, read_endpoint
 from kubejoin.options import StrPath, TokenOptions
+from kubejoin.pki.certificate_key import CertificateKey
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.token import BootstrapToken
 
 _LONGEST_TTL = 2**63 / 1e9
+CONTROL_PLANE_TTL = 2 * 3600.0  # As long as kubeadm keeps its own upload.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,10 @@ class TokenRequest:
     endpoint: Endpoint | None
     file: Path | None
     binding: Binding | None
+    ttl: float
     verb: str = "join"
+    key: CertificateKey | None = None
+    """Set for a control-plane token."""
 
     def for_members(self, group: str) -> "TokenRequest":
         """The same for a control plane of member clusters, whose tokens are in `group` unless others are named."""
@@ -50,6 +55,7 @@ class TokenRequest:
             own = SubjectAltNames.of(next(ip for ip in ips if ip.version == each.version) for each in ips)
             words += ["--node-name", self.binding.node, "--node-ip", ",".join(own.texts())]
             words += [word for name in (self.binding.listed - own).texts() for word in ("--san", name)]
+        words += ["--control-plane", "--certificate-key", self.key.reveal()] if self.key else []
         return command(*words)
 
 
@@ -59,6 +65,9 @@ def read_token_request(options: TokenOptions) -> TokenRequest:
         token = BootstrapToken.generate() if options.token is None else BootstrapToken.parse(options.token)
     if not (options.ttl == 0 or 1 <= options.ttl <= _LONGEST_TTL):
         raise bad_input("--ttl is out of range.", fix="Give 1s or more, or 0 for a token that never expires.")
+    if options.control_plane and (options.node is None or not options.ttl):
+        summary = "A control-plane token is for one host, and for two hours at most."
+        raise bad_input(summary, fix="Add --node NAME --ip IP, and leave out --ttl 0.")
     binding = _binding(options, token)
     usages = _usages(options, bound=binding is not None)
     return TokenRequest(
@@ -68,6 +77,8 @@ def read_token_request(options: TokenOptions) -> TokenRequest:
         endpoint=None if options.endpoint is None else read_endpoint(options.endpoint, "--endpoint"),
         file=None if options.discovery_file is None else _file(options.discovery_file),
         binding=binding,
+        ttl=min(options.ttl, CONTROL_PLANE_TTL) if options.control_plane else options.ttl,
+        key=CertificateKey.generate() if options.control_plane else None,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict
 
+from kubejoin.cluster import key_secret
 from kubejoin.cluster.binding import COLLECTION, binding_path
 from kubejoin.cluster.claims import read_bindings
 from kubejoin.cluster.publication import publish
@@ -73,6 +74,8 @@ def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -
                 path = secret_path(token_id)
                 if api.get_or_none(path) if options.dry_run else remove(api, path):
                     deleted.append(token_id)
+                if not options.dry_run:
+                    key_secret.delete(api, token_id)
             unbound = _unbind(api, ids, dry_run=options.dry_run)
             deleted[:] = [each for each in ids if each in deleted or each in unbound]
             for token_id in ids:
@@ -84,6 +87,15 @@ def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -
                 drop_signatures(api)
 
     return run.report(everything, result)
+
+
+def revoke_tokens(api: Api, ids: Collection[str]) -> None:
+    """Delete tokens that have done their work. Their bindings stay, for the nodes' later serving CSRs."""
+    _unbind(api, ids, dry_run=False)
+    for token_id in ids:
+        remove(api, secret_path(token_id))
+        key_secret.delete(api, token_id)
+    drop_signatures(api)
 
 
 def drop_signatures(api: Api) -> None:

@@ -1,13 +1,15 @@
 """kubejoin join: makes this machine a working node of the target's cluster."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from kubejoin.commands.request import JoinRequest, read_join_request
 from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
 from kubejoin.enroll.base import ClusterFacts, Identity, Session
 from kubejoin.findings import Report
 from kubejoin.host.pending import PendingStore
-from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.desires import with_control_plane
+from kubejoin.lifecycle.engine import RESTART_SECONDS, Lifecycle
 from kubejoin.options import JoinOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.run import Listener, Run, start_run
@@ -50,6 +52,11 @@ def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResu
             node.ledger.adopt_pending(lambda pending: _is_for(request, session, pending), run)
     except PermissionError as problem:
         lock_error = problem  # The host checks say so too, together with all else that is wrong.
+    if request.control_plane:
+        if lock_error:
+            raise lock_error
+        _join_the_control_plane(request, session, run, resources, result)
+        return
     lifecycle = Lifecycle(node, request.desired, run, resources, session)
     first = lifecycle.examine()
     try:
@@ -58,20 +65,56 @@ def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResu
         lifecycle.dry_run() if dry_run else lifecycle.converge(wait=not request.options.no_wait)
     finally:
         note_changes(result, lifecycle, run)
-        result.update(
-            {
-                "node_ips": [str(ip) for ip in first.identity.ips],
-                "profile": node.profile.name,
-                "kubeconfig": str(node.profile.kubeconfig),
-                "dry_run": dry_run,
-                "registered": lifecycle.is_registered,
-                "actions": actions(lifecycle),
-            }
-        )
+        result.update(_described(request, first.identity))
+        result.update({"registered": lifecycle.is_registered, "actions": actions(lifecycle)})
     if first.enrolment and dry_run:
         result.update({"server": session.contact.endpoint.url, "files": list(map(str, node.profile.paths()))})
     elif first.enrolment and not lifecycle.changes.started:
         result["start_command"] = node.profile.start_command(first.identity)
+
+
+def _join_the_control_plane(
+    request: JoinRequest, session: Session, run: Run, resources: ExitStack, result: JoinResult
+) -> None:
+    """kubeadm makes the host. After that, and on a host that has joined, the lifecycle is that of any node."""
+    from kubejoin.commands.control_plane_join import ControlPlaneJoin  # A worker has no use for it.
+
+    joining, dry_run = ControlPlaneJoin(request, session, run, resources), request.options.dry_run
+    is_new = not joining.has_joined()
+    if is_new and dry_run:
+        admission = joining.check()
+        result.update(_described(request, admission.identity))
+        result.update({"node_name": admission.identity.name, "server": session.contact.endpoint.url})
+        result.update({"files": list(map(str, joining.paths(admission))), "changed": False, "started": False})
+        result.update({"registered": False, "actions": [], "unchecked": ["process", "heartbeat", "port"]})
+        return
+    try:
+        if is_new:
+            joining.perform()
+    finally:
+        result.update({"changed": joining.changes.changed, "files": joining.changes.files})
+    desired = with_control_plane(replace(request.desired, join=None, has_secret=False, force=False))
+    lifecycle = Lifecycle(request.node, desired, run.at_least(RESTART_SECONDS), resources)
+    lifecycle.changes = joining.changes
+    joining.conclude()
+    first = lifecycle.examine()
+    try:
+        lifecycle.dry_run() if dry_run else lifecycle.converge()
+    finally:
+        note_changes(result, lifecycle, run)
+        result.update(_described(request, first.identity))
+        result.update({"registered": lifecycle.is_registered, "actions": actions(lifecycle)})
+    if not dry_run and not any(finding.severity == "error" for finding in run.findings):
+        joining.mark_joined()
+
+
+def _described(request: JoinRequest, identity: Identity) -> JoinResult:
+    return {
+        "node_ips": [str(ip) for ip in identity.ips],
+        "profile": request.node.profile.name,
+        "kubeconfig": str(request.node.profile.kubeconfig),
+        "dry_run": request.options.dry_run,
+    }
 
 
 def _is_for(request: JoinRequest, session: Session, pending: PendingStore) -> bool:

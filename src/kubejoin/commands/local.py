@@ -15,6 +15,7 @@ from kubejoin.lifecycle.record import Record
 from kubejoin.options import NodeOptions, StrPath
 from kubejoin.run import Run
 from kubejoin.systems import registry
+from kubejoin.systems.servers import other_server
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def local_node(
     others = neighbours(profile.root, profile.name)
     named = ("--profile", profile.name) if is_named or others else ()
     beside = {agent.profile: agent.node_name for agent in others}
-    return LocalNode(profile, ledger, (*profile.root.flags(), *named), beside, is_forced)
+    return LocalNode(
+        profile, ledger, (*profile.root.flags(), *named), beside, is_forced, other_server(profile.root)
+    )
 
 
 def agents_of(options: NodeOptions) -> list[Agent]:

@@ -1,4 +1,4 @@
-"""kubejoin renew: replaces a node's certificates before they end, as the node itself. The CA never changes."""
+"""kubejoin renew: replaces a node's certificates before they end, as the node itself. No CA key is added."""
 
 import threading
 from contextlib import ExitStack
@@ -7,10 +7,11 @@ from dataclasses import replace
 from kubejoin.commands import timer
 from kubejoin.commands.agents import Scope, for_each, merged
 from kubejoin.commands.local import open_node
-from kubejoin.commands.results import ChangeResult, note_changes
-from kubejoin.findings import Report
-from kubejoin.lifecycle.desires import for_renew
+from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
+from kubejoin.findings import Report, bad_input
+from kubejoin.lifecycle.desires import for_renew, with_control_plane
 from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.model import Desired
 from kubejoin.lifecycle.schedule import in_rounds
 from kubejoin.options import RenewOptions
 from kubejoin.run import Listener, Run
@@ -18,6 +19,8 @@ from kubejoin.run import Listener, Run
 
 class RenewResult(ChangeResult, total=False):
     renewed: list[str]
+    dry_run: bool
+    actions: list[ActionResult]
     next_renewal_seconds: int | None
 
 
@@ -41,21 +44,35 @@ def _for_one_agent(options: RenewOptions, run: Run) -> Report:
     result = RenewResult()
 
     def everything() -> None:
+        desired = _read_desired(options)
         with ExitStack() as resources:
-            node = resources.enter_context(open_node(options, run, lock=True))
-            lifecycle = Lifecycle(
-                node, for_renew(force=options.force, approve=options.approve), run, resources
-            )
+            node = resources.enter_context(open_node(options, run, lock=not options.dry_run))
+            lifecycle = Lifecycle(node, desired, run, resources)
             if lifecycle.examine().refusals:
                 lifecycle.report()
             try:
-                if options.install_timer:
-                    timer.install(lifecycle, run, approve=options.approve)
-                lifecycle.converge(client_first=options.watch)
+                if options.install_timer and not options.dry_run:
+                    timer.install(lifecycle, run, options)
+                lifecycle.dry_run() if options.dry_run else lifecycle.converge(client_first=options.watch)
             finally:
                 note_changes(result, lifecycle, run)
-                result["renewed"] = [role.name for role in lifecycle.changes.certificates]
+                result["renewed"] = [
+                    *lifecycle.changes.renewed,
+                    *dict.fromkeys(role.name for role in lifecycle.changes.certificates),
+                ]
+                result.update({"dry_run": options.dry_run, "actions": actions(lifecycle)})
             waits = lifecycle.plan.due_in.values()
             result["next_renewal_seconds"] = max(0, int(min(waits)) + 1) if waits else None
 
     return run.report(everything, result)
+
+
+def _read_desired(options: RenewOptions) -> Desired:
+    if options.ca and not options.control_plane:
+        raise bad_input(
+            "--ca renews a control plane's CAs.", fix="Add --control-plane, on a control-plane host."
+        )
+    if options.dry_run and options.watch:
+        raise bad_input("--dry-run and --watch exclude each other.", fix="Leave out one of them.")
+    desired = for_renew(force=options.force, approve=options.approve)
+    return with_control_plane(desired, ca=options.ca) if options.control_plane else desired

@@ -1,5 +1,6 @@
 """kubejoin repair: mends a node in place, whichever tool joined it. Its Node and its pods stay."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import fields, replace
 
@@ -8,15 +9,19 @@ from kubejoin.commands.local import open_node
 from kubejoin.commands.request import read_node_ips, read_serving_mode, read_targets
 from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
 from kubejoin.enroll.base import Issuer, Session
+from kubejoin.enroll.renewed_ca import published_cas
 from kubejoin.findings import Failure, Report, bad_input, unsupported
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.inputs import read_name, read_names
+from kubejoin.kube.inputs import listed, read_endpoint, read_name, read_names
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.credential_faults import for_a_joined_node
-from kubejoin.lifecycle.desires import for_repair
+from kubejoin.lifecycle.desires import for_repair, with_control_plane
 from kubejoin.lifecycle.engine import Lifecycle, admit
 from kubejoin.lifecycle.model import Desired, Observed
+from kubejoin.lifecycle.profile import Profile
 from kubejoin.options import RepairOptions, TrustOptions
+from kubejoin.pki.names import SubjectAltNames
+from kubejoin.pki.succession import with_successors
 from kubejoin.run import Listener, Run, start_run
 from kubejoin.systems.advice import with_targets
 from kubejoin.systems.registry import read_issuer
@@ -35,7 +40,7 @@ def repair(options: RepairOptions, *, progress: Listener | None = None) -> Repor
 
 def _is_about_one_node(options: RepairOptions) -> bool:
     """Whether it gives a cluster, a secret, a name or an address, which two agents need not share."""
-    trust = any(getattr(options, each.name) for each in fields(TrustOptions))
+    trust = _has_trust_options(options)
     return bool(trust or options.targets or options.node_name or options.node_ips or options.sans)
 
 
@@ -49,18 +54,21 @@ def _for_one_agent(options: RepairOptions, run: Run) -> Report:
             run.advice = with_targets(node.profile.advice, read_targets(options.targets))
             observed, name = admit(node, desired, run)
             read_name(name, "The node's name")
-            issuer = read_issuer(
-                read_targets(options.targets), options, node.profile, _known_server(observed, options)
-            )
+            issuer = _read_issuer(observed, options, node.profile, run)
             names_a_ca = bool(
-                options.pins or options.ca_file or options.discovery_file or issuer.target_names_a_ca
+                options.pins
+                or options.ca_file
+                or options.discovery_file
+                or (issuer and issuer.target_names_a_ca)
             )
-            desired = replace(desired, has_secret=issuer.has_secret, names_a_ca=names_a_ca)
+            desired = replace(desired, has_secret=bool(issuer and issuer.has_secret), names_a_ca=names_a_ca)
             result.update(
                 {"node_name": name, "profile": node.profile.name, "dry_run": options.dry_run, "actions": []}
             )
             result.update({"changed": False, "files": [], "started": False})
-            session = resources.enter_context(closing(_connect(issuer, observed, desired, run)))
+            session = (
+                resources.enter_context(closing(_connect(issuer, observed, desired, run))) if issuer else None
+            )
             lifecycle = Lifecycle(node, desired, run, resources, session)
             lifecycle.examine()
             try:
@@ -75,7 +83,12 @@ def _for_one_agent(options: RepairOptions, run: Run) -> Report:
 def _read_desired(options: RepairOptions) -> Desired:
     if options.unsafe_skip_ca_verification:
         raise unsupported("Repairing without verifying the CA", fix="Give the cluster's pin or CA file.")
-    return for_repair(
+    if options.api_sans and not options.control_plane:
+        raise bad_input(
+            "--api-san changes a control plane's certificate.",
+            fix="Add --control-plane, on each of its hosts.",
+        )
+    desired = for_repair(
         serving=read_serving_mode(options.serving_cert),
         name=None if options.node_name is None else read_name(options.node_name, "--node-name"),
         ips=read_node_ips(options.node_ips),
@@ -83,6 +96,39 @@ def _read_desired(options: RepairOptions) -> Desired:
         approve=options.approve,
         force=options.force,
     )
+    names = _read_api_names(options.api_sans)
+    return with_control_plane(desired, api_names=names) if options.control_plane else desired
+
+
+def _read_api_names(values: Sequence[str]) -> SubjectAltNames:
+    """As in kubeadm's certSANs, a name may start with a wildcard."""
+    texts = listed(values)
+    wildcards = read_names([text[2:] for text in texts if text.startswith("*.")], "--api-san")
+    if wildcards.ips:
+        raise bad_input("--api-san has a wildcard in front of an address.", fix="Give the address alone.")
+    plain = read_names([text for text in texts if not text.startswith("*.")], "--api-san")
+    return plain | SubjectAltNames(tuple(f"*.{name}" for name in wildcards.dns))
+
+
+def _read_issuer(observed: Observed, options: RepairOptions, profile: Profile, run: Run) -> Issuer | None:
+    """A control plane that is given no other cluster or secret is repaired without waiting for an API server."""
+    targets = read_targets(options.targets)
+    if options.control_plane and not (targets or _has_trust_options(options)):
+        return None
+    known, now = _known_server(observed, options), run.clock.now()
+    if known.ca and not any(each.valid_at(now) for each in known.ca):
+        # The node's copy of the CA has expired, and the cluster may have a later one for the same key.
+        asked = (
+            replace(known, endpoint=read_endpoint(targets[0], "The target"))
+            if targets and not profile.target_from
+            else known
+        )
+        known = replace(known, ca=with_successors(known.ca, published_cas(asked, run) or (), now))
+    return read_issuer(targets, options, profile, known)
+
+
+def _has_trust_options(options: RepairOptions) -> bool:
+    return any(getattr(options, each.name) for each in fields(TrustOptions))
 
 
 def _known_server(observed: Observed, options: RepairOptions) -> Server:

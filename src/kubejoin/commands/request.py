@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from kubejoin.commands.local import local_node, read_root
 from kubejoin.enroll import inputs
@@ -23,6 +23,10 @@ from kubejoin.pki.names import Address, parse_dns_name
 from kubejoin.run import DEFAULT_TIMEOUT, StepLimits
 from kubejoin.systems import registry
 from kubejoin.systems.kubeadm.profile import CA_PATH
+
+if TYPE_CHECKING:  # Few joins need them.
+    from kubejoin.systems.kubeadm.join_configuration import JoinConfiguration
+    from kubejoin.systems.kubeadm.joining_host import ControlPlaneInput
 
 _KEPT = ("data_dir", "owner")  # In the record, for later commands.
 _PROFILE_FLAGS = {
@@ -48,13 +52,16 @@ class JoinRequest:
     timeout: float
     limits: StepLimits | None
     notes: tuple[Finding, ...]
+    control_plane: "ControlPlaneInput | None" = None
 
 
 def read_join_request(options: JoinOptions) -> JoinRequest:
     options = replace(options, targets=read_targets(options.targets))
-    options, profile_options, limits, notes = _with_configuration(options)
+    options, profile_options, file, notes = _with_configuration(options)
+    limits = file.limits if file and not options.timeout else None
     serving = read_serving_mode(options.serving_cert)
     profile = _profile(options, profile_options)
+    control_plane = _control_plane(options, profile, file)
     issuer = registry.read_issuer(listed(options.targets), options, profile)
     given = profile.given_flags()
     name = _name(options, given, profile)
@@ -76,7 +83,7 @@ def read_join_request(options: JoinOptions) -> JoinRequest:
     )
     node = local_node(profile, registry.ledger_of(profile.root, profile.name), is_forced=options.force)
     timeout = options.timeout or (sum(astuple(limits)) if limits else DEFAULT_TIMEOUT)
-    return JoinRequest(options, issuer, node, desired, timeout, limits, notes)
+    return JoinRequest(options, issuer, node, desired, timeout, limits, notes, control_plane)
 
 
 def read_targets(values: Sequence[str]) -> list[str]:
@@ -101,7 +108,7 @@ def read_node_ips(values: Sequence[str]) -> tuple[Address, ...]:
 
 def _with_configuration(
     options: JoinOptions,
-) -> tuple[JoinOptions, dict[str, str], StepLimits | None, tuple[Finding, ...]]:
+) -> tuple[JoinOptions, dict[str, str], "JoinConfiguration | None", tuple[Finding, ...]]:
     """Fill in from `--config` what the flags leave open. Lists of the kubelet's settings add up.
 
     `--timeout` takes the place of all the file's timeouts.
@@ -139,6 +146,10 @@ def _with_configuration(
         ignore_preflight_errors=[*file.ignore_preflight_errors, *options.ignore_preflight_errors],
         skip_phases=[*file.skip_phases, *options.skip_phases],
         dry_run=options.dry_run or file.dry_run,
+        control_plane=options.control_plane or file.control_plane,
+        certificate_key=options.certificate_key or file.certificate_key,
+        apiserver_advertise_address=options.apiserver_advertise_address or file.advertise_address,
+        apiserver_bind_port=options.apiserver_bind_port or file.bind_port,
     )
     notes = tuple(
         info(
@@ -149,7 +160,21 @@ def _with_configuration(
         for kind in file.other_kinds
     )
     kept = {CA_PATH: str(ca_path)} if file.ca_cert_path else {}
-    return merged, kept, None if options.timeout else file.limits, notes
+    return merged, kept, file, notes
+
+
+def _control_plane(
+    options: JoinOptions, profile: Profile, file: "JoinConfiguration | None"
+) -> "ControlPlaneInput | None":
+    if not options.control_plane:
+        if options.certificate_key is not None:
+            raise unsupported(
+                "--certificate-key without --control-plane", fix="Add --control-plane, or leave it out."
+            )
+        return None
+    from kubejoin.systems.kubeadm.joining_host import read_input
+
+    return read_input(options, profile.name, file)
 
 
 def _profile(options: JoinOptions, profile_options: dict[str, str]) -> Profile:

@@ -3,6 +3,12 @@
 from typing import TypedDict
 
 from kubejoin.findings import printable
+from kubejoin.lifecycle.control_plane.results import (
+    ComponentResult,
+    FileResult,
+    describe_components,
+    describe_files,
+)
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.model import Access
 from kubejoin.lifecycle.results import CredentialsResult, describe
@@ -14,7 +20,12 @@ class ActionResult(TypedDict):
     why: str
 
 
-class NodeResult(CredentialsResult, total=False):
+class ControlPlaneResult(TypedDict, total=False):
+    control_plane: list[FileResult]
+    components: list[ComponentResult]
+
+
+class NodeResult(CredentialsResult, ControlPlaneResult, total=False):
     node_name: str
     unchecked: list[str]
 
@@ -23,6 +34,8 @@ class ChangeResult(NodeResult, total=False):
     changed: bool
     files: list[str]
     started: bool
+    restarted: list[str]
+    backup: str | None
 
 
 def note_changes(result: ChangeResult, lifecycle: Lifecycle, run: Run) -> None:
@@ -34,12 +47,25 @@ def note_changes(result: ChangeResult, lifecycle: Lifecycle, run: Run) -> None:
     fields: ChangeResult = {
         "node_name": lifecycle.plan.identity.name,
         **describe(installed.server, client, serving, run.clock.now()),
+        **control_plane(lifecycle, run),
+        "restarted": changes.restarted,
+        "backup": str(changes.backup) if changes.backup else None,
         "changed": changes.changed,
         "files": changes.files,
         "started": changes.started,
         "unchecked": unchecked(lifecycle),
     }
+    if not lifecycle.desired.control_plane:
+        del fields["restarted"], fields["backup"]
     result.update(fields)
+
+
+def control_plane(lifecycle: Lifecycle, run: Run) -> ControlPlaneResult:
+    """The fields that only a control-plane host has."""
+    if (plane := lifecycle.control_plane()) is None:
+        return {}
+    now = run.clock.now()
+    return {"control_plane": describe_files(plane.files, now), "components": describe_components(plane, now)}
 
 
 def actions(lifecycle: Lifecycle) -> list[ActionResult]:
@@ -55,5 +81,6 @@ def unchecked(lifecycle: Lifecycle) -> list[str]:
         "process": process is not None and process.state != "unknown",
         "heartbeat": process is not None and cluster.registered is not None,
         "port": process is not None,
+        "components": observed.control_plane is None or bool(observed.control_plane.states),
     }
     return [what for what, was_seen in seen.items() if not was_seen]

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from kubejoin.commands.agents import Scope, afresh, chosen, for_each, merged
 from kubejoin.commands.local import agents_of, open_node
-from kubejoin.commands.results import NodeResult, unchecked
+from kubejoin.commands.results import NodeResult, control_plane, unchecked
 from kubejoin.findings import Cause, Report
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.metrics import with_metrics
@@ -71,4 +71,5 @@ def _facts(lifecycle: Lifecycle, run: Run) -> StatusResult:
         "registered": cluster.registered,
         "ready": cluster.node.ready if cluster.node else None,
         "unchecked": unchecked(lifecycle),
+        **control_plane(lifecycle, run),
     }

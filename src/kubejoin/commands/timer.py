@@ -9,12 +9,13 @@ from pathlib import Path, PurePosixPath
 from kubejoin.findings import Cause, Failure, command, info, unsupported, warning
 from kubejoin.host import windows_tasks
 from kubejoin.host.files import PUBLIC, File, Link, State
-from kubejoin.host.machine import is_windows
+from kubejoin.host.machine import is_windows, read_text
 from kubejoin.host.root import Root
 from kubejoin.host.services import Systemd, find_services
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Record, history
+from kubejoin.options import RenewOptions
 from kubejoin.run import Run
 from kubejoin.systems.registry import ledger_of
 
@@ -135,9 +136,14 @@ def _install_task(lifecycle: Lifecycle, name: str, flags: Sequence[str], run: Ru
         )
 
 
-def install(lifecycle: Lifecycle, run: Run, *, approve: bool) -> None:
+def install(lifecycle: Lifecycle, run: Run, options: RenewOptions) -> None:
     root, name = lifecycle.node.profile.root, _name_for(lifecycle.node)
-    flags = [*(["--approve"] if approve else []), *_flags(lifecycle.node)]
+    switches = {"--approve": options.approve, "--control-plane": options.control_plane, "--ca": options.ca}
+    if lifecycle.observed.control_plane and not options.control_plane:
+        # A playbook that gives every node a timer must not take the control plane's renewal away.
+        unit = read_text(root.path(f"{_UNITS}/{name}.service"))
+        switches |= {flag: exec_start([flag]) in unit for flag in ("--control-plane", "--ca")}
+    flags = [*(flag for flag, is_on in switches.items() if is_on), *_flags(lifecycle.node)]
     if is_windows():
         _install_task(lifecycle, name, flags, run)
         return

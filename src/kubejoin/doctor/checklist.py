@@ -22,6 +22,11 @@ class Checklist:
         self._checks = {step: CheckResult(name=step, status="skipped", detail="") for step in steps}
         self.rows = list(self._checks.values())
 
+    def add(self, step: str) -> None:
+        """A further step, for what only some machines have."""
+        self._checks[step] = CheckResult(name=step, status="skipped", detail="")
+        self.rows.append(self._checks[step])
+
     def passed(self, step: str, detail: str = "") -> None:
         if self._checks[step]["status"] == "skipped":
             self._checks[step].update({"status": "ok", "detail": printable(detail)})

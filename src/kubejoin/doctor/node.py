@@ -5,6 +5,7 @@ from kubejoin.commands.status import StatusResult, examine
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.findings import Report
+from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.model import Access, Check, Observed, Plan
 from kubejoin.options import NodeOptions
 from kubejoin.run import DOCTOR_TIMEOUT, Listener, Run, start_run
@@ -21,12 +22,14 @@ def diagnose_node(options: NodeOptions, *, progress: Listener | None = None) -> 
 
 
 def _of_one_agent(options: NodeOptions, run: Run) -> Report:
-    checks = Checklist(run, [check.value for check in Check])
+    checks = Checklist(run, [check.value for check in Check if check is not Check.CONTROL_PLANE])
     result = NodeDiagnosis(checks=checks.rows)
 
     def everything() -> None:
         lifecycle = examine(options, run, result)
         observed = lifecycle.observed
+        if observed.control_plane:
+            checks.add(Check.CONTROL_PLANE.value)
         for fault in lifecycle.plan.faults:
             checks.found(fault.check, fault.finding)
         checks.found(Check.FILES, strictness(observed.installed.ca))
@@ -49,6 +52,7 @@ def _seen(observed: Observed, plan: Plan) -> dict[Check, str | None]:
         for pair in (installed.client, installed.serving)
     )
     return {
+        **({Check.CONTROL_PLANE: _of_the_control_plane(plane)} if (plane := observed.control_plane) else {}),
         Check.LAYOUT: f"{observed.profile}, with {installed.kubeconfig}",
         Check.FILES: None if installed.broken else "each one loads, and each key is its certificate's",
         Check.CLIENT: client,
@@ -63,3 +67,10 @@ def _seen(observed: Observed, plan: Plan) -> dict[Check, str | None]:
         if examined and examined.served
         else None,
     }
+
+
+def _of_the_control_plane(plane: ControlPlane) -> str:
+    count = len(plane.files.authorities) + len(plane.files.leaves)
+    return f"{count} certificates are in date" + f", and {len(plane.states)} components are healthy" * bool(
+        plane.states
+    )

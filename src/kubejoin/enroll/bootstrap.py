@@ -86,13 +86,18 @@ def _check_complete(trust: Trust, *, has_credential: bool) -> None:
         )
 
 
+def token_of(credential: Credential) -> BootstrapToken | None:
+    """The credential's token, if that is a bootstrap token."""
+    with suppress(Malformed):
+        return BootstrapToken.parse(credential.token or "")
+    return None
+
+
 def user_of(credential: Credential) -> str:
     """Who the API server takes it for, where that can be told without asking."""
     if credential.pair:
         return credential.pair.leaf.common_name
-    with suppress(Malformed):
-        return f"system:bootstrap:{BootstrapToken.parse(credential.token or '').id}"
-    return ""
+    return f"system:bootstrap:{token.id}" if (token := token_of(credential)) else ""
 
 
 class BootstrapSession:
@@ -103,9 +108,7 @@ class BootstrapSession:
         self._verified = verified
         self._trust = trust
         self._run, self._advice = api.run, api.run.advice.control_plane
-        self._token: BootstrapToken | None = None
-        with suppress(Malformed):
-            self._token = BootstrapToken.parse(api.credential.token or "")
+        self._token = token_of(api.credential)
         self.contact = ClusterFacts(
             endpoint=verified.server.endpoint,
             chain=(*verified.peer.chain, *(verified.server.ca or ())),

@@ -45,7 +45,7 @@ def judge(
         *(("NodeIP", _node_ip(facts, ip)) for ip in node_ips),
         *((f"FileContent-{FORWARDING[v].replace('/', '-')}", _forwarding(facts, v)) for v in families),
     ]
-    findings = [named for check, finding in checks if (named := _named(check, finding, ignore))]
+    findings = [unless_ignored(check, finding, ignore) for check, finding in checks if finding]
     return sorted(findings, key=lambda finding: finding.severity != "error")
 
 
@@ -54,11 +54,12 @@ def clock_finding(
 ) -> Finding | None:
     """`offset` is local time minus the server's, in seconds. Only a join has checks to `ignore`."""
     finding = _clock(offset, platform)
-    return finding if ignore is None else _named("Clock", finding, ignore)
+    return finding if finding is None or ignore is None else unless_ignored("Clock", finding, ignore)
 
 
-def _named(check: str, finding: Finding | None, ignore: Collection[str]) -> Finding | None:
-    if finding is None or finding.severity != "error":
+def unless_ignored(check: str, finding: Finding, ignore: Collection[str]) -> Finding:
+    """The finding of a check that --ignore-preflight-errors can turn into a warning."""
+    if finding.severity != "error":
         return finding
     if {check.lower(), "all"} & {name.strip().lower() for name in ignore}:
         return replace(

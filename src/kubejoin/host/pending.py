@@ -22,6 +22,10 @@ class PendingStore:
         self._folder = folder
         self._bin = folder.with_name("discarded")
 
+    def path(self, name: str) -> Path:
+        """For another program to read."""
+        return self._folder / name
+
     def read(self, name: str) -> bytes | None:
         state = files.observe(self._folder / name)
         return state.content if isinstance(state, files.File) else None

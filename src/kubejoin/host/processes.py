@@ -1,12 +1,16 @@
-"""Finds the processes that root runs on this very machine, from /proc."""
+"""Finds this machine's processes in /proc, and ends them."""
 
 import os
+import signal
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 _PROC = Path("/proc")
+_LONGEST_NAME = 15
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,41 @@ class Process:
 
 def run_by_root(name: str) -> list[Process]:
     """Root's processes of that name, oldest first, and not those in a container or a chroot."""
+    return _named(name, 0, _is_beside_us)
+
+
+def on_the_hosts_network(name: str, user: int) -> list[Process]:
+    """A user's processes of that name, oldest first, that share this network, as a control plane's pods do."""
+    return _named(name, user, lambda entry: (entry / "ns/net").samefile(_PROC / "self/ns/net"))
+
+
+def age(process: Process) -> float:
+    """The seconds since it started. It is rounded down, so nothing that came before seems to come after."""
+    assert sys.platform == "linux"
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - (process.started + 1) / os.sysconf("SC_CLK_TCK")
+
+
+def is_running(process: Process) -> bool:
+    with suppress(OSError, ValueError, LookupError):
+        return _process(_PROC / str(process.pid)).started == process.started
+    return False
+
+
+def end(process: Process, *, gently: bool) -> None:
+    """Signal it, unless it has ended and its number is another's by now."""
+    assert sys.platform == "linux"
+    if is_running(process):
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM if gently else signal.SIGKILL)
+
+
+def _named(name: str, user: int, is_wanted: Callable[[Path], bool]) -> list[Process]:
     found = []
     with suppress(OSError):
         for entry in _PROC.iterdir() if sys.platform == "linux" else ():
             with suppress(OSError, ValueError, LookupError):  # It may end while it is being read.
-                named = entry.name.isdigit() and _text(entry / "comm") == f"{name}\n"
-                if named and _status(entry)["Uid"][:2] == ["0", "0"] and _is_beside_us(entry):
+                named = entry.name.isdigit() and _text(entry / "comm") == f"{name[:_LONGEST_NAME]}\n"
+                if named and _status(entry)["Uid"][:2] == [str(user)] * 2 and is_wanted(entry):
                     found.append(_process(entry))
     return sorted(found, key=lambda process: (process.started, process.pid))
 

@@ -100,7 +100,7 @@ def dial_at(place: Endpoint, route: Route, context: ssl.SSLContext, run: Run) ->
             reason = problem.verify_message
             finding = why_rejected(route.endpoint, route.name, chain, reason, run.advice, now=run.clock.now())
             raise faults.Rejected(finding, chain, reason) from problem
-        raise faults.handshake_failed(route.endpoint, problem, run.advice) from problem
+        raise faults.handshake_failed(route.endpoint, problem, run.advice, chain) from problem
     # A proxy or a balancer nearby answers TCP itself, so only the handshake shows how far the server is.
     round_trip = max(connected - started, time.monotonic() - tunnelled)
     return secured, Peer(served_chain(secured.sock), local, place, round_trip)

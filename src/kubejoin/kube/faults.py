@@ -26,6 +26,12 @@ class Rejected(Failure):
         self.reason = reason
 
 
+class Refused(Failure):
+    """The server ended the handshake, perhaps after it had shown `chain`, as for want of a client certificate."""
+
+    chain: Bundle = ()
+
+
 class InDoubt(TransientFailure):
     """A request was sent and no clear answer came, so the server may have acted on it."""
 
@@ -104,7 +110,9 @@ def not_the_api(endpoint: Endpoint, summary: str, *evidence: str) -> Failure:
     )
 
 
-def handshake_failed(endpoint: Endpoint, problem: OSError, advice: SystemAdvice) -> Failure:
+def handshake_failed(
+    endpoint: Endpoint, problem: OSError, advice: SystemAdvice, chain: Bundle = ()
+) -> Failure:
     if isinstance(problem, TimeoutError):
         return Stalled(
             error(
@@ -121,7 +129,10 @@ def handshake_failed(endpoint: Endpoint, problem: OSError, advice: SystemAdvice)
         if problem.reason in _NOT_TLS:
             return not_the_api(endpoint, f"The service at {endpoint} does not speak TLS.", _words(problem))
         if problem.reason and "INTERNAL_ERROR" not in problem.reason:
-            return not_the_api(endpoint, f"The service at {endpoint} refuses the handshake.", _words(problem))
+            summary = f"The service at {endpoint} refuses the handshake."
+            refused = Refused(not_the_api(endpoint, summary, _words(problem)).finding)
+            refused.chain = chain
+            return refused
     return TransientFailure(interrupted(endpoint, problem, advice))
 
 

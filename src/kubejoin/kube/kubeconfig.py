@@ -71,7 +71,11 @@ class Kubeconfig:
 
     @classmethod
     def parse(cls, data: bytes | str, locate: Locator | None, *, may_be_empty: bool = False) -> "Kubeconfig":
-        top = Fields({} if may_be_empty and not documents.load_all(data) else documents.load(data))
+        return cls.of({} if may_be_empty and not documents.load_all(data) else documents.load(data), locate)
+
+    @classmethod
+    def of(cls, document: Json, locate: Locator | None) -> "Kubeconfig":
+        top = Fields(document)
         if top.text("kind") not in ("", "Config"):
             raise Malformed(f"it is not a kubeconfig: its kind is {top.text('kind')[:60]!r}, not 'Config'")
         clusters, users, contexts = (_entries(top, kind, locate) for kind in ("cluster", "user", "context"))
@@ -193,6 +197,15 @@ def cluster_fields(server: Server) -> Json:
         "proxy-url": server.proxy and server.proxy.url,
     }
     return {key: value for key, value in fields.items() if value}
+
+
+def edited(data: bytes | str, *, ca: Bundle | None = None, pair: KeyPair | None = None) -> str:
+    """A kubeconfig with another CA or client certificate in its current context. Its other fields stay."""
+    document = documents.load(data, typed=True)
+    cluster, user = Kubeconfig.of(document, None).select()
+    cluster.fields.values.update({"certificate-authority-data": inline(bundle_pem(ca))} if ca else {})
+    user.fields.values.update(inline_user(pair) if pair else {})
+    return documents.dump(document)
 
 
 def render(

@@ -58,16 +58,16 @@ def _read(readers: Sequence[Api], names: list[str], key: str) -> tuple[Json | No
         for api in readers:
             reply = api.call("GET", config_map_path("kube-system", name))
             if reply.ok:
-                return _parse(name, key, reply), None
+                return parse_settings(name, key, reply.json()), None
             refusal = None if reply.status == 404 else reply
             if not refusal:
                 break
     return None, refusal
 
 
-def _parse(name: str, key: str, reply: Reply) -> Json:
+def parse_settings(name: str, key: str, config_map: Json) -> Json:
     try:
-        return documents.load(text_at(reply.json(), "data", key), typed=True)
+        return documents.load(text_at(config_map, "data", key), typed=True)
     except Malformed as problem:
         raise Failure(
             error(

@@ -3,6 +3,7 @@
 from kubejoin.findings import Failure
 from kubejoin.kube.dial import Route, dial_at
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import Refused
 from kubejoin.kube.tls import unverified_context
 from kubejoin.pki.certificate import Bundle
 from kubejoin.run import Run
@@ -15,6 +16,8 @@ def served_at(endpoint: Endpoint, run: Run) -> Bundle | None:
     """
     try:
         wire, peer = dial_at(endpoint, Route(endpoint, endpoint.host), unverified_context(), run)
+    except Refused as refused:
+        return refused.chain or None
     except Failure as failure:
         return () if "INTERNAL_ERROR" in str(failure.__cause__) else None
     wire.close()

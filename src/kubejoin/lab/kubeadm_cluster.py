@@ -3,8 +3,8 @@
 import json
 import os
 import subprocess
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -79,7 +79,7 @@ class KubeadmCluster(Admin):
             self._sandbox = stack.enter_context(Sandbox())
             self.dir = self._sandbox.dir
             bridge = stack.enter_context(closing(Namespaces.new_network()))
-            self._network = Network(bridge)
+            self._bridge, self._network = bridge, Network(bridge)
             self.host = stack.enter_context(self.worker(self._name, resolvable=True, default_route=True))
             self.node_endpoint = f"{self.host.ip}:{_PORT}"
             self.host.write(_CONFIG, yaml.safe_dump_all(self._configuration()))
@@ -107,6 +107,12 @@ class KubeadmCluster(Admin):
         images = machine.run("kubeadm", "config", "images", "list", *release, check=True).stdout.split()
         machine.ctr("images", "tag", PAUSE_IMAGE, *(image for image in images if "/pause:" in image))
 
+    @contextmanager
+    def client_of(self, machine: Worker) -> Iterator[Client]:
+        """The lab's own client for the API server on one control-plane machine."""
+        with reserved_port() as port, closing(Relay(port, self._bridge, (machine.ip, _PORT))):
+            yield Client(port, self._identity, self.ca_file)
+
     def kubeadm(self, *args: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Run kubeadm on `host`."""
         return self.host.run("kubeadm", *args, check=check)
@@ -124,7 +130,8 @@ class KubeadmCluster(Admin):
         admin, write = self.ca.issue(LAB_USER, MASTERS), self._sandbox.write
         self.ca_file = write("ca.crt", self.ca_pem)
         self.admin_kubeconfig = write("admin.conf", kubeconfig(self.url, self.ca_pem, admin))
-        self._client = Client(port, write("lab.pem", admin.pem), self.ca_file)
+        self._identity = write("lab.pem", admin.pem)
+        self._client = Client(port, self._identity, self.ca_file)
         self.wait_for_api()
 
     def _configuration(self) -> list[dict[str, object]]:

@@ -21,6 +21,8 @@ class Advice:
     target_from: tuple[str, str] | None = None
     kubeconfig_is_trusted: bool = True
     """False where another user may write it. They must not choose where a token is sent."""
+    holds_ca_key: bool = False
+    """Whether this is a control-plane host that can sign its kubelet's certificates."""
     system: SystemAdvice = field(default_factory=SystemAdvice)
 
     def kubejoin(self, *words: str) -> str:
@@ -29,12 +31,18 @@ class Advice:
     def run(self, *words: str) -> str:
         return f"Run: {self.kubejoin(*words)}"
 
+    def signing(self, verb: str) -> str:
+        """The command that gets the kubelet a certificate, with nobody approving where that can be."""
+        return self.kubejoin(verb, *(["--control-plane"] if self.holds_ca_key else []))
+
     @property
     def restart(self) -> str:
         return f"Run: {self.restart_command}" if self.restart_command else f"Start {self.unit} again."
 
     @property
     def new_client_certificate(self) -> str:
+        if self.holds_ca_key:
+            return f"Run: {self.signing('repair')}"
         if self.target_from:
             source, target = self.target_from
             repair = self.kubejoin("repair", target)

@@ -1,17 +1,20 @@
 """Applies a plan: obtains its certificates, and writes its files through the ledger."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kubejoin.enroll import serving
 from kubejoin.enroll.base import IssuedCredentials, Session
 from kubejoin.enroll.serving import ServingRequest
 from kubejoin.findings import Cause, Failure, Finding, Pending, error
+from kubejoin.host.files import PUBLIC, File, observe
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Credential, Server
 from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.control_plane.contents import kubelets_certificate
 from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step
@@ -20,14 +23,17 @@ from kubejoin.lifecycle.profile import Adjustment, Credentials, Enrolment
 from kubejoin.lifecycle.renewal import due_in
 from kubejoin.lifecycle.requests import Request, file_request
 from kubejoin.lifecycle.writer import Changes, Writer
+from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.pki.names import Address
 from kubejoin.pki.pin import pins_of
+from kubejoin.pki.request import Subject
+from kubejoin.pki.succession import with_successors
 from kubejoin.run import Run
 
 _BRIEF_SECONDS = 3.0
 _MOVE_SECONDS = 25.0  # Two of the kubelet's status updates.
-_FILE_STEPS = (Step.REPLACE_CA, Step.MOVE_ENDPOINT, Step.REWRITE, Step.ENROL)
+_FILE_STEPS = (Step.REPLACE_CA, Step.MOVE_ENDPOINT, Step.REWRITE, Step.ENROL, Step.TAKE_UP_CA)
 
 
 @dataclass(frozen=True)
@@ -169,7 +175,8 @@ class Applier:
                 raise Failure(_changed_meanwhile())
             return pair
 
-        pair = self._from_the_secret(action) or self._obtain(action, self._as_the_node(before), wait)
+        pair = self._signed_here(action) or self._from_the_secret(action)
+        pair = pair or self._obtain(action, self._as_the_node(before), wait)
         if pair is None:
             return
         # Another run, or the kubelet, may have been first.
@@ -194,6 +201,13 @@ class Applier:
                 raise
             self.unanswered = Unanswered(failure.finding.as_warning(), request)
             return None
+
+    def _signed_here(self, action: Action) -> KeyPair | None:
+        plane = self._observed.control_plane
+        if not (action.is_signed_here and plane and action.role):
+            return None
+        subject = Subject.node(self._plan.identity.name, action.names)
+        return kubelets_certificate(plane.files, action.role, subject, self._run.clock.now())
 
     def _from_the_secret(self, action: Action) -> KeyPair | None:
         """Some secrets buy a serving certificate too, which then needs no approval."""
@@ -222,7 +236,19 @@ class Applier:
             approve=record.approve or self._desired.approve,
             profile_options=self._profile.options if self._desired.join else record.profile_options,
         )
-        self.writer.write(record, [step for step in steps if step.path not in spared], "mending")
+        steps = [step for step in steps if step.path not in spared]
+        self.writer.write(record, [*steps, *self._with_later_cas(installed, spared)], "mending")
+
+    def _with_later_cas(self, installed: Installed, paths: Collection[Path]) -> Iterator[File]:
+        """A CA file may hold other CAs too, and they stay."""
+        for path in sorted(paths) if self._plan.action(Step.TAKE_UP_CA) else ():
+            held = installed.cas[path]
+            if (
+                later := with_successors(held, self._observed.cluster.later_cas, self._run.clock.now())
+            ) != held:
+                found = observe(path)
+                like = found if isinstance(found, File) else File(path, b"", PUBLIC)
+                yield replace(like, content=bundle_pem(later).encode())
 
     def _adjust(self, *, signed_serving: bool, pin: Action | None = None) -> None:
         cluster_asks = self._observed.cluster.settings.kubelet_asks
@@ -237,7 +263,10 @@ class Applier:
             return self._verified
         moves = self._plan.action(Step.MOVE_ENDPOINT)
         server = self._chosen_server() if moves or installed.server is None else installed.server
-        return replace(server, ca=installed.ca or server.ca)
+        later = self._observed.cluster.later_cas if self._plan.action(Step.TAKE_UP_CA) else ()
+        return replace(
+            server, ca=with_successors(installed.ca or (), later, self._run.clock.now()) or server.ca
+        )
 
     def _chosen_server(self) -> Server:
         installed, goal = self._observed.installed, self._desired.join

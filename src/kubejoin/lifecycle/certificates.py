@@ -29,6 +29,9 @@ class Role:
 
 CLIENT = Role("client", CLIENT_SIGNER, Cause.CLIENT_CERT_EXPIRED)
 SERVING = Role("serving", SERVING_SIGNER, Cause.SERVING_CERT_EXPIRED)
+# The host signs these two kinds itself.
+CONTROL_PLANE = Role("control-plane", "", Cause.CONTROL_PLANE_CERT_EXPIRED)
+AUTHORITY = Role("CA", "", Cause.CA_EXPIRED)
 
 
 class Validity(Enum):

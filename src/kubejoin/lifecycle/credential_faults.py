@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from kubejoin.findings import Cause, Finding, error, warning
+from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.lifecycle.advice import PIN_FLAG, Advice
-from kubejoin.lifecycle.certificates import CLIENT, Validity, date_finding, validity
+from kubejoin.lifecycle.certificates import CA_NOTICE, CLIENT, Validity, date_finding, end_finding, validity
 from kubejoin.lifecycle.installed import is_denied
 from kubejoin.lifecycle.membership import Membership, unfinished
 from kubejoin.lifecycle.model import Access, Check, Desired, Fault, Observed, Step, Waiver
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.pin import pins_of
+from kubejoin.pki.succession import with_successors
 
 
 def file_faults(observed: Observed, member: Membership) -> Iterator[Fault]:
@@ -70,6 +71,30 @@ def _ca_faults(observed: Observed) -> Iterator[Fault]:
                 fix=f"Take the CA's pin from the control plane, and run: {repair}",
             )
             yield Fault(Check.FILES, finding, Step.REPLACE_CA)
+
+
+def ca_date_faults(observed: Observed, now: datetime | None) -> Iterator[Fault]:
+    """Of a bundle, the member that ends last counts."""
+    installed, advice = observed.installed, observed.advice
+    if now is None or not installed.ca:
+        return
+    later = observed.cluster.later_cas
+    behind = {path: ca for path, ca in installed.cas.items() if with_successors(ca, later, now) != ca}
+    path, held = next(iter((behind or installed.cas).items()))
+    last, what = max(held, key=lambda each: each.not_after), f"The CA certificate in {path}"
+    if behind:
+        fix, summary = (
+            advice.run("renew"),
+            f"The cluster has renewed its CA, and {path} holds the earlier one.",
+        )
+        dated = end_finding(last, now, CA_NOTICE, Cause.CA_EXPIRED, what, fix=fix)
+        finding = replace(dated or info(Cause.CA_EXPIRED, summary, fix=fix), summary=summary)
+        yield Fault(Check.FILES, finding, Step.TAKE_UP_CA)
+    elif not observed.control_plane:  # There the CA's own file has the finding.
+        given = advice.kubejoin("repair", "--ca-file", "FILE")
+        fix = f"{advice.system.control_plane.renew_ca}. If that was done, copy the CA's file here, and run: {given}"
+        if dated := end_finding(last, now, CA_NOTICE, Cause.CA_EXPIRED, what, fix=fix):
+            yield Fault(Check.FILES, dated)
 
 
 def client_faults(observed: Observed, member: Membership, now: datetime | None) -> Iterator[Fault]:

@@ -1,6 +1,8 @@
 """What `join`, `repair` and `renew` want of a node. Nothing else tells the three apart. Pure."""
 
-from kubejoin.lifecycle.certificates import CLIENT, SERVING
+from dataclasses import replace
+
+from kubejoin.lifecycle.certificates import AUTHORITY, CLIENT, CONTROL_PLANE, SERVING
 from kubejoin.lifecycle.model import CertificateSpec, Desired, JoinGoal, Need, Renewal, Start, Waiver
 from kubejoin.options import ServingMode
 from kubejoin.pki.names import Address, SubjectAltNames
@@ -74,3 +76,17 @@ def for_renew(*, force: bool = False, approve: bool = False) -> Desired:
         start=Start.UNLESS_STOPPED,
         waivers=frozenset({Waiver.OUTAGE, Waiver.STOPPED, Waiver.NO_SIGNED_SERVING}),
     )
+
+
+def with_control_plane(
+    desired: Desired, *, ca: bool = False, api_names: SubjectAltNames = _NO_NAMES
+) -> Desired:
+    """The same for the control plane on this host. A repair renews its CAs only once they have expired."""
+    renewal = desired.spec(CLIENT).renewal
+    specs = (
+        CertificateSpec(
+            AUTHORITY, Need.ALWAYS if ca or desired.repairs else Need.HELD, renewal if ca else Renewal.NO
+        ),
+        CertificateSpec(CONTROL_PLANE, Need.ALWAYS, renewal, api_names),
+    )
+    return replace(desired, certificates=(*desired.certificates, *specs))

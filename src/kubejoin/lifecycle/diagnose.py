@@ -6,7 +6,13 @@ from datetime import datetime, timedelta
 from kubejoin.findings import Cause, Finding, warning
 from kubejoin.host.checks import clock_finding
 from kubejoin.lifecycle.agent_faults import agent_faults, name_faults
-from kubejoin.lifecycle.credential_faults import client_faults, cluster_faults, endpoint_faults, file_faults
+from kubejoin.lifecycle.credential_faults import (
+    ca_date_faults,
+    client_faults,
+    cluster_faults,
+    endpoint_faults,
+    file_faults,
+)
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed
@@ -19,6 +25,7 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
     installed, true_time = observed.installed, cluster_time(observed.cluster, now)
     roots = [
         *file_faults(observed, member),
+        *ca_date_faults(observed, true_time),
         *client_faults(observed, member, true_time),
         *name_faults(observed, member, now),
     ]
@@ -41,10 +48,12 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
     ranked = sorted([*roots, *way, *agent, *settings, *serving], key=lambda fault: not fault.blocking)
     faults = [*clock_faults(observed, desired), *ranked]
     if unsupported:
+        if observed.other_server:
+            unsupported = replace(unsupported, fix=observed.other_server.fix)
         layout = _layout_fault(unsupported, unread, installed)
         return [layout, *(_beyond_reach(fault, unsupported.fix) for fault in faults)]
-    if installed.control_plane_file:
-        fix = "kubejoin changes nothing on a control plane. Use the tool that set this one up."
+    if installed.control_plane_file and not observed.control_plane:
+        fix = "kubejoin changes nothing on this kind of control plane. Use the tool that set this one up."
         return [_beyond_reach(fault, fix) for fault in faults]
     return faults
 

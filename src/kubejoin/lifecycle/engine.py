@@ -9,11 +9,13 @@ from kubejoin.findings import Cause, Failure, Finding, error, info
 from kubejoin.host.files import State
 from kubejoin.lifecycle.apply import Applier
 from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.control_plane.model import ControlPlane
+from kubejoin.lifecycle.control_plane.plan import STEPS
 from kubejoin.lifecycle.installed import Installed
-from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start
+from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start, Step
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe import Observer
-from kubejoin.lifecycle.plan import after, plan
+from kubejoin.lifecycle.plan import after, after_control_plane, plan
 from kubejoin.lifecycle.writer import Changes, Writer
 from kubejoin.run import Run
 
@@ -51,6 +53,7 @@ class Lifecycle:
         # With no target, the first answer counts: an outage is a finding, and not a reason to wait.
         self._looking = run if session else run.without_retries()
         self._restarted: float | None = None
+        self._revived: float | None = None
         self._wait = True
         self._is_current = True
         self._said: set[tuple[str, str]] = set()
@@ -62,7 +65,7 @@ class Lifecycle:
             self.observed = self.observer.observe(self.desired, run)
             self._is_current = True
             self.plan = self._with_preflight(plan(self.observed, self.desired, run.clock.now()))
-            if not self._is_still_starting():
+            if not (self._is_still_starting() or self._is_still_settling()):
                 break
             waited = run.clock.monotonic() - began
             if waited > _SLOW_SECONDS and (starting := [fault for fault in self.plan.faults if fault.grace]):
@@ -78,6 +81,12 @@ class Lifecycle:
     def installed(self) -> Installed:
         """The node's files as they are now, also after a run that failed halfway."""
         return self.observed.installed if self._is_current else self.node.profile.read()
+
+    def control_plane(self) -> ControlPlane | None:
+        """Likewise a control plane's files. Its processes are known only if nothing has changed since."""
+        if self._is_current or self.observed.control_plane is None:
+            return self.observed.control_plane
+        return ControlPlane(held) if (held := self.node.profile.control_plane()) else None
 
     @property
     def is_registered(self) -> bool:
@@ -101,7 +110,7 @@ class Lifecycle:
         self.report()
         if self.session and self.plan.enrols and self.observed.cluster.issued is None:
             self.session.check_rights()
-        self._announce("Would replace")
+        self._announce("Would replace", self.plan.actions)
 
     def converge(self, *, wait: bool = True, client_first: bool = False) -> None:
         """Apply the latest plan, and verify: the run has succeeded when a new plan is empty and has no error.
@@ -120,17 +129,61 @@ class Lifecycle:
                 self.examine()
             while self.plan.actions and not self.plan.refusals:
                 done = {action.what for action in self.changes.actions}
-                if again := [action for action in self.plan.actions if action.what in done]:
+                first = [action for action in self.plan.actions if action.step in STEPS]
+                if again := [action for action in first or self.plan.actions if action.what in done]:
                     self._run.note(*self.plan.findings)
                     raise Failure(*map(_did_not_take, again))
-                applier = self._apply(client_first=client_first)
+                if first:
+                    self._apply_to_the_control_plane()
+                else:
+                    applier = self._apply(client_first=client_first)
         self.report()
         if self.desired.repairs and applier is None and self.observed.cluster.server:
             self._applier().drop_pending()  # A run that was killed at its very end may have left its keys.
 
+    def _apply_to_the_control_plane(self) -> None:
+        """The plan is made again once it is this host's turn, since another may have changed things meanwhile."""
+        from kubejoin.lifecycle.control_plane.apply import ControlPlaneApplier, turn_of
+
+        with turn_of(self.observed, self.plan, self._run) as has_waited:
+            if has_waited:
+                self.examine()
+            applied = replace(self.plan, actions=tuple(a for a in self.plan.actions if a.step in STEPS))
+            if applied.refusals or not applied.actions:
+                return
+            self._announce("Replacing", applied.actions)
+            self._is_current = False
+            ControlPlaneApplier(
+                self.node,
+                self.observed,
+                self.desired,
+                applied,
+                self.changes,
+                self._run,
+                self._start_the_kubelet,
+            ).apply()
+        self.desired, self._revived = after_control_plane(self.desired), self._run.clock.monotonic()
+        self._looking = self._run.at_least(RESTART_SECONDS).without_retries()
+        self.examine()
+        if any(finding.severity == "error" for finding in self._run.findings):
+            # What was left undone for a reason is not tried again.
+            self.plan = replace(
+                self.plan, actions=tuple(a for a in self.plan.actions if a.step is not Step.RELOAD)
+            )
+
+    def _start_the_kubelet(self, writer: Writer) -> bool:
+        """Whether it runs afterwards, and so will start a static pod that ends."""
+        self._restart(writer)
+        run = self._run.at_least(RESTART_SECONDS).within(RESTART_SECONDS)
+        while (service := self.observer.service(run)) and service.state().running and run.left():
+            if service.has_initialized():
+                return True
+            run.sleep(0.2)
+        return False
+
     def _apply(self, *, client_first: bool) -> Applier:
         applied, applier = self.plan, self._applier()
-        self._announce("Replacing")
+        self._announce("Replacing", applied.actions)
         self._is_current = False
         self._run.note(*applied.caveats)
         if applied.enrolment:
@@ -172,9 +225,9 @@ class Lifecycle:
     def _restart_if_owed(self, applier: Applier) -> None:
         if applier.plans_restart or applier.writer.owes_restart:
             applier.plans_restart = False
-            self._restart(applier)
+            self._restart(applier.writer)
 
-    def _restart(self, applier: Applier) -> None:
+    def _restart(self, writer: Writer) -> None:
         run, desired, process = self._run.at_least(RESTART_SECONDS), self.desired, self.observed.process
         service = None if desired.start is Start.NEVER else self.observer.service(run)
         stays_stopped = desired.start is Start.UNLESS_STOPPED and process and process.state == "stopped"
@@ -191,7 +244,7 @@ class Lifecycle:
             self.desired = replace(desired, watches_agent=False)
             if self.observed.host.live and desired.start is not Start.NEVER:
                 self._run.note(self._not_restarted())
-        applier.writer.settle(restarted=self.changes.started)
+        writer.settle(restarted=self.changes.started)
 
     def _not_restarted(self) -> Finding:
         profile = self.node.profile
@@ -213,9 +266,9 @@ class Lifecycle:
             self.plan,
         )
 
-    def _announce(self, verb: str) -> None:
-        self.changes.actions += self.plan.actions
-        for action in () if self.plan.enrolment else self.plan.actions:
+    def _announce(self, verb: str, actions: Sequence[Action]) -> None:
+        self.changes.actions += actions
+        for action in () if self.plan.enrolment else actions:
             self._run.say("plan", f"{verb} the {action.what}. {action.why}")
 
     def _with_preflight(self, planned: Plan) -> Plan:
@@ -239,6 +292,19 @@ class Lifecycle:
             grace = self.plan.grace and self.plan.grace + _AGENT_TRIPS * run.network.round_trip
             return run.clock.monotonic() - self._restarted < grace
         return process.uptime is not None and process.uptime < min(self.plan.grace, _YOUNG_SECONDS)
+
+    def _is_still_settling(self) -> bool:
+        """Whether a control plane that this run has changed may still get well by itself."""
+        if (
+            self._revived is None
+            or not self._looking.left()
+            or any(a.step in STEPS for a in self.plan.actions)
+        ):
+            return False
+        grace = max(
+            (fault.grace for fault in self.plan.faults if fault.check is Check.CONTROL_PLANE), default=0
+        )
+        return self._run.clock.monotonic() - self._revived < grace
 
     def _with_log(self, fault: Fault) -> Fault:
         """What an agent that runs and does not work last complained of."""

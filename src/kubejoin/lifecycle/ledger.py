@@ -1,9 +1,11 @@
 """kubejoin's own folder on a node. Every change to an agent's files goes through it, so none is lost."""
 
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from kubejoin.findings import Cause, Failure, Malformed, error
@@ -32,6 +34,7 @@ class Ledger:
         self._record = root.path("/".join(filter(None, [_FOLDER, name, "record.json"])))
         self._folder = self._record.parent
         self._backups = self._folder / "private" / "backups"
+        self._aside = self._folder / "private" / "control-plane"
         self._made: list[Path] = []
         self._lock = ExitStack()
         self.pending = PendingStore(self._folder / "private" / "pending")
@@ -95,14 +98,7 @@ class Ledger:
         A folder in `private` that has to be made gets mode 0700.
         """
         changes = outstanding(wanted)
-        originals = {original.path: original for original in record.originals}
-        folders = [*record.folders, *map(self.root.logical, self._made)]
-        for path in dict.fromkeys(change.path for change in changes):
-            original = self._keep(files.observe(path))
-            originals.setdefault(original.path, original)
-            folders += map(self.root.logical, files.missing_folders(path.parent))
-        record = replace(record, originals=tuple(originals.values()), folders=tuple(dict.fromkeys(folders)))
-        self.save(record)
+        record = self.watch(record, [change.path for change in changes])
         for folder in private:
             if any(
                 folder in change.path.parents and not isinstance(change, files.Absent) for change in changes
@@ -110,6 +106,36 @@ class Ledger:
                 files.make_folders(folder, 0o700)
         files.apply_all(changes)
         return record
+
+    def watch(self, record: Record, paths: Sequence[Path]) -> Record:
+        """Back up what is at `paths` and write the record, before kubejoin or another program changes them."""
+        originals = {original.path: original for original in record.originals}
+        folders = [*record.folders, *map(self.root.logical, self._made)]
+        for path in dict.fromkeys(paths):
+            original = self._keep(files.observe(path))
+            originals.setdefault(original.path, original)
+            folders += map(self.root.logical, files.missing_folders(path.parent))
+        record = replace(record, originals=tuple(originals.values()), folders=tuple(dict.fromkeys(folders)))
+        self.save(record)
+        return record
+
+    def kept_aside(self) -> Path | None:
+        """The folder that has all that `keep_aside` has kept, if there is any."""
+        return self._aside if self._aside.exists() else None
+
+    def keep_aside(self, states: Sequence[files.State], now: datetime) -> Path:
+        """Copy a control plane's files into a new private folder, under their own paths, and give that folder.
+
+        They are not in the record, because no `leave` should bring back an old administrator's credential.
+        """
+        kept = self._aside
+        names = (f"{now:%Y-%m-%dT%H-%M-%S}{f'.{number}' * bool(number)}" for number in itertools.count())
+        folder = next(kept / name for name in names if not os.path.lexists(kept / name))
+        files.make_folders(kept.parent, 0o700)
+        for state in states:
+            if isinstance(state, files.File):
+                files.apply(files.File(folder / self.root.logical(state.path).lstrip("/"), state.content))
+        return folder
 
     def originals(self, record: Record) -> list[files.State]:
         """What was there before, newest change first. It fails before anything moves if a backup is lost."""

@@ -83,7 +83,7 @@ def _refusals(observed: Observed, desired: Desired) -> list[Finding]:
         return [unfinished(record, advice.flags)]
     if desired.join:
         return []
-    if not has_joined(installed, record):
+    if not (has_joined(installed, record) or observed.control_plane):
         return [_not_joined(observed)]
     return [unfinished(record, advice.flags)] if record and record.phase == "installing" and changing else []
 
@@ -156,13 +156,17 @@ def _not_joined(observed: Observed) -> Finding:
         "Join it with `kubejoin join`. If it has joined, run this as "
         f"{observed.advice.system.platform.administrator}, or name its agent with --profile."
     )
+    server = observed.other_server
     return error(
         Cause.NODE_NOT_JOINED,
         "This machine has not joined a cluster.",
         f"no join has left {observed.installed.kubeconfig} or a client certificate",
         "the files of an earlier join are gone, as after a reset" if observed.record else "",
+        server.summary if server else "",
         fix="A join has begun here. To finish it, run the same command again."
         if observed.has_pending
+        else f"{server.fix} {fix}"
+        if server
         else fix,
     )
 
@@ -196,13 +200,32 @@ def _other_name(held: str, wanted: str | None) -> Finding:
     )
 
 
-def on_control_plane(evidence: Path) -> Finding:
-    return error(
-        Cause.CONTROL_PLANE_HOST,
-        "This machine is a control plane, and kubejoin never changes a control plane's files.",
-        f"{evidence} exists",
-        fix="Run this command on the worker.",
-    )
+def control_plane_refusal(observed: Observed, desired: Desired) -> Finding | None:
+    """Why a command that would change this machine may not, because of what it is."""
+    evidence = observed.installed.control_plane_file
+    if observed.control_plane:
+        fix = "Run this command on the worker. To look after this host, use `kubejoin repair`."
+        return (
+            on_control_plane(evidence, "a worker's join would replace its files", fix)
+            if desired.join
+            else None
+        )
+    if observed.other_server and (desired.control_plane or evidence):
+        return observed.other_server
+    if evidence:
+        fix = f"Run this command on the worker. {observed.advice.system.control_plane.renew_certificate}."
+        return on_control_plane(evidence, "kubejoin changes only one that has kubeadm's layout", fix)
+    return no_control_plane() if desired.control_plane else None
+
+
+def no_control_plane() -> Finding:
+    summary = "--control-plane was given, and this machine has no control plane's files."
+    return error(Cause.OPTION_UNSUPPORTED, summary, fix="Leave it out, or run this on a control-plane host.")
+
+
+def on_control_plane(evidence: Path | None, why: str, fix: str) -> Finding:
+    summary = f"This machine is a control plane, and {why}."
+    return error(Cause.CONTROL_PLANE_HOST, summary, f"{evidence} exists" if evidence else "", fix=fix)
 
 
 def unfinished(record: Record, flags: tuple[str, ...]) -> Finding:

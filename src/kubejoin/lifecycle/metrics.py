@@ -15,6 +15,8 @@ _FAMILIES = {
     "ok": "1 if kubejoin status found no error.",
     "accepted": "1 if the cluster accepted the node's credential.",
     "certificate_expiry_timestamp_seconds": "When the certificate ends.",
+    "component_healthy": "1 if a control-plane component's current process was seen to be healthy.",
+    "component_outdated": "1 if a control-plane component uses an older certificate than is on disk.",
 }
 
 
@@ -45,22 +47,32 @@ def textfile(agents: Mapping[str, Report]) -> str:
     }
     for profile, report in agents.items():
         for name, kind, value in _samples(report):
-            pairs = {"certificate": kind, "profile": profile}
+            pairs = {"component" if name.startswith("component") else "certificate": kind, "profile": profile}
             labels = ",".join(f'{label}="{text}"' for label, text in pairs.items() if text)
             lines[name].append(f"kubejoin_{name}{labels and f'{{{labels}}}'} {value}")
-    return "".join(f"{line}\n" for family in lines.values() for line in family)
+    return "".join(
+        f"{line}\n"
+        for name, family in lines.items()
+        if family[2:] or not name.startswith("component")
+        for line in family
+    )
 
 
 def _samples(report: Report) -> Iterator[tuple[str, str, int]]:
-    """Each sample's family, its `certificate` label if it has one, and its value."""
+    """Each sample's family, its `certificate` or `component` label if it has one, and its value."""
     result = report.result
     yield "ok", "", int(report.ok)
     yield "accepted", "", int(bool(result.get("accepted")))
     certificates: dict[str, Mapping[str, Any] | None] = {
         "client": result.get("client_certificate"),
         "serving": result.get("serving_certificate"),
-        "ca": min(result.get("ca_certificates", []), key=lambda ca: ca["not_after"], default=None),
+        **(own := {each["name"]: each for each in result.get("control_plane", [])}),
     }
+    cas = [*result.get("ca_certificates", []), *filter(None, [own.get("ca")])]
+    certificates["ca"] = min(cas, key=lambda ca: ca["not_after"], default=None)
+    for component in result.get("components", []):
+        yield "component_healthy", component["name"], int(component["healthy"])
+        yield "component_outdated", component["name"], int(component["outdated"])
     for kind, certificate in certificates.items():
         if certificate:
             end = datetime.fromisoformat(certificate["not_after"])

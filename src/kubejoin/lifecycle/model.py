@@ -15,11 +15,12 @@ from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Server
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.lifecycle.advice import Advice
-from kubejoin.lifecycle.certificates import CLIENT, Role
+from kubejoin.lifecycle.certificates import CLIENT, CONTROL_PLANE, Role
+from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.profile import Enrolment
 from kubejoin.lifecycle.record import Record
-from kubejoin.pki.certificate import Bundle
+from kubejoin.pki.certificate import Bundle, Certificate
 from kubejoin.pki.names import Address, SubjectAltNames
 
 
@@ -69,6 +70,8 @@ class ClusterView:
     issued: IssuedCredentials | None = None
     """What the secret has obtained, in this run or in one that was cut short."""
     bound_token: bool = False
+    later_cas: Bundle = ()
+    """Later certificates of the CA keys that the node trusts."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,9 @@ class Observed:
     """Files that do not hold what the credentials in the others imply."""
     has_pending: bool = False
     has_pending_serving: bool = False
+    control_plane: ControlPlane | None = None
+    other_server: Finding | None = None
+    """Set on the server of a distribution that looks after its own control plane."""
 
 
 class Need(Enum):
@@ -185,6 +191,13 @@ class Desired:
     start: Start = Start.NEVER
     watches_agent: bool = True
     waivers: frozenset[Waiver] = frozenset()
+    has_revived: bool = False
+    """Whether this run has done its work on the control plane."""
+
+    @property
+    def control_plane(self) -> bool:
+        """Whether the files and processes of a control plane on this host may change."""
+        return any(spec.role == CONTROL_PLANE for spec in self.certificates)
 
     def spec(self, role: Role) -> CertificateSpec:
         """The spec of a role. One that is not listed is only reported on."""
@@ -203,6 +216,7 @@ class Check(StrEnum):
     SERVING = "serving"
     AGENT = "agent"
     PORT = "port"
+    CONTROL_PLANE = "control-plane"
 
 
 class Step(Enum):
@@ -220,6 +234,16 @@ class Step(Enum):
     PIN_ADDRESS = auto()
     ANNOTATE = auto()
     RESTART = auto()
+    TAKE_UP_CA = auto()
+    """Replace a CA's certificate with a later one for the same key."""
+    # The rest are for a control plane.
+    RENEW_CA = auto()
+    REISSUE = auto()
+    COPY_CA = auto()
+    SIGN_CLIENT = auto()
+    RELOAD = auto()
+    PUBLISH_CA = auto()
+    RECORD_NAMES = auto()
 
 
 @dataclass(frozen=True)
@@ -252,6 +276,11 @@ class Action:
     paths: tuple[Path, ...] = ()
     optional: bool = False
     """Whether the command goes on without it."""
+    is_signed_here: bool = False
+    """Whether this host has the CA's key, and so files no CSR."""
+    ends: datetime | None = None
+    given: Certificate | None = None
+    """The new certificate, where it exists already."""
 
 
 @dataclass(frozen=True)
@@ -276,6 +305,8 @@ class Plan:
     """Whether the agent's current process was seen to work."""
     due_in: Mapping[Role, float] = field(default_factory=dict)
     """The seconds until each certificate is kubejoin's to renew."""
+    revives: bool = False
+    """Whether `actions` bring back a control plane that does not work now."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:

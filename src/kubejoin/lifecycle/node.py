@@ -25,6 +25,7 @@ class LocalNode:
     flags: tuple[str, ...]
     neighbours: Mapping[str, str | None] = field(default_factory=dict)
     is_forced: bool = False
+    other_server: Finding | None = None
 
     @property
     def forced_over(self) -> str:
@@ -48,12 +49,13 @@ class LocalNode:
             fix=f"Stop and disable it. If kubejoin joined it, run: {leave}",
         )
 
-    def advice(self, service: AgentService | None = None) -> Advice:
+    def advice(self, service: AgentService | None = None, *, holds_ca_key: bool = False) -> Advice:
         return Advice(
             unit=self.profile.unit,
             restart_command=service.restart_command if service else "",
             log_command=service.log_command if service else "",
             flags=self.flags,
+            holds_ca_key=holds_ca_key,
             system=self.profile.advice,
             target_from=self.profile.target_from,
             kubeconfig_is_trusted=not is_another_users(self.profile.kubeconfig),

@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+from kubejoin.background import Background
 from kubejoin.enroll import serving
 from kubejoin.enroll.base import Session
 from kubejoin.host import machine
@@ -12,7 +13,9 @@ from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kubelet.exit_causes import AGAIN
 from kubejoin.kubelet.node_ip import kubelets_choice
 from kubejoin.kubelet.port import served_at
+from kubejoin.lifecycle.certificates import CLIENT
 from kubejoin.lifecycle.connections import Connections
+from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.membership import current_record, membership
@@ -48,15 +51,18 @@ class Observer:
             facts = session.contact
             server = session.server_for(installed.server)
             cluster = ClusterView(server, facts, clock_offset=facts.clock_offset, route=facts.local_address)
+        held = self._profile.control_plane()
         return Observed(
             profile=self._profile.name,
             host=self._host,
             installed=installed,
-            advice=self._node.advice(),
+            advice=self._node.advice(holds_ca_key=bool(held and held.signer_for(CLIENT))),
             record=current_record(ledger.load(), installed),
             cluster=cluster if session else ClusterView(installed.server),
             has_pending=pending,
             has_pending_serving=pending_serving,
+            control_plane=ControlPlane(held) if held else None,
+            other_server=self._node.other_server,
         )
 
     def observe(self, desired: Desired, run: Run) -> Observed:
@@ -78,17 +84,32 @@ class Observer:
         member = membership(observed, desired, run.clock.now())
         if member.objections and not member.is_new:
             return observed
+        plane = (
+            Background(partial(self._control_plane, observed, desired, run))
+            if observed.control_plane
+            else None
+        )
         observed = replace(observed, cluster=self.cluster.view(observed, desired, member, run))
+        observed = replace(observed, control_plane=plane.result() if plane else None)
         if member.is_new:
             choice = None if desired.ips else kubelets_choice(member.name, run, resolve=live)
             return replace(observed, host=replace(observed.host, kubelets_choice=choice))
         service = self.service(run)
         return replace(
             observed,
-            advice=self._node.advice(service),
+            advice=self._node.advice(service, holds_ca_key=observed.advice.holds_ca_key),
             stale_files=self._stale_files(observed.installed),
             process=self._process(observed, service, run) if live and desired.watches_agent else None,
         )
+
+    def _control_plane(self, observed: Observed, desired: Desired, run: Run) -> ControlPlane:
+        from kubejoin.lifecycle.control_plane.observe import (
+            observe_control_plane,  # A worker has no use for it.
+        )
+
+        assert observed.control_plane
+        files, root = observed.control_plane.files, self._profile.root
+        return observe_control_plane(files, root, run, may_sign=desired.control_plane)
 
     def service(self, run: Run) -> AgentService | None:
         if self._service is None or self._service[0] is not run:

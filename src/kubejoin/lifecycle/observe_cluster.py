@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kubejoin.enroll.base import Identity, IssuedCredentials, Session
+from kubejoin.enroll.renewed_ca import published_cas
 from kubejoin.findings import Failure, TransientFailure
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.nodes import Node, lease_path, renewed_at
@@ -12,13 +13,15 @@ from kubejoin.kube.server import Credential
 from kubejoin.kube.settings import ClusterSettings, read_settings
 from kubejoin.kube.transport import Reply
 from kubejoin.lifecycle.address import route_ips
-from kubejoin.lifecycle.certificates import SERVING
+from kubejoin.lifecycle.certificates import CA_NOTICE, SERVING
 from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.endpoint import probe
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Access, ClusterView, Desired, Observed
 from kubejoin.lifecycle.node import LocalNode
+from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import node_name_of
+from kubejoin.pki.succession import with_successors
 from kubejoin.run import Run
 
 
@@ -34,10 +37,15 @@ class ClusterObserver:
         self._node, self._session, self._connections = node, session, connections
         self._settings = ClusterSettings()
         self._node_has_read_settings = False
+        self._published: Bundle | None = None
 
     def view(self, observed: Observed, desired: Desired, member: Membership, run: Run) -> ClusterView:
         """A failure to ask is part of the view, beside what was learnt before it."""
-        view, readers, own = observed.cluster, [], observed.installed.server
+        view, readers, own = (
+            self._with_later_cas(observed, desired, member, run),
+            [],
+            observed.installed.server,
+        )
         if (
             (desired.join or observed.installed.proxy)
             and not member.is_new
@@ -65,6 +73,29 @@ class ClusterObserver:
             )
             # A run that retries has waited for it to pass already.
             return replace(view, failure=failure.finding, failure_may_pass=may_pass and not run.retries)
+
+    def _with_later_cas(
+        self, observed: Observed, desired: Desired, member: Membership, run: Run
+    ) -> ClusterView:
+        """The server is verified against the latest certificate of each key that the node trusts.
+
+        cluster-info may be large, so it is read only by a command that would use it, or when the CA is ending.
+        """
+        view, installed, now = observed.cluster, observed.installed, run.clock.now()
+        if member.is_new or view.server is None or not installed.ca:
+            return view
+        local = observed.control_plane.files.ca if observed.control_plane else ()
+        trusted = with_successors(installed.ca, (*local, *(view.server.ca or ())), now)
+        is_ending = max(each.not_after for each in trusted) - now <= CA_NOTICE
+        if self._published is None and (is_ending or (desired.certificates and not desired.join)):
+            self._published = published_cas(replace(view.server, ca=trusted), run)
+        later = with_successors(trusted, self._published or (), now)
+        server = (
+            replace(view.server, ca=with_successors(view.server.ca, later, now))
+            if view.server.ca
+            else view.server
+        )
+        return replace(view, server=server, later_cas=later)
 
     def _with_the_secret(
         self, session: Session, view: ClusterView, observed: Observed, desired: Desired, member: Membership

@@ -10,15 +10,24 @@ from datetime import datetime
 from kubejoin.enroll.base import Identity
 from kubejoin.findings import Cause, Finding, warning
 from kubejoin.lifecycle import address, renewal, server_changes, serving_plan
-from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
+from kubejoin.lifecycle.certificates import (
+    AUTHORITY,
+    CLIENT,
+    CONTROL_PLANE,
+    SERVING,
+    Role,
+    Validity,
+    validity,
+)
+from kubejoin.lifecycle.control_plane.plan import plan_control_plane
 from kubejoin.lifecycle.credential_faults import cluster_faults
 from kubejoin.lifecycle.diagnose import clock_faults, diagnose, unsupported_layout
 from kubejoin.lifecycle.membership import (
     Membership,
+    control_plane_refusal,
     is_same_machine,
     membership,
     name_taken,
-    on_control_plane,
 )
 from kubejoin.lifecycle.model import (
     Access,
@@ -36,19 +45,23 @@ from kubejoin.lifecycle.model import (
     Waiver,
 )
 from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.pki.certificate import stamp
 from kubejoin.pki.names import SubjectAltNames
 
 _WITHOUT_RESTART = (Step.ANNOTATE,)
 
 
 def plan(observed: Observed, desired: Desired, now: datetime) -> Plan:
+    if desired.control_plane and not observed.host.live:
+        # Under --root nothing starts the API server, so its silence says nothing of the files.
+        desired = replace(desired, waivers=desired.waivers | {Waiver.OUTAGE})
     member = membership(observed, desired, now)
     if desired.join and member.is_new:
         planned = _new_node(observed, desired, desired.join, member, now)
     elif member.objections:
         planned = Plan(Identity(member.name, desired.ips, SubjectAltNames()))
     else:
-        planned = _joined_node(observed, desired, member, now)
+        planned = _with_its_control_plane(observed, desired, member, now)
     claim, notes = _claim(observed, desired, planned)
     refusals = (*_off_limits(observed, desired, planned), *member.objections, *planned.refusals, *claim)
     return replace(planned, refusals=refusals, notes=(*notes, *planned.notes))
@@ -59,8 +72,8 @@ def _off_limits(observed: Observed, desired: Desired, planned: Plan) -> Iterator
     installed = observed.installed
     # A join that finds nothing to do is at home on any node.
     changes = bool(planned.actions) if desired.join else bool(desired.certificates)
-    if installed.control_plane_file and changes:
-        yield on_control_plane(installed.control_plane_file)
+    if changes and (refusal := control_plane_refusal(observed, desired)):
+        yield refusal
     unsupported = unsupported_layout(installed)
     nothing_to_renew = installed.plugin and not desired.repairs and not desired.join
     if (
@@ -129,8 +142,34 @@ def _new_node(
     )
 
 
-def _joined_node(observed: Observed, desired: Desired, member: Membership, now: datetime) -> Plan:
-    faults, spec = diagnose(observed, desired, member, now), desired.spec(SERVING)
+def _with_its_control_plane(observed: Observed, desired: Desired, member: Membership, now: datetime) -> Plan:
+    """A control plane's work comes first. One that is down explains its kubelet's faults, until it is back."""
+    faults = diagnose(observed, desired, member, now)
+    first = plan_control_plane(observed, desired, faults, now)
+    planned = _joined_node(observed, desired, member, faults, now, has_other_work=bool(first.actions))
+    if first.revives:
+        clock = f"This machine's clock says {stamp(now)}, and no certificate or API server contradicts that"
+        planned = Plan(planned.identity, notes=(("clock", clock),) if first.actions else ())
+    return replace(
+        planned,
+        actions=(*first.actions, *planned.actions),
+        faults=(*first.faults, *planned.faults),
+        refusals=first.refusals,
+        due_in={**planned.due_in, **({} if first.due_in is None else {CONTROL_PLANE: first.due_in})},
+        revives=first.revives,
+    )
+
+
+def _joined_node(
+    observed: Observed,
+    desired: Desired,
+    member: Membership,
+    faults: list[Fault],
+    now: datetime,
+    *,
+    has_other_work: bool,
+) -> Plan:
+    spec = desired.spec(SERVING)
     enrol = _enrolment(desired, faults)
     follows_input = desired.repairs or enrol is not None
     wanted_pin = address.pin_for_a_joined_node(observed, desired.ips)
@@ -147,6 +186,7 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
         return Plan(identity, faults=_remaining(faults, [], desired, stuck=True), due_in=due_in)
 
     actions = server_changes.for_a_node(observed, desired) if follows_input else []
+    actions += _later_cas(desired, faults)
     actions += _rewrites(desired, faults, follows_input=follows_input)
     actions += [enrol] if enrol else []
     if pin:
@@ -159,8 +199,15 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
     asked = SubjectAltNames.of(desired.ips) | spec.extra_names
     # With --approve nobody is waited for, so a restart loses nothing by following the request.
     is_urgent = not desired.approve and _restart(observed, desired, faults, actions) is not None
+    has_other_work = has_other_work or desired.has_revived or bool(actions)
+    if _signs_here(observed, desired, SERVING) and (served := observed.installed.serving):
+        # Nobody is waited for here, so only one that still works is left for another run.
+        is_urgent, has_other_work = (
+            False,
+            has_other_work and validity(served.leaf, now) is not Validity.EXPIRED,
+        )
     request = serving_plan.for_a_joined_node(
-        observed, spec, identity, faults, asked, has_other_work=bool(actions), has_urgent_restart=is_urgent
+        observed, spec, identity, faults, asked, has_other_work=has_other_work, has_urgent_restart=is_urgent
     )
     if request and (obstacle := observed.installed.settings.obstacles.get(SERVING)):
         faults.insert(0, Fault(Check.LAYOUT, serving_plan.blocked(request, obstacle)))
@@ -171,7 +218,7 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
 
     return Plan(
         identity,
-        tuple(actions),
+        tuple(replace(a, is_signed_here=_signs_here(observed, desired, a.role)) for a in actions),
         _remaining(faults, actions, desired),
         caveats=(_settings_kept(observed),) if enrol and desired.join and desired.join.has_settings else (),
         notes=tuple(_notes(observed, desired, due_in, now, enrols=enrol is not None)),
@@ -180,6 +227,19 @@ def _joined_node(observed: Observed, desired: Desired, member: Membership, now: 
         agent_works=_agent_works(observed, faults),
         due_in=due_in,
     )
+
+
+def _signs_here(observed: Observed, desired: Desired, role: Role | None) -> bool:
+    plane = observed.control_plane
+    return bool(role and desired.control_plane and plane and plane.files.signer_for(role))
+
+
+def _later_cas(desired: Desired, faults: Sequence[Fault]) -> Iterator[Action]:
+    """A join that is run again leaves them alone, unless the node's own have expired."""
+    for fault in faults:
+        is_wanted = fault.finding.severity == "error" if desired.join else desired.certificates
+        if fault.remedy is Step.TAKE_UP_CA and is_wanted:
+            yield Action(Step.TAKE_UP_CA, "CA's certificate", fault.finding.summary, fault.finding.cause)
 
 
 def _agent_works(observed: Observed, faults: Sequence[Fault]) -> bool:
@@ -272,6 +332,15 @@ def _settings_kept(observed: Observed) -> Finding:
         "The node keeps the settings that it has, so those that were given for its kubelet are not applied.",
         fix=f"To apply them, run `{observed.advice.kubejoin('leave')}` or your system's reset, and join again.",
     )
+
+
+def after_control_plane(desired: Desired) -> Desired:
+    """What is still desired once the control plane has had its work."""
+    certificates = tuple(
+        replace(spec, renewal=Renewal.NO) if spec.role in (AUTHORITY, CONTROL_PLANE) else spec
+        for spec in desired.certificates
+    )
+    return replace(desired, certificates=certificates, has_revived=True)
 
 
 def after(desired: Desired, done: Plan, *, went_without: bool, restarted: bool) -> Desired:

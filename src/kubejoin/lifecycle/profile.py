@@ -17,6 +17,7 @@ from kubejoin.host.root import Root
 from kubejoin.kube.server import Server
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.kubelet.settings import KubeletSettings
+from kubejoin.lifecycle.control_plane.model import ControlPlaneFiles
 from kubejoin.lifecycle.installed import Installed, exists
 from kubejoin.lifecycle.service import AgentService
 from kubejoin.pki.keys import KeyPair
@@ -111,6 +112,10 @@ class Profile(ABC):
 
     @abstractmethod
     def read(self) -> Installed: ...
+
+    def control_plane(self) -> ControlPlaneFiles | None:
+        """The files of a control plane on this machine, if it is of a kind that kubejoin looks after."""
+        return None
 
     def prefetch(self, run: Run) -> None:  # noqa: B027 - optional
         """Start the slow part of `preflight`, so that it goes on while the cluster is being verified."""

@@ -56,7 +56,7 @@ def _faults(observed: Observed, now: datetime | None) -> Iterator[Fault]:
 
 def _dates(observed: Observed, chain: Bundle, now: datetime, *, renewable: bool) -> Fault | None:
     only_due = renewable and validity(chain[0], now) is Validity.ENDING
-    fix = observed.advice.run("renew" if only_due else "repair")
+    fix = "Run: " + observed.advice.signing("renew" if only_due else "repair")
     if (finding := date_finding(chain[0], now, SERVING, "the node's", fix=fix)) is None:
         return None
     # With no remedy, `repair` leaves it to `renew` or to the clock.
@@ -73,7 +73,7 @@ def _missing(observed: Observed) -> Iterator[Fault]:
             f"{observed.advice.unit} is set to serve a certificate that the cluster signed, and has none.",
             "kubectl logs and exec cannot work for this node",
             fix="Approve its CSR on the control plane (kubectl get csr), or run: "
-            + observed.advice.kubejoin("repair"),
+            + observed.advice.signing("repair"),
         )
         yield Fault(Check.SERVING, finding, Step.REQUEST, waiver=Waiver.NO_SIGNED_SERVING)
 
@@ -98,7 +98,7 @@ def _self_signed(observed: Observed, chain: Bundle | None, remedy: Step) -> Faul
         "warning" if had_one and severity == "info" else severity,
         f"{observed.advice.unit} serves a self-signed certificate, which whatever verifies kubelets refuses.",
         evidence,
-        observed.advice.run("repair"),
+        f"Run: {observed.advice.signing('repair')}",
     )
     return Fault(
         Check.SERVING, finding, remedy, waiver=Waiver.FAULTY_SERVING if had_one else Waiver.NO_SIGNED_SERVING
@@ -118,7 +118,7 @@ def _nameless(observed: Observed) -> Fault:
 
 
 def _unfit(observed: Observed, chain: Bundle, flaw: ServingFlaw, reported: SubjectAltNames) -> Fault:
-    fix, missing = observed.advice.run("repair"), reported - chain[0].names
+    fix, missing = f"Run: {observed.advice.signing('repair')}", reported - chain[0].names
     if flaw is ServingFlaw.REPLACED_CA:
         summary = "The serving certificate comes from a CA that the cluster no longer has."
         finding = error(Cause.NODE_CA_WRONG, summary, fix=fix)

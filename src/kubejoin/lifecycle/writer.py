@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from kubejoin.host.files import Absent, State, apply_all
 from kubejoin.kube.server import Server
@@ -25,6 +26,12 @@ class Changes:
     certificates: list[Role] = field(default_factory=list)
     changed: bool = False
     started: bool = False
+    restarted: list[str] = field(default_factory=list)
+    """The control plane's components."""
+    backup: Path | None = None
+    """The folder that has the control plane's earlier files."""
+    renewed: list[str] = field(default_factory=list)
+    """The names of the control plane's certificates that were replaced."""
 
 
 class Writer:

@@ -68,6 +68,10 @@ class Certificate:
         except UNREADABLE:
             raise Malformed("it holds a damaged certificate") from None
 
+    @classmethod
+    def of(cls, raw: x509.Certificate) -> "Certificate":
+        return cls.from_der(raw.public_bytes(Encoding.DER))
+
     @property
     def pem(self) -> str:
         return self.raw.public_bytes(Encoding.PEM).decode()

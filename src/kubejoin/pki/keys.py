@@ -35,6 +35,17 @@ class PrivateKey:
         raw = rsa.generate_private_key(65537, 2048)
         return cls(public_key_der(raw.public_key()), raw)
 
+    def another(self) -> "PrivateKey":
+        """A new key of the same type and size."""
+        raw: SigningKey
+        if isinstance(self.raw, rsa.RSAPrivateKey):
+            raw = rsa.generate_private_key(65537, self.raw.key_size)
+        elif isinstance(self.raw, ec.EllipticCurvePrivateKey):
+            raw = ec.generate_private_key(self.raw.curve)
+        else:
+            raw = ed25519.Ed25519PrivateKey.generate()
+        return PrivateKey(public_key_der(raw.public_key()), raw)
+
     @classmethod
     def load(cls, data: bytes) -> "PrivateKey":
         """The first key in PEM or DER: PKCS#8, PKCS#1 or SEC1."""

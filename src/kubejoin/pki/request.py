@@ -26,15 +26,25 @@ class Subject:
         return cls(node_user(name), (NODES_GROUP,), names or SubjectAltNames())
 
 
-def signing_request(subject: Subject, key: PrivateKey) -> str:
-    """The request in PEM."""
+def distinguished_name(subject: Subject) -> x509.Name:
     # Without the private switch, cryptography refuses the CN of any node name over 52 characters.
     user = x509.NameAttribute(NameOID.COMMON_NAME, subject.user, _validate=False)
-    groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in subject.groups]
-    builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([*groups, user]))
+    return x509.Name(
+        [*(x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in subject.groups), user]
+    )
+
+
+def general_names(names: SubjectAltNames) -> list[x509.GeneralName]:
+    return [*map(x509.DNSName, names.dns), *map(x509.IPAddress, names.ips)]
+
+
+def signing_request(subject: Subject, key: PrivateKey) -> str:
+    """The request in PEM."""
+    builder = x509.CertificateSigningRequestBuilder().subject_name(distinguished_name(subject))
     if subject.names:
-        names = [*map(x509.DNSName, subject.names.dns), *map(x509.IPAddress, subject.names.ips)]
-        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
+        builder = builder.add_extension(
+            x509.SubjectAlternativeName(general_names(subject.names)), critical=False
+        )
     digest = None if isinstance(key.raw, ed25519.Ed25519PrivateKey) else hashes.SHA256()
     return builder.sign(key.raw, digest).public_bytes(Encoding.PEM).decode()
 

@@ -26,12 +26,12 @@ from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.pki.pin import pins_of
 
-CONTROL_PLANE_FILES = (
+KUBEADMS_CONTROL_PLANE = (
     "/etc/kubernetes/manifests/kube-apiserver.yaml",
     "/etc/kubernetes/pki/ca.key",
     "/etc/kubernetes/pki/apiserver.key",
-    "/etc/kubernetes/certs/ca.key",
 )
+CONTROL_PLANE_FILES = (*KUBEADMS_CONTROL_PLANE, "/etc/kubernetes/certs/ca.key")
 ROTATE_SERVING = "rotate-server-certificates"
 
 
@@ -96,7 +96,7 @@ class RotatingKubelet(Profile):
     def _read(self, layout: Layout) -> Installed:
         reader, settings = FileReader(self.root), self.agent_settings(layout)
         found, (clients, servers) = reader.kubeconfig(self.kubeconfig), self.stores(layout)
-        for path in self._ca_files(layout, found):
+        for path in self.ca_files(layout, found):
             reader.ca(path)
         untidy, client = {}, found.client
         if CLIENT in settings.rotates and not found.plugin:
@@ -144,7 +144,7 @@ class RotatingKubelet(Profile):
             faults=tuple(_unreadable(layout)),
         )
 
-    def _ca_files(self, layout: Layout, found: Installed, *, is_new: bool = False) -> list[Path]:
+    def ca_files(self, layout: Layout, found: Installed, *, is_new: bool = False) -> list[Path]:
         """The files that should hold the cluster's CA. A clientCAFile with a CA of its own is the operator's."""
         own, named = self.ca_file, layout.path("client-ca-file", "authentication", "x509", "clientCAFile")
         if (
@@ -176,7 +176,7 @@ class RotatingKubelet(Profile):
         unchanged = credentials.serving and credentials.serving == before.serving
         if not unchanged or servers.is_plain_file:
             steps += servers.holding(credentials.serving)
-        for path in self._ca_files(layout, before, is_new=credentials.for_a_new_node):
+        for path in self.ca_files(layout, before, is_new=credentials.for_a_new_node):
             if server.ca and before.cas.get(path) != server.ca:
                 steps.append(File(path, bundle_pem(server.ca).encode(), PUBLIC))
         entry = clients.entry_for(client) if client else None

@@ -8,7 +8,6 @@ from kubejoin.cluster import binding
 from kubejoin.cluster.distribution import Distribution
 from kubejoin.cluster.publication import Survey, survey
 from kubejoin.cluster.remedies import Remedies
-from kubejoin.cluster.token_create import is_held
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
 from kubejoin.doctor.csrs import read_csrs
 from kubejoin.findings import Failure, Finding
@@ -16,6 +15,7 @@ from kubejoin.formats.fields import objects_at
 from kubejoin.formats.version import Release
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.csr import Csr
+from kubejoin.kube.leases import is_held
 from kubejoin.kube.settings import ClusterSettings, read_settings
 from kubejoin.pki.certificate import Bundle
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 
 from kubejoin.cluster.rights import BE_ANY_NODE, ROTATE, review
-from kubejoin.cluster.token_create import is_held
 from kubejoin.doctor.cluster.facts import LEASE, Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.csrs import STUCK_SECONDS, explain, newest_first, subject_of, waited
@@ -14,6 +13,7 @@ from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Finding, Json, error, printable
 from kubejoin.kube.api import path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
+from kubejoin.kube.leases import is_held
 from kubejoin.pki.certificate import stamp
 
 _MOST_SHOWN = 10  # For each cause. `result["csrs"]` has them all.

@@ -48,6 +48,13 @@ class JoinConfiguration:
     dry_run: bool = False
     limits: StepLimits | None = None
     other_kinds: tuple[str, ...] = ()
+    control_plane: bool = False
+    certificate_key: str | None = field(default=None, repr=False)
+    advertise_address: str | None = None
+    bind_port: int | None = None
+    has_taints: bool = False
+    """An empty list takes the place of a control plane's usual taint."""
+    pull_policy: str = ""
 
 
 def read_join_configuration(path: Path) -> JoinConfiguration:
@@ -79,7 +86,10 @@ def parse_join_configuration(data: bytes, locate: Callable[[str], Path]) -> Join
     if discovery.has("bootstrapToken") and discovery.has("file"):
         raise Malformed("discovery.bootstrapToken and discovery.file exclude each other")
     _check_image_settings(node)
-    patches = top.child("patches").text("directory")
+    patches, local = (
+        top.child("patches").text("directory"),
+        top.child("controlPlane").child("localAPIEndpoint"),
+    )
     return JoinConfiguration(
         endpoint=by_token.text("apiServerEndpoint") or None,
         discovery_token=by_token.text("token") or None,
@@ -98,6 +108,12 @@ def parse_join_configuration(data: bytes, locate: Callable[[str], Path]) -> Join
         dry_run=top.flag("dryRun"),
         limits=_limits(top),
         other_kinds=other_kinds,
+        control_plane=top.has("controlPlane"),
+        certificate_key=top.child("controlPlane").text("certificateKey") or None,
+        advertise_address=local.text("advertiseAddress") or None,
+        bind_port=_port(local),
+        has_taints=node.has("taints"),
+        pull_policy=node.text("imagePullPolicy"),
     )
 
 
@@ -114,11 +130,6 @@ def _choose_document(data: bytes) -> tuple[Fields, tuple[str, ...]]:
 
 
 def _refuse_unsupported(top: Fields, version: str) -> None:
-    if top.has("controlPlane"):
-        raise unsupported(
-            "The JoinConfiguration's controlPlane",
-            fix="Remove controlPlane to join a worker. For a control-plane node, use kubeadm join.",
-        )
     # The fields that v1beta3 added are taken in v1beta2 too.
     new = version == _V1BETA4
     discovery, node = top.child("discovery"), top.child("nodeRegistration")
@@ -136,6 +147,8 @@ def _refuse_unsupported(top: Fields, version: str) -> None:
             *("criSocket", "ignorePreflightErrors", "imagePullPolicy", "kubeletExtraArgs", "name", "taints"),
             *(("imagePullSerial",) if new else ()),
         ),
+        *top.child("controlPlane").unknown("certificateKey", "localAPIEndpoint"),
+        *top.child("controlPlane").child("localAPIEndpoint").unknown("advertiseAddress", "bindPort"),
         *top.child("patches").unknown("directory"),
         *top.child("timeouts").unknown(*_WORKER_WAITS, *_OTHER_WAITS),
     ]
@@ -162,7 +175,7 @@ def _naming(name: str) -> Iterator[None]:
 
 
 def _check_image_settings(node: Fields) -> None:
-    """Only a control plane pulls images while it joins, so these have no effect in kubeadm either."""
+    """Only a control plane pulls images while it joins, so these have no effect on a worker."""
     node.flag("imagePullSerial")
     if node.text("imagePullPolicy") not in ("", *_PULL_POLICIES):
         raise Malformed(f"{node.name('imagePullPolicy')} must be one of {', '.join(_PULL_POLICIES)}")
@@ -175,6 +188,12 @@ def _discovery_file(discovery: Fields, locate: Callable[[str], Path]) -> str | N
     if not location:
         raise Malformed("discovery.file has no kubeConfigPath")
     return location if "://" in location else str(locate(location))
+
+
+def _port(endpoint: Fields) -> int | None:
+    if not re.fullmatch("[0-9]{0,5}", text := endpoint.text("bindPort")):
+        raise Malformed(f"{endpoint.name('bindPort')} must be a port's number")
+    return int(text or 0) or None
 
 
 def _cri_socket(node: Fields) -> str | None:

@@ -25,8 +25,8 @@ from kubejoin.systems.rotating import ROTATE_SERVING
 
 CONFIGURATION = "/var/lib/kubelet/config.yaml"
 FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
-_INSTANCE = "/var/lib/kubelet/instance-config.yaml"
-_BOOTSTRAP = "/etc/kubernetes/bootstrap-kubelet.conf"
+INSTANCE = "/var/lib/kubelet/instance-config.yaml"
+BOOTSTRAP = "/etc/kubernetes/bootstrap-kubelet.conf"
 
 
 def reads_flags_file(root: Root, line: CommandLine) -> bool:
@@ -55,10 +55,10 @@ class NewKubelet:
         if named and not named.exists():
             texts[named] = configuration
         if instance := contents.instance_configuration(self._place, self.enrolment.settings.kubeadm):
-            texts[self.root.path(_INSTANCE)] = documents.dump(instance)
+            texts[self.root.path(INSTANCE)] = documents.dump(instance)
         return [
             *(File(path, text.encode(), PUBLIC) for path, text in texts.items()),
-            Absent(self.root.path(_BOOTSTRAP)),  # It would hold an old token.
+            Absent(self.root.path(BOOTSTRAP)),  # It would hold an old token.
         ]
 
     def findings(self) -> list[Finding]:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from kubejoin.background import Background
@@ -21,14 +22,16 @@ from kubejoin.kubelet.flags import KUBEADM_ARGS, node_ip_flags
 from kubejoin.kubelet.kubeadm_releases import runtime_naming
 from kubejoin.kubelet.layout import Layout, path_in
 from kubejoin.lifecycle.certificates import SERVING
+from kubejoin.lifecycle.control_plane.model import ControlPlaneFiles
 from kubejoin.lifecycle.installed import AgentSettings, Installed, exists
 from kubejoin.lifecycle.profile import Adjustment, Enrolment
 from kubejoin.lifecycle.service import AgentService
+from kubejoin.pki.keys import PrivateKey
 from kubejoin.run import Run
 from kubejoin.systems.kubeadm.advice import ADVICE
 from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet, reads_flags_file
 from kubejoin.systems.puppet import puppets_kubelet
-from kubejoin.systems.rotating import ROTATE_SERVING, RotatingKubelet
+from kubejoin.systems.rotating import KUBEADMS_CONTROL_PLANE, ROTATE_SERVING, RotatingKubelet
 from kubejoin.systems.unmanaged import UNMANAGED
 from kubejoin.systems.windows.start_scripts import with_kubeadms_script
 
@@ -85,6 +88,32 @@ class KubeletProfile(RotatingKubelet):
             (kind for kind in UNMANAGED if self.root.path(kind.usual_kubeconfig) == self.kubeconfig), None
         )
         return replace(installed, unsupported=other.finding()) if other else installed
+
+    def control_plane(self) -> ControlPlaneFiles | None:
+        if not self._is_a_control_plane():
+            return None
+        from kubejoin.systems.kubeadm.control_plane import ControlPlaneReader  # A worker has no use for it.
+
+        return ControlPlaneReader(self.root, self.manifests, self._keys).read()
+
+    @property
+    def manifests(self) -> Path:
+        """The folder of the static pods."""
+        named = self.layout().path("pod-manifest-path", "staticPodPath")
+        return named or self.root.path("/etc/kubernetes/manifests")
+
+    @cached_property
+    def _keys(self) -> dict[bytes, PrivateKey]:
+        return {}
+
+    def _is_a_control_plane(self) -> bool:
+        return any(self.root.path(path).exists() for path in KUBEADMS_CONTROL_PLANE)
+
+    def ca_files(self, layout: Layout, found: Installed, *, is_new: bool = False) -> list[Path]:
+        """A control plane's CA file is the control plane's, although its kubelet reads it too."""
+        paths = super().ca_files(layout, found, is_new=is_new)
+        is_shared = self._is_a_control_plane()
+        return [path for path in paths if not (is_shared and path.resolve() == self.ca_file.resolve())]
 
     def agent_settings(self, layout: Layout) -> AgentSettings:
         settings = super().agent_settings(layout)

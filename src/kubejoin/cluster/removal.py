@@ -1,0 +1,138 @@
+"""Removes a node from its cluster: its etcd member, its token, its binding and its Node."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TypedDict
+
+from kubejoin.cluster import claims
+from kubejoin.cluster.binding import Binding, binding_path
+from kubejoin.cluster.control_plane import etcd_endpoints, read_configuration, read_hosts
+from kubejoin.cluster.removal_plan import Departure, objections
+from kubejoin.cluster.session import list_all, name_of, remove
+from kubejoin.cluster.shared_keys import has_stacked_etcd, stable_endpoint
+from kubejoin.cluster.token_secret import server_time
+from kubejoin.cluster.tokens import drop_signatures
+from kubejoin.cluster.turn import taking_a_turn
+from kubejoin.findings import Cause, Failure, Json, Malformed, error
+from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.kube.api import Api, node_path, path_of
+from kubejoin.kube.etcd import EtcdAccess
+from kubejoin.kube.leases import is_held
+from kubejoin.kube.nodes import Node, lease_path
+
+
+class RemovalResult(TypedDict, total=False):
+    """The result of `cluster remove-node`. `deleted` says what went, or with `dry_run` what would."""
+
+    node_name: str
+    deleted: list[str]
+    changed: bool
+    dry_run: bool
+    drain_command: str
+
+
+def remove_from_cluster(
+    api: Api,
+    name: str,
+    access: EtcdAccess | None,
+    result: RemovalResult,
+    *,
+    holder: str,
+    force: bool,
+    dry_run: bool,
+) -> Departure:
+    """The member goes first: while it is there, the Node and the binding say which one it is."""
+    deleted: list[str] = []
+    result.update({"node_name": name, "deleted": deleted, "changed": False, "dry_run": dry_run})
+    departure = _departure(api, name)
+    if departure.is_alive and departure.pods:
+        result["drain_command"] = departure.drain_command
+    is_a_worker = departure.has_a_node and not departure.is_a_host and not _runs_etcd(api, name)
+    etcd = access(etcd_endpoints(api)) if access and departure.has_stacked_etcd and not is_a_worker else None
+    with ExitStack() as turn:
+        if etcd and not dry_run:
+            turn.enter_context(taking_a_turn(api, holder))
+            departure = _departure(api, name)
+        departure = replace(departure, members=etcd.members() if etcd else None)
+        found = list(objections(departure, force=force))
+        api.run.note(*found)
+        if errors := [finding for finding in found if finding.severity == "error"]:
+            raise Failure(*errors)
+
+        def delete(what: str, action: Callable[[], object]) -> None:
+            if not dry_run:
+                action()
+                result["changed"] = True
+                api.run.say("remove", f"Deleted {what}")
+            deleted.append(what)
+
+        if etcd and (member := departure.member):
+            rest = [each for each in departure.members or () if each != member and not each.problem]
+            delete(f"etcd member {member}", lambda: etcd.remove(member, rest))
+        if departure.bound is not None:
+            delete(f"the binding of {name}, with its token", lambda: _unbind(api, name))
+        if departure.has_a_node:
+            delete(f"Node {name}", lambda: _delete_node(api, name))
+    return departure
+
+
+def _departure(api: Api, name: str) -> Departure:
+    body, stored = api.get_or_none(node_path(name)), api.get_or_none(binding_path(name))
+    configuration, endpoint = read_configuration(api), ""
+    bound: tuple[str, ...] | None = None if stored is None else ()
+    with suppress(Failure):
+        endpoint = stable_endpoint(configuration).host
+    with suppress(Malformed):
+        bound = tuple(map(str, Binding.of(stored).listed.ips)) if stored else None
+    lease = api.get_or_empty(lease_path(name))
+    is_silent = any(each.get("status") == "Unknown" for each in objects_at(body, "status", "conditions"))
+    pods = list_all(api, "/api/v1/pods", fieldSelector=f"spec.nodeName={name}") if body else []
+    return Departure(
+        name,
+        has_a_node=body is not None,
+        is_alive=body is not None and (is_held(lease, server_time(api)) if lease else not is_silent),
+        addresses=tuple(Node.of(body or {}).addresses.texts()),
+        bound=bound,
+        pods=tuple(
+            f"{text_at(pod, 'metadata', 'namespace')}/{name_of(pod)}" for pod in pods if _is_evicted(pod)
+        ),
+        hosts=tuple(read_hosts(api)),
+        endpoint=endpoint,
+        has_stacked_etcd=has_stacked_etcd(configuration),
+    )
+
+
+def _runs_etcd(api: Api, name: str) -> bool:
+    """A join that failed may have left a member, and a Node without the control plane's label."""
+    return bool(api.get_or_empty(path_of("/api/v1/namespaces/kube-system/pods/{}", f"etcd-{name}")))
+
+
+def _is_evicted(pod: Json) -> bool:
+    """As in kubectl's drain, which leaves static pods and a DaemonSet's."""
+    owners = {text_at(owner, "kind") for owner in objects_at(pod, "metadata", "ownerReferences")}
+    is_static = dig(pod, "metadata", "annotations", "kubernetes.io/config.mirror") is not None
+    return not (
+        is_static or "DaemonSet" in owners or text_at(pod, "status", "phase") in ("Succeeded", "Failed")
+    )
+
+
+def _unbind(api: Api, name: str) -> None:
+    """The token goes first: only the binding says which it is."""
+    with suppress(Malformed):
+        if claims.revoke(api, Binding.of(api.get_or_none(binding_path(name)) or {})):
+            drop_signatures(api)
+    remove(api, binding_path(name))
+
+
+def _delete_node(api: Api, name: str) -> None:
+    remove(api, node_path(name))
+    if dig(left := api.get_or_none(node_path(name)), "metadata", "finalizers"):
+        raise Failure(
+            error(
+                Cause.API_REQUEST_REFUSED,
+                f"Node {name} is marked for deletion, and a finalizer keeps it.",
+                *map(str, dig(left, "metadata", "finalizers")),
+                fix="Wait for the controller that owns the finalizer, and run the same command again.",
+            )
+        )

@@ -1,0 +1,92 @@
+"""Decides whether a node may be removed from its cluster, and which member of etcd goes with it. Pure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kubejoin.cluster import quorum
+from kubejoin.findings import Cause, Finding, command, error, operands, warning
+from kubejoin.kube.etcd import Member
+
+_MOST_PODS = 5
+
+
+@dataclass(frozen=True)
+class Departure:
+    """What the cluster knows of a node. `members` is None where etcd was not asked."""
+
+    name: str
+    has_a_node: bool = False
+    is_alive: bool = False
+    addresses: tuple[str, ...] = ()
+    """Those that its Node reports. A kubelet may claim any."""
+    bound: tuple[str, ...] | None = None
+    """The addresses of its binding, if it has one."""
+    pods: tuple[str, ...] = ()
+    """Those that a drain would evict."""
+    hosts: tuple[str, ...] = ()
+    """The names of the control plane's Nodes."""
+    endpoint: str = ""
+    """The host of the controlPlaneEndpoint."""
+    has_stacked_etcd: bool = False
+    members: Sequence[Member] | None = None
+
+    @property
+    def is_a_host(self) -> bool:
+        return self.name in self.hosts
+
+    @property
+    def member(self) -> Member | None:
+        """By its name. An address counts only where an administrator gave it, or no other host has that name."""
+        members = self.members or ()
+        unnamed = {self.name, *(self.bound or ())}
+        own = set(self.addresses if self.is_a_host else ())
+        by_address = (
+            each
+            for each in members
+            if each.name not in self.hosts
+            and {peer.host for peer in each.peers} & (own if each.name else own | unnamed)
+        )
+        return next((each for each in members if each.name == self.name), None) or next(by_address, None)
+
+    @property
+    def drain_command(self) -> str:
+        return command(
+            "kubectl", "drain", "--ignore-daemonsets", "--delete-emptydir-data", *operands(self.name)
+        )
+
+
+def objections(departure: Departure, *, force: bool) -> Iterator[Finding]:
+    """Nothing is removed while one of them is an error. No `force` makes etcd lose its quorum."""
+    name, member, others = departure.name, departure.member, set(departure.hosts) - {departure.name}
+    if departure.is_a_host and not others:
+        fix = "Join another control-plane host first. To end the cluster, use the tool that made it."
+        yield error(Cause.CONTROL_PLANE_HOST, f"{name} is the cluster's last control-plane host.", fix=fix)
+        return
+    if (
+        departure.has_stacked_etcd
+        and departure.members is None
+        and (departure.is_a_host or not departure.has_a_node)
+    ):
+        yield (error if departure.is_a_host else warning)(
+            Cause.ETCD_QUORUM_AT_RISK,
+            f"etcd may have a member for {name}, and only a control-plane host has the certificates to ask it.",
+            fix=f"Run this as root on {' or '.join(sorted(others)) or 'a control-plane host'}.",
+        )
+    if member and departure.members and (finding := quorum.against_removal(departure.members, member)):
+        yield finding
+    graded = warning if force or not departure.is_alive else error
+    if departure.is_a_host and departure.endpoint in (name, *departure.addresses):
+        yield graded(
+            Cause.CONTROL_PLANE_ENDPOINT_UNSTABLE,
+            f"The cluster's controlPlaneEndpoint is {departure.endpoint}, which is {name} itself.",
+            fix="Point it at a load balancer or at another host, and move each node there with "
+            "`kubejoin repair HOST:PORT`. If that address moves by itself, add --force.",
+        )
+    if departure.is_alive and departure.pods:
+        more = len(departure.pods) - _MOST_PODS
+        yield graded(
+            Cause.NODE_NOT_DRAINED,
+            f"{name} is alive, and still runs pods.",
+            ", ".join(departure.pods[:_MOST_PODS]) + (f" and {more} more" if more > 0 else ""),
+            fix=f"To end them at once, add --force. Otherwise first run: {departure.drain_command}",
+        )

@@ -1,0 +1,158 @@
+"""kubejoin leave --control-plane: takes this host out of its control plane, whichever tool joined it."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from kubejoin.cluster.control_plane import read_hosts
+from kubejoin.cluster.removal import RemovalResult, remove_from_cluster
+from kubejoin.commands.undo import LeaveResult, undo
+from kubejoin.findings import Cause, Failure, command, error, warning
+from kubejoin.host import files
+from kubejoin.kube.api import Api
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.nodes import Node
+from kubejoin.kube.server import Server
+from kubejoin.lifecycle.control_plane import clients, restarts
+from kubejoin.lifecycle.control_plane.model import ControlPlaneFiles, Job
+from kubejoin.lifecycle.installed import Installed
+from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.record import Original, Record
+from kubejoin.options import LeaveOptions
+from kubejoin.pki.pin import pins_of
+from kubejoin.run import Run
+
+_ANSWER_SECONDS = 4.0
+
+
+def leave_control_plane(
+    node: LocalNode,
+    held: ControlPlaneFiles,
+    installed: Installed,
+    record: Record | None,
+    options: LeaveOptions,
+    run: Run,
+    result: LeaveResult,
+) -> None:
+    """The cluster lets go of the host first. Until then nothing here has changed."""
+    name = (record and record.phase == "leaving" and record.node_name) or installed.node_name
+    name = name or (record and record.node_name) or installed.settings.name or node.profile.default_name()
+    paths = [*held.paths, *node.profile.paths(), *installed.key_files]
+    if not options.dry_run:
+        files.rehearse([files.Absent(path) for path in paths])
+    removal = RemovalResult()
+    try:
+        if not (record and record.phase == "leaving"):
+            with _another_api_server(held, name, run, is_live=node.profile.root.is_host) as api:
+                access = clients.etcd_access(held, run)
+                remove_from_cluster(
+                    api, name, access, removal, holder=name, force=options.force, dry_run=options.dry_run
+                )
+    finally:
+        result.update({"deleted": removal.get("deleted", []), "changed": removal.get("changed", False)})
+        result.update({"drain_command": removal["drain_command"]} if "drain_command" in removal else {})
+    if options.dry_run:
+        gone = [str(path) for path in dict.fromkeys(paths) if path.exists()]
+        result.update(
+            {
+                "node_name": name,
+                "removed": gone,
+                "leave_command": command("kubejoin", "leave", "--control-plane", *node.flags),
+            }
+        )
+        return
+    if not (record and record.phase == "leaving"):
+        record = _as_leaving(node, record, name, held, paths, run)
+    outcome = take_down(node, held, record, run, keeps_data=True)
+    result.update(
+        {"node_name": name, "changed": True, "removed": outcome["removed"], "restored": outcome["restored"]}
+    )
+    if kept := node.ledger.kept_aside():
+        run.note(
+            warning(
+                Cause.LEFTOVER_STATE,
+                f"{kept} holds this host's earlier files and etcd's data, and so the cluster's keys and Secrets.",
+                fix="Take this host out of the load balancer. When the cluster is well without it, delete that folder.",
+            )
+        )
+
+
+def take_down(
+    node: LocalNode, held: ControlPlaneFiles | None, record: Record, run: Run, *, keeps_data: bool
+) -> LeaveResult:
+    """Stop the static pods of a host that etcd no longer counts on, and undo `record`. It may be repeated."""
+    run, root = run.at_least(60), node.profile.root
+    node.ledger.save(record := replace(record, phase="leaving"))
+    components, etcd = (held.components, held.etcd) if held else ((), None)
+    # Otherwise the kubelet would start each pod again.
+    if service := node.profile.service(run) if root.is_host and components else None:
+        service.stop()
+    # The API server goes before etcd's data, or after a kill and a reboot it would serve an empty cluster.
+    for component in reversed(components):
+        if root.is_host:
+            restarts.stop(component, run)
+        if etcd and component.job is Job.ETCD:
+            _clear(node, etcd.data, run, keeps_data=keeps_data)
+        files.apply(files.Absent(component.manifest))
+        run.say("stop", f"Stopped {component.name}, and removed its manifest")
+    outcome = undo(node, record, run, stops_agent=root.is_host, dry_run=False)
+    outcome["removed"] = [*(str(each.manifest) for each in components), *outcome["removed"]]
+    return outcome
+
+
+def _clear(node: LocalNode, data: Path, run: Run, *, keeps_data: bool) -> None:
+    """Only etcd's own folder goes, since the one above it may be a mount point."""
+    if not (member := data / "member").is_dir():
+        return
+    if keeps_data:
+        target = node.ledger.keep_aside([], run.clock.now()) / node.profile.root.logical(member).lstrip("/")
+        files.make_folders(target.parent)
+        shutil.move(member, target)
+    else:
+        shutil.rmtree(member)
+
+
+def _as_leaving(
+    node: LocalNode, record: Record | None, name: str, held: ControlPlaneFiles, paths: list[Path], run: Run
+) -> Record:
+    """A record whose undoing removes all of `paths`. What kubejoin's own join did not make is first kept aside."""
+    root = node.profile.root
+    is_ours = record is not None and record.origin == "join"
+    record = record or Record("repair", "joined", node.profile.name, name, "", pins_of(held.ca))
+    known = {original.path for original in record.originals} if is_ours else set()
+    others = {root.logical(path): path for path in paths if root.logical(path) not in known}
+    node.ledger.keep_aside([files.observe(path) for path in others.values()], run.clock.now())
+    originals = [original for original in record.originals if original.path not in others]
+    originals += [Original(path, "absent") for path in others]
+    return replace(record, origin="join", node_name=name, originals=tuple(originals), earlier_keys=())
+
+
+def _another_api_server(held: ControlPlaneFiles, name: str, run: Run, *, is_live: bool) -> Api:
+    """This host's own stops working with its etcd member, so another host's is preferred."""
+    credential = clients.administrator(held, run.clock.now(), may_sign=True)
+    brief, failures = run.without_retries(), []
+
+    def answering(servers: Iterator[Server]) -> Iterator[tuple[Server, dict[str, Node]]]:
+        for server in servers:
+            try:
+                with Api(server, credential, brief.within(_ANSWER_SECONDS)) as api:
+                    hosts = {other: Node.of(body) for other, body in read_hosts(api).items()}
+                yield server, hosts
+            except Failure as failure:
+                failures.append(failure.finding)
+
+    own = clients.own_api_server(held) if is_live else None
+    first, hosts = next(answering(filter(None, [clients.shared_api_server(held), own])), (None, {}))
+    if first is None:
+        summary = "No API server answers, so this host cannot be taken out of its cluster."
+        fix = "Bring the control plane back first. If the cluster is gone, use `kubeadm reset`."
+        raise Failure(error(Cause.API_SERVER_DOWN, summary, *(each.summary for each in failures), fix=fix))
+    port = own.endpoint.port if own else first.endpoint.port
+    direct = (
+        Server(Endpoint(str(ip), port), held.ca)
+        for other, host in hosts.items()
+        if other != name
+        for ip in host.addresses.ips[:1]
+    )
+    return Api(next(answering(direct), (first, {}))[0], credential, run)

@@ -1,0 +1,1 @@
+"""The part of the lifecycle that looks after a control plane on this host."""

@@ -1,0 +1,131 @@
+"""Decides what a control plane on this host needs. The planner puts this before the kubelet's work. Pure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from kubejoin.findings import Cause, Finding
+from kubejoin.lifecycle.certificates import CLIENT, CONTROL_PLANE, Validity, validity
+from kubejoin.lifecycle.control_plane.file_faults import file_faults
+from kubejoin.lifecycle.control_plane.model import ControlPlane
+from kubejoin.lifecycle.control_plane.process_faults import outdated, process_faults, publication_faults
+from kubejoin.lifecycle.control_plane.renewal import Calendar
+from kubejoin.lifecycle.model import Action, Desired, Fault, Observed, Step
+
+_PUBLICATIONS = {Step.PUBLISH_CA: "CA in cluster-info", Step.RECORD_NAMES: "certSANs in kubeadm-config"}
+STEPS = frozenset({Step.RENEW_CA, Step.REISSUE, Step.COPY_CA, Step.SIGN_CLIENT, Step.RELOAD, *_PUBLICATIONS})
+
+
+@dataclass(frozen=True)
+class ControlPlanePlan:
+    """`revives` means that the host does not work now, so that its kubelet can be judged only afterwards."""
+
+    actions: tuple[Action, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    refusals: tuple[Finding, ...] = ()
+    revives: bool = False
+    due_in: float | None = None
+
+
+def plan_control_plane(
+    observed: Observed, desired: Desired, kubelet: Sequence[Fault], now: datetime
+) -> ControlPlanePlan:
+    """`kubelet` are the faults of this host's kubelet."""
+    if (plane := observed.control_plane) is None:
+        return ControlPlanePlan()
+    calendar, advice = Calendar(plane, desired, now), observed.advice
+    in_files = list(file_faults(plane, calendar, desired, advice, now))
+    faults = [*in_files, *process_faults(plane, desired, advice, now)]
+    faults += publication_faults(observed, plane, desired, now)
+    if not desired.control_plane:
+        # A command that promises only to look after the kubelet does not fail for the rest.
+        waived = [replace(fault, finding=_at_most_a_warning(fault.finding)) for fault in faults]
+        return ControlPlanePlan(faults=tuple(waived if desired.certificates else faults))
+
+    writes = [*calendar.actions(), *_kubelets_client(observed, plane, calendar, desired, kubelet, now)]
+    if refusals := [fault.finding for fault in _left(in_files, writes) if fault.blocking]:
+        return ControlPlanePlan(refusals=tuple(refusals), revives=True)
+    has_lapsed = any(action.step is Step.SIGN_CLIENT for action in writes) or any(
+        fault.finding.severity == "error" and fault not in _left(in_files, writes) for fault in in_files
+    )
+    may_revive = (has_lapsed or desired.repairs) and not desired.has_revived
+    reloads = list(_reloads(observed, plane, desired, writes, now, may_revive=may_revive))
+    revives = has_lapsed or (may_revive and bool(reloads) and _is_down(plane))
+    if reloads and not revives and plane.published is None and plane.failure:
+        summary = "Nothing was changed, because no API server answers to give this host its turn to restart."
+        refusal = replace(plane.failure, summary=summary, evidence=(plane.failure.summary,))
+        return ControlPlanePlan(faults=tuple(faults), refusals=(refusal,))
+    actions = (*writes, *reloads, *_publications(faults))
+    return ControlPlanePlan(
+        actions, _left(in_files if revives else faults, actions), (), revives, calendar.first_due()
+    )
+
+
+def _at_most_a_warning(finding: Finding) -> Finding:
+    return finding.as_warning() if finding.severity == "error" else finding
+
+
+def _is_down(plane: ControlPlane) -> bool:
+    return any(state.problem for state in plane.states.values())
+
+
+def _left(faults: Sequence[Fault], actions: Sequence[Action]) -> tuple[Fault, ...]:
+    """The faults that `actions` do not remove."""
+    cured = {(action.step, path) for action in actions for path in action.paths or (None,)}
+    return tuple(fault for fault in faults if (fault.remedy, fault.path) not in cured)
+
+
+def _kubelets_client(
+    observed: Observed,
+    plane: ControlPlane,
+    calendar: Calendar,
+    desired: Desired,
+    kubelet: Sequence[Fault],
+    now: datetime,
+) -> Iterator[Action]:
+    """A kubelet without a client certificate exits, and then no static pod starts."""
+    signer, held = plane.files.signer_for(CLIENT), observed.installed.client
+    why = next((fault.finding.summary for fault in kubelet if fault.remedy is Step.ENROL), "")
+    if held and desired.force and validity(held.leaf, now) is Validity.NOT_YET:
+        why = "It is not valid yet."
+    has_a_server = observed.installed.server or plane.files.admin
+    if why and signer and has_a_server and calendar.end_of(signer) > now:
+        yield Action(Step.SIGN_CLIENT, "kubelet's client certificate", why, CLIENT.expired, CLIENT)
+
+
+def _reloads(
+    observed: Observed,
+    plane: ControlPlane,
+    desired: Desired,
+    writes: Sequence[Action],
+    now: datetime,
+    *,
+    may_revive: bool,
+) -> Iterator[Action]:
+    """A component is stopped only where a kubelet will start it again."""
+    process = observed.process
+    runs = process is not None and (process.state == "running" or process.served is not None)
+    is_started = desired.repairs or any(action.step is Step.SIGN_CLIENT for action in writes)
+    if not (runs or is_started):
+        return
+    written = {path for action in writes for path in action.paths}
+    for component in plane.files.components:
+        if (state := plane.states.get(component.name)) is None:
+            continue
+        changed = [f"it reads {path} only when it starts" for path in component.reads_once if path in written]
+        # One that has failed for a while is started again only after a wait of up to five minutes.
+        stuck = [state.problem] if state.problem and may_revive else []
+        reasons = [*changed, *outdated(component, state, plane.files, now), *stuck]
+        if reasons:
+            why = f"The reason: {reasons[0].removesuffix('.')}."
+            what = f"{component.name} process"
+            yield Action(Step.RELOAD, what, why, Cause.CERTIFICATE_NOT_LOADED, paths=(component.manifest,))
+
+
+def _publications(faults: Sequence[Fault]) -> Iterator[Action]:
+    for fault in faults:
+        if fault.remedy in _PUBLICATIONS:
+            finding = fault.finding
+            yield Action(
+                fault.remedy, _PUBLICATIONS[fault.remedy], finding.summary, finding.cause, CONTROL_PLANE
+            )
