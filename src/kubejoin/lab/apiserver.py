@@ -63,6 +63,13 @@ class APIServer:
             self._daemon.stop()
         self._daemon = self._relay = None
 
+    def reissue(self, serving: Credential) -> None:
+        """Restart with another serving certificate, and with the lab's credential and CA as they are now."""
+        self.stop()
+        self._site.sandbox.write(f"pki/{self._name}.pem", serving.pem)
+        self.client = Client(self.port, self._site.file("pki/lab.pem"), self._site.file("pki/ca.crt"))
+        self.start()
+
     def audit(self) -> list[Json]:
         """One event for each request so far, oldest first, at the latest stage that it has reached."""
         complete_lines = self._audit_log.read_text().split("\n")[:-1]

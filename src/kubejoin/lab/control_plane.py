@@ -7,6 +7,7 @@ import secrets
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -75,6 +76,7 @@ class ControlPlane(Admin):
         self._advertise_kubelet_ca = network and advertise_kubelet_ca
         self._network: Network | None = None
         self._manager: Daemon | None = None
+        self._scheduler: Daemon | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -107,13 +109,10 @@ class ControlPlane(Admin):
         self._client = self._server.client
         self.endpoint, self.url = self._server.endpoint, self._server.url
         self.node_endpoint, self.node_endpoint6 = self._server.node_endpoint, self._server.node_endpoint6
-        admin = self.ca.issue("kubernetes-admin", MASTERS)
-        write = self._site.sandbox.write
-        self.admin_kubeconfig = write("admin.conf", kubeconfig(self.url, self.ca_pem, admin))
-        write("kubeadm-admin.conf", kubeconfig(f"https://{self.node_endpoint}", self.ca_pem, admin))
+        self._write_admin_kubeconfigs()
         manager = self._spawn_controller_manager(())
         if self._networked:
-            controllers.start_scheduler(self._site, self.url)
+            self._scheduler = controllers.start_scheduler(self._site, self.url)
         if self._kubeadm_objects:
             verifying = {"kubelet-certificate-authority": "/etc/kubernetes/pki/ca.crt"}
             kubeadm.upload_objects(
@@ -126,18 +125,43 @@ class ControlPlane(Admin):
             )
         self._wait_for_controllers(manager)
 
+    def _write_admin_kubeconfigs(self) -> None:
+        admin, write = self.ca.issue("kubernetes-admin", MASTERS), self._site.sandbox.write
+        self.admin_kubeconfig = write("admin.conf", kubeconfig(self.url, self.ca_pem, admin))
+        write("kubeadm-admin.conf", kubeconfig(f"https://{self.node_endpoint}", self.ca_pem, admin))
+
+    def _usual_serving(self) -> Credential:
+        ips = [name for name in self._sans if _is_ip(name)]
+        return self.ca.issue("kube-apiserver", dns=[name for name in self._sans if name not in ips], ips=ips)
+
+    def change_ca(self, ca: CA, *controller_args: str) -> None:
+        """Put `ca`'s key in place, issue the control plane's certificates from it, and restart its programs.
+
+        `ca_file` must already hold `ca`. Neither that file nor cluster-info is changed.
+        """
+        self.stop_controller_manager()
+        self.ca, self.ca_pem, self.pin = ca, ca.cert_pem, ca.pin
+        self._site = replace(self._site, ca=ca)
+        self._sandbox.write("pki/ca.key", ca.key_pem)
+        self._sandbox.write("pki/lab.pem", ca.issue(LAB_USER, MASTERS).pem)
+        self._write_admin_kubeconfigs()
+        self._server.reissue(self._usual_serving())
+        self._client = self._server.client
+        if self._scheduler:
+            self._scheduler.stop()
+            self._scheduler = controllers.start_scheduler(self._site, self.url)
+        self.start_controller_manager(*controller_args)
+
     @contextmanager
     def extra_apiserver(self, *args: str, serving: Credential | None = None) -> Iterator[APIServer]:
         """Another API server on the same etcd, with more arguments or another serving certificate."""
-        ips = [name for name in self._sans if _is_ip(name)]
-        usual = self.ca.issue("kube-apiserver", dns=[name for name in self._sans if name not in ips], ips=ips)
         with reserved_port() as port:
             server = APIServer(
                 self._site,
                 port,
                 self._etcd_url,
                 self._apiserver_args,
-                serving or usual,
+                serving or self._usual_serving(),
                 verifiable=not serving,
             )
             try:
