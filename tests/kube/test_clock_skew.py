@@ -55,7 +55,7 @@ def test_a_ca_that_has_expired_by_the_servers_clock_is_not_blamed_on_ours(cluste
             endpoint, "", (Leaf(),), reason, SystemAdvice(), now=now, server_time=server_time, anchors=ca
         ).cause
 
-    assert cause(ca[0].not_after + timedelta(days=1)) == Cause.API_CERT_EXPIRED
+    assert cause(ca[0].not_after + timedelta(days=1)) == Cause.CA_EXPIRED
     assert cause(ca[0].not_after - timedelta(days=1)) == Cause.CLOCK_SKEW
 
 

@@ -10,12 +10,12 @@ from cryptography.x509.oid import NameOID
 from kubejoin.cluster.session import list_all
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.enroll.csr_enrollment import START_APPROVER, approve_command, refused, unsigned
-from kubejoin.findings import Cause, Finding, error
+from kubejoin.findings import Cause, Finding, Malformed, error
 from kubejoin.formats.duration import format_duration
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
-from kubejoin.pki.certificate import UNREADABLE, attributes
+from kubejoin.pki.certificate import UNREADABLE, Bundle, attributes, load_bundle
 
 STUCK_SECONDS = 2.0  # A healthy cluster is done in a fraction of that; the server's times are whole seconds.
 
@@ -38,6 +38,13 @@ def subject_of(csr: Csr) -> str:
     with suppress(*UNREADABLE):
         return "".join(attributes(x509.load_pem_x509_csr(csr.request).subject, NameOID.COMMON_NAME)[-1:])
     return ""
+
+
+def chain_of(csr: Csr) -> Bundle:
+    """What was issued. It is empty if that cannot be read."""
+    with suppress(Malformed):
+        return load_bundle(csr.certificate)
+    return ()
 
 
 def waited(csr: Csr, now: datetime) -> float:

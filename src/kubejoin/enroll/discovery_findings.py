@@ -48,6 +48,9 @@ def published_ca_rejects(
 ) -> Finding:
     """Why a server's certificate does not verify against the CA that the server itself publishes."""
     finding, chain = rejected.finding, rejected.chain
+    if finding.cause == Cause.CA_EXPIRED:
+        publish = f"If the CA has been renewed already, publish it from the control plane: {advice.prepare}"
+        return replace(finding, fix=f"{advice.renew_ca}. {publish}")
     if finding.cause != UNTRUSTED:
         return finding
     if chains_to(chain, tuple(member for member in published if member not in anchors)):

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from kubejoin.findings import Cause, Finding, error
-from kubejoin.findings.advice import SystemAdvice
+from kubejoin.findings.advice import ControlPlaneAdvice, SystemAdvice
 from kubejoin.formats.duration import format_duration
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.pki.certificate import Bundle, stamp
@@ -50,10 +50,22 @@ def why_rejected(
     )
 
 
-def _valid_at(moment: datetime, chain: Bundle, anchors: Bundle) -> bool:
+def renew_or_fetch_ca(advice: ControlPlaneAdvice) -> str:
+    """The fix for a CA certificate that ends. A client cannot tell whether the cluster has a later one."""
+    return (
+        f"{advice.renew_ca}. If the CA has been renewed already, this is its earlier certificate. On a node "
+        f"that has joined, run `kubejoin renew`. For a join with a pin, run `{advice.prepare}` on the "
+        f"control plane. A CA file or a kubeconfig needs a new copy of {advice.ca_file}."
+    )
+
+
+def _has_an_issuer_at(moment: datetime, chain: Bundle, anchors: Bundle) -> bool:
     issuers = [anchor for anchor in anchors if any(member.issuer == anchor.subject for member in chain)]
-    has_an_issuer = not issuers or any(issuer.valid_at(moment) for issuer in issuers)
-    return has_an_issuer and all(member.valid_at(moment) for member in chain)
+    return not issuers or any(issuer.valid_at(moment) for issuer in issuers)
+
+
+def _valid_at(moment: datetime, chain: Bundle, anchors: Bundle) -> bool:
+    return _has_an_issuer_at(moment, chain, anchors) and all(member.valid_at(moment) for member in chain)
 
 
 def _out_of_date(
@@ -85,9 +97,15 @@ def _out_of_date(
             fix=f"Check the time on the control plane, and on this machine {advice.platform.set_clock}. "
             "Reissue a certificate that was made under a wrong clock.",
         )
+    control_plane = advice.control_plane
+    if chain and chain[0].valid_at(now):
+        summary = f"The CA of the API server at {endpoint} has expired. The server's own certificate has not."
+        return error(Cause.CA_EXPIRED, summary, *evidence, fix=renew_or_fetch_ca(control_plane))
     return error(
         Cause.API_CERT_EXPIRED,
         f"The certificate of the API server at {endpoint} has expired.",
         *evidence,
-        fix=f"{advice.control_plane.renew_certificate}.",
+        fix=f"{control_plane.renew_certificate}."
+        if _has_an_issuer_at(now, chain, anchors)
+        else f"Its CA has expired too, and comes first. {control_plane.renew_ca}.",
     )

@@ -1,5 +1,6 @@
 """What several checks need to know of the cluster, each part read once and only when it is asked for."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -9,12 +10,12 @@ from kubejoin.cluster.distribution import Distribution
 from kubejoin.cluster.publication import Survey, survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
-from kubejoin.doctor.csrs import read_csrs
+from kubejoin.doctor.csrs import chain_of, newest_first, read_csrs
 from kubejoin.findings import Failure, Finding
 from kubejoin.formats.fields import objects_at
 from kubejoin.formats.version import Release
 from kubejoin.kube.api import Api, path_of
-from kubejoin.kube.csr import Csr
+from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.kube.leases import is_held
 from kubejoin.kube.settings import ClusterSettings, read_settings
 from kubejoin.pki.certificate import Bundle
@@ -62,6 +63,20 @@ class Cluster:
     @cached_property
     def csrs(self) -> list[Csr]:
         return read_csrs(self.api)
+
+    @cached_property
+    def issued(self) -> list[Csr]:
+        """The CSRs that have a certificate, newest first. It is empty where they may not be read."""
+        with suppress(Failure):  # The step on requests reports it.
+            return [csr for csr in newest_first(self.csrs) if csr.certificate]
+        return []
+
+    @cached_property
+    def signed(self) -> list[Bundle]:
+        """What shows which CAs are in use: the API server's chain, and the newest of each kubelet signer's."""
+        newest = {csr.signer: csr for csr in reversed(self.issued)}
+        signers = [signer for signer in (CLIENT_SIGNER, SERVING_SIGNER) if signer in newest]
+        return [self.survey.served, *(chain_of(newest[signer]) for signer in signers)]
 
     @cached_property
     def has_bindings(self) -> bool:

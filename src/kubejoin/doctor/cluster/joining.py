@@ -12,18 +12,22 @@ from kubejoin.cluster.token_secret import ID, PLAIN_GROUP, StoredToken, secret_n
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
+from kubejoin.doctor.ends import server_end
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.enroll.cluster_info_limit import overflow, room_in
 from kubejoin.findings import Cause, Finding, command, error, info, operands, warning
 from kubejoin.kube.cluster_info import ClusterInfo
+from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.names import NODES_GROUP, node_user
 
 _SIGNING_SECONDS = 1.0  # A token may be a moment old.
 
 
 def check_discovery(cluster: Cluster) -> str:
-    """Check that cluster-info is public, current and names a usable address."""
+    """Check the API server's certificate, and that cluster-info is public, current and names a usable address."""
     found, run, prepare = cluster.survey, cluster.run, cluster.remedies.prepare
+    if not found.root or chains_to(found.served, cluster.ca):  # Otherwise it is a gateway's.
+        run.note(server_end(found.served, cluster.now, cluster.distribution.advice))
     if found.info is None:
         summary = "There is no cluster-info, so a join command with a pin cannot fetch the CA."
         run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_MISSING, summary, fix=prepare)))

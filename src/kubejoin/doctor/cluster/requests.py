@@ -9,12 +9,13 @@ from kubejoin.cluster.rights import BE_ANY_NODE, ROTATE, review
 from kubejoin.doctor.cluster.facts import LEASE, Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.csrs import STUCK_SECONDS, explain, newest_first, subject_of, waited
+from kubejoin.doctor.ends import ca_ends
 from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Finding, Json, error, printable
 from kubejoin.kube.api import path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.kube.leases import is_held
-from kubejoin.pki.certificate import stamp
+from kubejoin.pki.certificate import chains_to
 
 _MOST_SHOWN = 10  # For each cause. `result["csrs"]` has them all.
 _AGENTS = ("system:node:", "system:karmada:agent:")
@@ -38,11 +39,10 @@ def outstanding(csrs: Sequence[Csr]) -> list[Csr]:
 def check_signer(cluster: Cluster) -> str:
     """Check that approved CSRs are being signed."""
     now, run = cluster.now, cluster.run
-    if (end := max(each.not_after for each in cluster.ca)) < now:
-        summary = f"The cluster's CA expired at {stamp(end)}, so it can sign nothing."
-        run.note(
-            error(Cause.CSR_SIGNER_MISSING, summary, fix="Renew the CA, and restart kube-controller-manager.")
-        )
+    # Behind a gateway, and with no recent CSR, nothing shows which CA is in use.
+    in_use = [chain for chain in cluster.signed if chains_to(chain, cluster.ca)]
+    ca = cluster.ca if in_use else (max(cluster.ca, key=lambda member: member.not_after),)
+    run.note(*ca_ends(in_use or [ca], ca, now, fix=f"{cluster.distribution.advice.renew_ca}."))
     # A Lease stays behind when leader election is turned off, so it counts only beside a request that waits.
     unsigned = [
         csr.name

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import timedelta
 from functools import partial
 from typing import Literal, TypedDict
 
@@ -11,12 +11,14 @@ from kubejoin.background import Background
 from kubejoin.doctor import connection_probes
 from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.checklist import Checklist, CheckResult
+from kubejoin.doctor.ends import ca_ends, server_end
 from kubejoin.enroll.base import Issuer, Session
 from kubejoin.enroll.bootstrap import BootstrapIssuer
 from kubejoin.findings import Cause, Failure, Finding
 from kubejoin.formats.duration import format_duration
 from kubejoin.host.checks import clock_finding
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.rejection import renew_or_fetch_ca
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.run import Run
@@ -36,6 +38,7 @@ STEP_OF = {
     Cause.HOST_OPENSSL_BROKEN: "tls",
     Cause.API_CERT_SAN_MISSING: "tls",
     Cause.API_CERT_EXPIRED: "tls",
+    Cause.CA_EXPIRED: "tls",
     Cause.TLS_TERMINATED_IN_PATH: "tls",
     Cause.CLOCK_SKEW: "clock",
     Cause.CA_PIN_MISMATCH: "pin",
@@ -97,11 +100,11 @@ class JoinExamination:
         checks.passed("dns", "left to the proxy" if proxy else contact.endpoint.host)
         checks.passed("proxy", f"through {proxy}, from {proxy.origin}" if proxy else "direct")
         checks.passed("tcp", f"{contact.local_address} to {proxy.endpoint if proxy else contact.endpoint}")
-        left = (
-            format_duration((contact.chain[0].not_after - datetime.now(UTC)).total_seconds())
-            if contact.chain
-            else "?"
-        )
+        now = self.run.clock.now() - timedelta(seconds=contact.clock_offset or 0)
+        left = format_duration((contact.chain[0].not_after - now).total_seconds()) if contact.chain else "?"
+        advice, ca = self.run.advice.control_plane, server.ca if server else None
+        checks.found("tls", server_end(contact.chain, now, advice))
+        checks.found("tls", *ca_ends([contact.chain], ca or (), now, fix=renew_or_fetch_ca(advice)))
         checks.passed("tls", f"the server's certificate has {left} left")
         checks.found("clock", clock_finding(contact.clock_offset, ignore, self.run.advice.platform))
         if contact.clock_offset is not None:
