@@ -3,17 +3,19 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.admin import admin
+from support.admin import CLUSTER_INFO, admin
 from support.authorities import bundle, signed_again
 from support.cli import into, kubejoin, trusting
-from support.doctor import steps
+from support.doctor import printed, steps
 
 from kubejoin.doctor.ends import ca_ends, server_end
 from kubejoin.findings.advice import ControlPlaneAdvice, SystemAdvice
+from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.rejection import why_rejected
 from kubejoin.lab import CA, CAKind, ControlPlane, wait_for
 
+CONFIG_MAPS = CLUSTER_INFO.rpartition("/")[0]
 NOW, DAY = datetime.now(UTC), timedelta(days=1)
 ENDING = CA.create(CAKind.ECDSA, not_after=NOW + 100 * DAY)
 RENEWED = signed_again(ENDING, NOW + 3650 * DAY)
@@ -108,3 +110,27 @@ def test_an_expired_copy_of_the_ca_is_not_blamed_on_the_api_server(plane, tmp_pa
     outcome = doctor_join(plane, tmp_path, "--token", plane.token(), "--ca-file", tmp_path / "ca.crt")
     assert "a new copy" in outcome.failed("ca-expired")["fix"]
     assert steps(outcome)["tls"] == "failed"
+
+
+def test_cluster_info_follows_a_renewal_and_never_goes_back(plane):
+    """Last, because it renews the CA."""
+
+    def published():
+        return ClusterInfo.of(plane.api("GET", CLUSTER_INFO)).ca()
+
+    def publish_root(ca):
+        plane.api("DELETE", f"{CONFIG_MAPS}/kube-root-ca.crt", check=False)
+        body = {"metadata": {"name": "kube-root-ca.crt"}, "data": {"ca.crt": ca.cert_pem.decode()}}
+        plane.api("POST", CONFIG_MAPS, body)
+
+    publish_root(RENEWED)
+    outcome = admin(plane, "doctor", "cluster").succeeded()
+    [stale] = (each for each in outcome.findings if each["cause"] == "cluster-info-ca-stale")
+    assert "ca-expired" not in outcome.causes
+    admin(plane, *printed(stale)[1:]).succeeded()
+    assert published() == bundle(RENEWED)
+
+    publish_root(ENDING)
+    assert "cluster-info-ca-stale" not in admin(plane, "doctor", "cluster").causes
+    admin(plane, "cluster", "prepare", "--endpoint=https://127.0.0.1:1").succeeded()
+    assert published() == bundle(RENEWED)

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Literal, TypedDict
 
 from kubejoin.cluster import grants, probes, publication
+from kubejoin.cluster.client_cas import read_client_cas
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.grants import AUTO_APPROVAL, Change
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.cluster.session import eventually
+from kubejoin.cluster.signer import stopped_by_a_bundle
 from kubejoin.findings import Cause, Json, Report, warning
 from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path
@@ -56,7 +58,7 @@ def prepare_cluster(options: PrepareOptions, recognise: Recogniser, progress: Li
             finally:
                 result["changes"] = [change.to_dict() for change in made]
                 result["dry_run"] = options.dry_run
-            _examine(api, chosen)
+            _examine(api, chosen, found)
 
     return run.report(everything, result)
 
@@ -64,7 +66,8 @@ def prepare_cluster(options: PrepareOptions, recognise: Recogniser, progress: Li
 def info_change(found: Survey, endpoint: Endpoint) -> Change | None:
     """The change that cluster-info needs in order to publish `endpoint` and the current CA, if any."""
     reasons = [f"it publishes {endpoint.url}"] if found.advertised != endpoint else []
-    reasons += [] if found.published_ca else ["it publishes the current CA"]
+    is_current = found.published_ca and found.update and not found.update.reasons
+    reasons += [] if is_current else ["it publishes the current CA"]
     if not reasons:
         return None
     where = (cluster_info.NAMESPACE, cluster_info.NAME)
@@ -101,7 +104,7 @@ def _kubelet_config_name(api: Api) -> str:
     return versioned if api.get_or_empty(config_map_path("kube-system", versioned)) else "kubelet-config"
 
 
-def _examine(api: Api, options: PrepareOptions) -> None:
+def _examine(api: Api, options: PrepareOptions, found: Survey) -> None:
     run, remedies = api.run, Remedies(api.run.advice.control_plane)
     if allows_everything(api):
         run.note(remedies.authorization_off())
@@ -120,5 +123,8 @@ def _examine(api: Api, options: PrepareOptions) -> None:
     if not options.dry_run:
         run.say("probe", "Trying a token, a CSR and an anonymous request")
         run.note(*probes.probe_tokens(api, remedies))
-        run.note(probes.probe_signer(api, remedies))
+        if unsigned := probes.probe_signer(api, remedies):
+            run.note(
+                stopped_by_a_bundle(api, read_client_cas(api, found.root or ()), is_stuck=True) or unsigned
+            )
         run.note(probes.probe_anonymous(api, remedies, retry_for=probes.CACHE_SECONDS))

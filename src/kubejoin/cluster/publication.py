@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from kubejoin.cluster.ca_keys import keys_of
+from kubejoin.cluster.client_cas import ClientCas, read_client_cas
+from kubejoin.cluster.published_ca import Update, update_for
 from kubejoin.cluster.session import write
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
 from kubejoin.enroll.cluster_info_limit import overflow, room_in
@@ -19,7 +22,6 @@ from kubejoin.kube.kubeconfig import cluster_fields
 from kubejoin.kube.server import Server
 from kubejoin.pki.certificate import Bundle, chains_to, load_bundle
 from kubejoin.pki.names import SubjectAltNames, as_address
-from kubejoin.pki.pin import pins_of
 from kubejoin.pki.token import BootstrapToken
 
 PATH = config_map_path(NAMESPACE, NAME)
@@ -37,23 +39,45 @@ class Survey:
     root: Bundle | None = None
     info: ClusterInfo | None = None
     service_ip: str = ""
+    clients: ClientCas = field(default_factory=ClientCas)
+    """They are read only when the server, `root` and cluster-info disagree."""
 
     @property
     def advertised(self) -> Endpoint | None:
         return self.info.advertised() if self.info else None
 
     @property
-    def published_ca(self) -> Bundle | None:
-        """cluster-info's CA, unless it is unreadable or stale."""
+    def listed_ca(self) -> Bundle:
+        """Whatever cluster-info holds."""
         with suppress(Malformed):
-            ca = self.info.ca() if self.info else ()
-            if chains_to(self.served, ca) or set(pins_of(ca)) & set(pins_of(self.root)):
-                return ca
-        return None
+            return self.info.ca() if self.info else ()
+        return ()
+
+    @property
+    def published_ca(self) -> Bundle | None:
+        """cluster-info's CA, unless it is unreadable or would not verify the API server."""
+        ca, root = self.listed_ca, self.root or ()
+        is_direct = chains_to(self.served, (*root, *self.clients.accepted))
+        return ca if chains_to(self.served, ca) or (not is_direct and keys_of(ca) & keys_of(root)) else None
+
+    @property
+    def update(self) -> Update | None:
+        """How to bring cluster-info's CA up to date. None if nothing in it is the cluster's."""
+        ca, root = self.listed_ca, self.root or ()
+        if not (self.published_ca or keys_of(ca) & keys_of(root)):
+            return None
+        return update_for(ca, root, self.served, self.clients)
 
     def ca_for(self, endpoint: Endpoint) -> Bundle:
-        if published := self.published_ca:
-            return published
+        """The CA that cluster-info should hold."""
+        if update := self.update:
+            return update.ca
+        if (
+            self.root
+            and not chains_to(self.served, self.root)
+            and chains_to(self.served, self.clients.accepted)
+        ):
+            return update_for(self.root, self.root, self.served, self.clients).ca
         # Behind a gateway, the administrator verifies the gateway's CA and not the cluster's.
         root_fits = self.root and (chains_to(self.served, self.root) or endpoint != self.admin.endpoint)
         if ca := self.root if root_fits else self.admin.ca or self.root:
@@ -117,7 +141,7 @@ def survey(api: Api) -> Survey:
     with suppress(Malformed):
         published = api.get_or_empty(config_map_path(NAMESPACE, "kube-root-ca.crt"))
         root = load_bundle(text_at(published, "data", "ca.crt").encode())
-    return Survey(
+    seen = Survey(
         admin=api.server,
         served=api.peer.chain if api.peer else (),
         root=root,
@@ -126,6 +150,9 @@ def survey(api: Api) -> Survey:
             api.get_or_empty("/api/v1/namespaces/default/services/kubernetes"), "spec", "clusterIP"
         ),
     )
+    if root and (keys_of(seen.listed_ca) != keys_of(root) or not chains_to(seen.served, root)):
+        return replace(seen, clients=read_client_cas(api, root))
+    return seen
 
 
 def content_for(endpoint: Endpoint, ca: Bundle) -> str:

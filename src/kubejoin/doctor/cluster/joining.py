@@ -41,6 +41,11 @@ def check_discovery(cluster: Cluster) -> str:
             "cluster-info does not hold the cluster's current CA, so new nodes cannot verify the server."
         )
         run.note(cluster.if_joined_by_token(error(Cause.CLUSTER_INFO_CA_STALE, summary, fix=prepare)))
+    elif (update := found.update) and update.reasons:
+        summary = "cluster-info is behind the cluster's CA, so new nodes get an outdated copy."
+        stale = warning(Cause.CLUSTER_INFO_CA_STALE, summary, *update.reasons, fix=prepare)
+        has_ended = not any(member.valid_at(cluster.now) for member in found.published_ca)
+        run.note(cluster.if_joined_by_token(replace(stale, severity="error") if has_ended else stale))
     run.note(strictness(found.published_ca))
     if not (advertised := found.advertised):
         summary = "cluster-info names no usable address, and other tools need one."
