@@ -6,10 +6,12 @@ from datetime import datetime
 from functools import cached_property
 
 from kubejoin.cluster import binding
+from kubejoin.cluster.client_cas import ClientCas, read_client_cas
 from kubejoin.cluster.distribution import Distribution
 from kubejoin.cluster.publication import Survey, survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.token_secret import StoredToken, read_tokens, server_time
+from kubejoin.doctor.cluster.authorities import Authorities
 from kubejoin.doctor.csrs import chain_of, newest_first, read_csrs
 from kubejoin.findings import Failure, Finding
 from kubejoin.formats.fields import objects_at
@@ -42,6 +44,14 @@ class Cluster:
     @cached_property
     def ca(self) -> Bundle:
         return self.survey.root or self.survey.ca_for(self.api.server.endpoint)
+
+    @cached_property
+    def client_cas(self) -> ClientCas:
+        return read_client_cas(self.api, self.ca)
+
+    @cached_property
+    def authorities(self) -> Authorities:
+        return Authorities.of(self.ca, self.client_cas, self.signed)
 
     @cached_property
     def settings(self) -> ClusterSettings:

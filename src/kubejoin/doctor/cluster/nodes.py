@@ -2,24 +2,25 @@
 
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from kubejoin.background import Background
 from kubejoin.doctor.certificates import date_faults
-from kubejoin.doctor.cluster import verdict
+from kubejoin.doctor.cluster import behind, verdict
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import grouped, some
 from kubejoin.doctor.cluster.sweep import sweep
 from kubejoin.doctor.cluster.verdict import Answers, ExaminedNode
-from kubejoin.doctor.csrs import newest_first
-from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error, info, printable, warning
+from kubejoin.doctor.csrs import chain_of, subject_of
+from kubejoin.findings import Cause, Failure, Finding, Json, error, info, printable, warning
 from kubejoin.kube.api import Api, node_path
-from kubejoin.kube.csr import SERVING_SIGNER, Csr
+from kubejoin.kube.ca_names import listen_for_names
+from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.kube.listing import for_each
+from kubejoin.kube.tls import unverified_context
 from kubejoin.kubelet.port import served_at
-from kubejoin.pki.certificate import Bundle, Certificate, load_bundle, stamp
+from kubejoin.pki.certificate import Bundle, Certificate, stamp
 from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run
 
@@ -39,7 +40,8 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
     if not relay:
         summary = "This credential may not use nodes/proxy, so no kubelet was tried through the API server."
         run.note(warning(Cause.PERMISSION_DENIED, summary, fix="Use a credential that may get nodes/proxy."))
-    ca, verifies, now = cluster.ca, cluster.settings.verifies_kubelets, cluster.now
+    cas, verifies, now = cluster.authorities, cluster.settings.verifies_kubelets, cluster.now
+    ca, clients = cas.anchors, _client_certificates(cluster) if cas.retiring else {}
     shared = verdict.sharing(nodes)
     by_node: dict[str, list[Finding]] = {}
     rows: list[Json] = []
@@ -55,9 +57,12 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
     for examined in nodes:
         name = examined.node.name
         answers = asked[name]
+        serving = answers.chain or ((issued[name][1],) if name in issued else ())
+        seen = behind.Seen(answers, serving, clients.get(name, ()), examined.node.ready)
+        port = verdict.serving(examined, answers, ca, now, verifies=verifies)
         by_node[name] = [
             *([shared[name]] if name in shared else []),
-            *verdict.serving(examined, answers, ca, now, verifies=verifies),
+            *behind.reviewed(port, seen, cas, cluster.distribution.advice),
             *verdict.skew(examined, cluster.release),
         ]
         leaf = answers.chain[0] if answers.chain else None
@@ -79,18 +84,25 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
 def _last_issued(cluster: Cluster, names: Collection[str]) -> dict[str, tuple[Csr, Certificate]]:
     """The newest serving certificate that each of these nodes obtained for itself, while it is valid."""
     newest: dict[str, Csr] = {}
-    with suppress(Failure):  # The step on requests has reported it.
-        for csr in newest_first(cluster.csrs):
-            name = node_name_of(csr.requester)
-            if name and name in names and csr.signer == SERVING_SIGNER and csr.certificate:
-                newest.setdefault(name, csr)
+    for csr in cluster.issued:
+        name = node_name_of(csr.requester)
+        if name and name in names and csr.signer == SERVING_SIGNER:
+            newest.setdefault(name, csr)
     found, now = {}, cluster.now
     for name, csr in newest.items():
-        with suppress(Malformed):
-            leaf = load_bundle(csr.certificate)[0]
+        for leaf in chain_of(csr)[:1]:
             if leaf.common_name == csr.requester and leaf.valid_at(now):
                 found[name] = csr, leaf
     return found
+
+
+def _client_certificates(cluster: Cluster) -> dict[str, Bundle]:
+    """The newest that a CSR shows for each node."""
+    return {
+        name: chain_of(csr)
+        for csr in reversed(cluster.issued)
+        if csr.signer == CLIENT_SIGNER and (name := node_name_of(subject_of(csr)))
+    }
 
 
 def _time_left_unseen(unseen: Sequence[str], issued: Collection[str]) -> Finding | None:
@@ -127,10 +139,9 @@ def _ask(
     ask_all = partial(
         sweep, nodes, timeout=probe_timeout, patient=patient, is_likely=lambda examined: examined.node.ready
     )
-    nothing = [None] * len(nodes)
 
-    def dial() -> list[Bundle | None]:
-        return ask_all(partial(_dialled, run), is_silent=lambda chain: chain is None)
+    def dial() -> list[Answers]:
+        return ask_all(partial(_dialled, run), is_silent=lambda answers: answers.chain is None)
 
     def ask_the_api() -> list[str | Finding | None]:
         return ask_all(
@@ -139,8 +150,9 @@ def _ask(
 
     api.close()  # The silence of a connection that a balancer has forgotten would pass for a kubelet's.
     dialled = Background(dial) if direct else None
-    relayed = ask_the_api() if relay else nothing
-    return list(map(Answers, relayed, dialled.result() if dialled else nothing))
+    relayed = ask_the_api() if relay else [None] * len(nodes)
+    shown = dialled.result() if dialled else [Answers(None, None)] * len(nodes)
+    return [replace(answers, relayed=said) for answers, said in zip(shown, relayed, strict=True)]
 
 
 def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedNode) -> str | Finding | None:
@@ -162,8 +174,12 @@ def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedN
     return "" if reply.ok else f"{reply.status} {reply.message}"
 
 
-def _dialled(run: Run, seconds: float, examined: ExaminedNode) -> Bundle | None:
-    return served_at(examined.endpoint, run.within(seconds)) if examined.endpoint else None
+def _dialled(run: Run, seconds: float, examined: ExaminedNode) -> Answers:
+    if not examined.endpoint:
+        return Answers(None, None)
+    context = unverified_context()
+    client_cas = listen_for_names(context)
+    return Answers(None, served_at(examined.endpoint, run.within(seconds), context), client_cas)
 
 
 def _row(examined: ExaminedNode, answers: Answers, findings: Sequence[Finding], direct: bool) -> Json:

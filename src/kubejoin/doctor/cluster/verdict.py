@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from kubejoin.doctor.certificates import REPAIR, serving_faults
@@ -12,6 +12,7 @@ from kubejoin.findings.catalogue import causes
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.formats.version import Release
 from kubejoin.host.checks import skew_rule
+from kubejoin.kube.ca_names import CaNames
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.nodes import Node
 from kubejoin.pki.certificate import Bundle, chains_to
@@ -40,6 +41,8 @@ _MEANINGS = (
         Cause.SERVING_CERT_EXPIRED,
         "The kubelet's serving certificate has expired.",
     ),
+    # Go names a candidate when one of its CAs has the issuer's name and another key.
+    (r"unknown authority .{0,300}candidate authority", Cause.NODE_CA_WRONG, _SELF_SIGNED),
     (r"any IP SANs|unknown authority", Cause.SERVING_CERT_SELF_SIGNED, _SELF_SIGNED),
     (r"certificate is valid for|not valid for any names", Cause.NODE_IP_WRONG, _NOT_VALID),
     (
@@ -104,10 +107,12 @@ class Answers:
 
     `relayed` is the API server's complaint. It is empty when the API server got through, a finding when no
     usable reply came, and None when it was not asked. `chain` is as `served_at` gives it.
+    `client_cas` are the CAs whose client certificates it asked for on that connection.
     """
 
     relayed: str | Finding | None
     chain: Bundle | None
+    client_cas: CaNames = field(default_factory=CaNames)
 
 
 def from_words(words: str) -> Finding:
