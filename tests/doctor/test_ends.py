@@ -8,6 +8,7 @@ from support.authorities import bundle, signed_again
 from support.cli import into, kubejoin, trusting
 from support.doctor import printed, steps
 
+from kubejoin.cluster.publication import content_for
 from kubejoin.doctor.ends import ca_ends, server_end
 from kubejoin.findings.advice import ControlPlaneAdvice, SystemAdvice
 from kubejoin.kube.cluster_info import ClusterInfo
@@ -110,6 +111,15 @@ def test_an_expired_copy_of_the_ca_is_not_blamed_on_the_api_server(plane, tmp_pa
     outcome = doctor_join(plane, tmp_path, "--token", plane.token(), "--ca-file", tmp_path / "ca.crt")
     assert "a new copy" in outcome.failed("ca-expired")["fix"]
     assert steps(outcome)["tls"] == "failed"
+
+
+def test_an_expired_copy_in_cluster_info_is_cured_without_kube_root_ca(plane, tmp_path):
+    expired = content_for(Endpoint.parse(plane.url), bundle(signed_again(ENDING, NOW - DAY)))
+    plane.api("PATCH", CLUSTER_INFO, {"data": {"kubeconfig": expired}})
+    trust = trusting(plane)
+    admin(plane, "doctor", "cluster").failed("cluster-info-ca-stale")
+    admin(plane, *printed(doctor_join(plane, tmp_path, *trust).failed("ca-expired"))[1:]).succeeded()
+    doctor_join(plane, tmp_path, *trust).succeeded()
 
 
 def test_cluster_info_follows_a_renewal_and_never_goes_back(plane):

@@ -66,7 +66,7 @@ class Survey:
         ca, root = self.listed_ca, self.root or ()
         if not (self.published_ca or keys_of(ca) & keys_of(root)):
             return None
-        return update_for(ca, root, self.served, self.clients)
+        return update_for(ca, root, self.served, self.clients, self.admin.ca or ())
 
     def ca_for(self, endpoint: Endpoint) -> Bundle:
         """The CA that cluster-info should hold."""

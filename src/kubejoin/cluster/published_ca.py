@@ -19,12 +19,17 @@ class Update:
     reasons: tuple[str, ...] = ()
 
 
-def update_for(published: Bundle, root: Bundle, served: Bundle, clients: ClientCas) -> Update:
-    """`published` is cluster-info's CA, `root` that of kube-root-ca.crt, and `served` the API server's chain."""
+def update_for(
+    published: Bundle, root: Bundle, served: Bundle, clients: ClientCas, own: Bundle = ()
+) -> Update:
+    """`published` is cluster-info's CA, `root` that of kube-root-ca.crt, and `served` the API server's chain.
+
+    `own` is the administrator's copy, which shows a renewal where the cluster has no `root`.
+    """
     lacking = _lacking(published, root, served, clients)
     retired = [each for each in published if _is_retired(each, published, root, served, clients)]
     kept = [member for member in published if member not in retired]
-    later = {member: successor for member in kept if (successor := _later(member, published, root))}
+    later = {member: successor for member in kept if (successor := _later(member, published, root or own))}
     return Update(
         tuple(dict.fromkeys([*(later.get(member, member) for member in kept), *lacking])),
         (
