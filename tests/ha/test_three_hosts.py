@@ -169,12 +169,11 @@ def test_kubeadms_own_line_works_and_survives_a_kill_between_every_two_file_oper
             if ending.code == 0:
                 break
     record_property("points", points)
-    print("points", points)
     assert has_voted and not third.path("/var/lib/kubejoin/private/pending").exists()
     hosts.check()
 
 
-def test_all_three_renew_at_once_and_a_client_never_fails(hosts):
+def test_all_three_renew_at_once_and_a_client_never_fails(hosts, record_property):
     before = {name: pids(host) for name, host in hosts.items()}
     with reading_and_writing(hosts) as client:
         words = ["renew", "--control-plane", "--ca", "--force", "--timeout=10m"]
@@ -182,7 +181,7 @@ def test_all_three_renew_at_once_and_a_client_never_fails(hosts):
         outcomes = [finish(process, seconds=700) for process in processes]
     assert [outcome.succeeded().result["restarted"] for outcome in outcomes] == [list(COMPONENTS)] * 3
     assert sum("only one host may at a time" in outcome.err for outcome in outcomes) == 2
-    print("client", client["served"], [each.causes for each in outcomes])
+    record_property("requests", client["served"])
     assert client["failed"] == [] and client["served"] > 100
     for name, host in hosts.items():
         assert all(pid != before[name][component] for component, pid in pids(host).items())

@@ -17,10 +17,9 @@ def served_at(endpoint: Endpoint, run: Run, context: ssl.SSLContext | None = Non
     Only a handshake is made, directly, as the API server makes it.
     """
     try:
-        wire, peer = dial_at(endpoint, Route(endpoint, endpoint.host), unverified_context(), run)
+        wire, peer = dial_at(endpoint, Route(endpoint, endpoint.host), context or unverified_context(), run)
     except Refused as refused:
         return refused.chain or None
-        wire, peer = dial_at(endpoint, Route(endpoint, endpoint.host), context or unverified_context(), run)
     except Failure as failure:
         return () if "INTERNAL_ERROR" in str(failure.__cause__) else None
     wire.close()

@@ -7,7 +7,6 @@ from functools import cache
 
 from kubejoin.cluster.rights import BE_ANY_NODE, ROTATE, review
 from kubejoin.cluster.signer import stopped_by_a_bundle
-from kubejoin.cluster.token_create import is_held
 from kubejoin.doctor.cluster.authorities import root_behind
 from kubejoin.doctor.cluster.facts import LEASE, Cluster
 from kubejoin.doctor.cluster.grouping import some

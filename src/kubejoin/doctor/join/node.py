@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from functools import partial
 
+from kubejoin.commands.control_plane_join import ControlPlaneJoin
 from kubejoin.commands.request import read_join_request
 from kubejoin.doctor.approval import Approval, Outlook, is_bound
 from kubejoin.doctor.checklist import Checklist
@@ -40,6 +41,11 @@ class NodeExamination(JoinExamination):
         assert goal
         request.node.profile.prefetch(self.run)
         session = self._connect(request.issuer)
+        if request.control_plane:
+            if session:
+                self._describe(session, goal.ignore)
+                self._check_for_a_control_plane(session)
+            return
         lifecycle = Lifecycle(request.node, request.desired, self.run, self.resources, session)
         if session and session.api:
             lifecycle.observer.cluster.token_is_bound = partial(is_bound, session.api)
@@ -55,6 +61,22 @@ class NodeExamination(JoinExamination):
         self.result.update(
             {"node_name": plan.identity.name, "node_ips": [str(ip) for ip in plan.identity.ips]}
         )
+
+    def _check_for_a_control_plane(self, session: Session) -> None:
+        """The join's own checks. Such a host signs its own certificates, so it needs no right and no approval."""
+        joining, checks = ControlPlaneJoin(self.request, session, self.run, self.resources), self.checks
+        for step in ("rights", "approval"):
+            checks.skipped(step, "a control-plane host signs its own certificates")
+        with checks.step("host", "ready to join the control plane"):
+            if joining.has_joined():
+                checks.skipped(
+                    "token", "this host has joined the control plane; `kubejoin status` examines it"
+                )
+                return
+            identity = joining.check().identity
+            self.result.update({"node_name": identity.name, "node_ips": [str(ip) for ip in identity.ips]})
+            checks.passed("token", "this host has the control plane's shared keys")
+            checks.passed("name", f"{identity.name} is free, or is this machine's")
 
     def _check_requests(self, session: Session, lifecycle: Lifecycle) -> None:
         """Whether the CSRs that the plan would file would become certificates."""
