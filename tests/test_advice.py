@@ -93,8 +93,20 @@ ONLY = {
     "cluster.cloud_init": LINUX,
     "kubelet.command_line._KUBEADM_SERVICE": on("kubeadm") & LINUX,
     "systems.unmanaged": on("k3s", "rke2"),
+    "systems.servers._SERVERS": LINUX & on("microk8s"),  # Each entry is for the server that it names.
+    # Only a control plane that kubeadm made gets this far.
+    **dict.fromkeys(
+        (
+            *("cluster.removal_plan", "cluster.shared_keys", "commands.control_plane_join"),
+            *(
+                "commands.control_plane_leave",
+                "systems.kubeadm.control_plane",
+                "systems.kubeadm.joining_host",
+            ),
+        ),
+        on("kubeadm") & LINUX,
+    ),
     # These answer another tool's own flag or target, or its objects in the cluster.
-    "cli.join._FOR_CONTROL_PLANES": on("kubeadm"),
     "cli.join._REFUSED_SWITCHES": on("microk8s"),
     "cli.token._REFUSED": on("kubeadm"),
     "commands.request._with_configuration": on("kubeadm"),

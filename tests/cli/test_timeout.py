@@ -14,6 +14,7 @@ from kubejoin.run import Clock, Run, start_run
 PIN = ["--discovery-token-ca-cert-hash", "sha256:" + "0" * 64]
 TIMED = {" ".join(path): each for path, each in commands() if any(p.name == "timeout" for p in each.params)}
 OPERANDS = {
+    "cluster remove-node": ["w1"],
     "approver check": ["a"],
     "binding delete": ["a"],
     "binding set": ["a", "--ip", "192.0.2.1"],

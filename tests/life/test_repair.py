@@ -182,10 +182,12 @@ def test_what_it_refuses(node):
     unsafe = node.run("repair", "--token", node.token, "--discovery-token-unsafe-skip-ca-verification")
     assert unsafe.code == 2
     assert node.run("repair", "--token", node.token, "--node-name=other").code == 1
-    (node.root / "etc/kubernetes/pki/ca.key").touch()
+    # kubejoin looks after the kubelet of a control plane that kubeadm made, and of no other.
+    (node.root / "etc/kubernetes/certs").mkdir()
+    (node.root / "etc/kubernetes/certs/ca.key").touch()
     node.run("repair", "--token", node.token).failed("control-plane-host")
     node.run("renew").failed("control-plane-host")
-    assert node.files() == before | {"etc/kubernetes/pki/ca.key": b""}
+    assert node.files() == before | {"etc/kubernetes/certs/ca.key": b""}
 
 
 def test_approve_leaves_alone_a_wildcard_that_the_node_reports(node):

@@ -54,7 +54,18 @@ kind: ClusterConfiguration
         dry_run=True,
         limits=StepLimits(10, 60, 240),
         other_kinds=("ClusterConfiguration",),
+        has_taints=True,
     )
+
+
+def test_a_control_plane() -> None:
+    parsed = parse(f"""
+controlPlane: {{certificateKey: "{"0f" * 32}", localAPIEndpoint: {{advertiseAddress: 192.0.2.5, bindPort: 8443}}}}
+nodeRegistration: {{taints: [], imagePullPolicy: Never}}
+""")
+    assert (parsed.control_plane, parsed.advertise_address, parsed.bind_port) == (True, "192.0.2.5", 8443)
+    assert (parsed.certificate_key, parsed.has_taints, parsed.pull_policy) == ("0f" * 32, True, "Never")
+    assert "0f0f" not in repr(parsed)
     assert TOKEN not in repr(parsed)
 
 
@@ -86,7 +97,7 @@ def test_kubeadms_own_defaults(version: str) -> None:
 @pytest.mark.parametrize(
     ("body", "version", "name"),
     [
-        ("controlPlane: {}", "v1beta4", "controlPlane"),
+        ("controlPlane: {certificateKye: a}", "v1beta4", "controlPlane.certificateKye"),
         ("", "v1beta1", "kubeadm.k8s.io/v1beta1"),
         ("dryRun: true", "v1beta3", "dryRun"),
         ("discovery: {timeout: 1s}", "v1beta4", "discovery.timeout"),

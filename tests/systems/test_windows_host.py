@@ -20,6 +20,7 @@ from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.ledger import Ledger
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Original, Record
+from kubejoin.options import RenewOptions
 from kubejoin.run import Run
 from kubejoin.systems.kubeadm.profile import KubeletProfile
 from kubejoin.systems.windows import profile as windows_profile
@@ -192,7 +193,10 @@ def schtasks(tmp_path, monkeypatch):
 def test_the_scheduled_task_is_registered_and_removed(schtasks, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", "C:\\Program Files\\R&D\\python.exe")
     node, written = LocalNode(WindowsProfile(Root(), {}, KubeletSettings()), Ledger(Root(tmp_path)), ()), []
-    timer.install(SimpleNamespace(node=node, add_files=written.extend), Run(5), approve=True)
+    lifecycle = SimpleNamespace(
+        node=node, add_files=written.extend, observed=SimpleNamespace(control_plane=None)
+    )
+    timer.install(lifecycle, Run(5), RenewOptions(approve=True))
     (file,) = written
     assert schtasks.read_text() == f"/Create /TN kubejoin-renew /XML {file.path} /F\n"
     task = ElementTree.fromstring(file.content)

@@ -52,11 +52,14 @@ def mending(members: Iterable[Member]) -> str:
     unfit = next((member for member in members if member.problem or member.is_learner), None)
     if unfit is None:
         return ""
-    name = unfit.name or next((peer.host for peer in unfit.peers), "NAME")
-    return (
-        f"Bring back {unfit}: `kubejoin status` there says what is wrong. If it is gone, run on a control-plane "
-        f"host: {command('kubejoin', 'cluster', 'remove-node', name)}"
-    )
+    there = f"Bring back {unfit}: `kubejoin status` there says what is wrong."
+    return f"{there} If it is gone, run on a control-plane host: {removing(unfit)}"
+
+
+def removing(member: Member) -> str:
+    """The command that removes a member. One that has never started goes by its address."""
+    name = member.name or next((peer.host for peer in member.peers), "NAME")
+    return command("kubejoin", "cluster", "remove-node", name)
 
 
 def states(members: Iterable[Member]) -> list[str]:

@@ -17,6 +17,7 @@ from kubejoin.cluster.turn import taking_a_turn
 from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.kube.api import Api, node_path, path_of
+from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import EtcdAccess
 from kubejoin.kube.leases import is_held
 from kubejoin.kube.nodes import Node, lease_path
@@ -41,6 +42,7 @@ def remove_from_cluster(
     holder: str,
     force: bool,
     dry_run: bool,
+    manifest: tuple[str, tuple[Endpoint, ...]] | None = None,
 ) -> Departure:
     """The member goes first: while it is there, the Node and the binding say which one it is."""
     deleted: list[str] = []
@@ -48,13 +50,13 @@ def remove_from_cluster(
     departure = _departure(api, name)
     if departure.is_alive and departure.pods:
         result["drain_command"] = departure.drain_command
-    is_a_worker = departure.has_a_node and not departure.is_a_host and not _runs_etcd(api, name)
-    etcd = access(etcd_endpoints(api)) if access and departure.has_stacked_etcd and not is_a_worker else None
+    may_be_a_member = replace(departure, manifest=manifest).may_be_a_member
+    etcd = access(etcd_endpoints(api)) if access and may_be_a_member else None
     with ExitStack() as turn:
         if etcd and not dry_run:
             turn.enter_context(taking_a_turn(api, holder))
             departure = _departure(api, name)
-        departure = replace(departure, members=etcd.members() if etcd else None)
+        departure = replace(departure, manifest=manifest, members=etcd.members() if etcd else None)
         found = list(objections(departure, force=force))
         api.run.note(*found)
         if errors := [finding for finding in found if finding.severity == "error"]:
@@ -85,27 +87,29 @@ def _departure(api: Api, name: str) -> Departure:
         endpoint = stable_endpoint(configuration).host
     with suppress(Malformed):
         bound = tuple(map(str, Binding.of(stored).listed.ips)) if stored else None
-    lease = api.get_or_empty(lease_path(name))
-    is_silent = any(each.get("status") == "Unknown" for each in objects_at(body, "status", "conditions"))
+    hosts = read_hosts(api)
     pods = list_all(api, "/api/v1/pods", fieldSelector=f"spec.nodeName={name}") if body else []
     return Departure(
         name,
         has_a_node=body is not None,
-        is_alive=body is not None and (is_held(lease, server_time(api)) if lease else not is_silent),
+        is_alive=body is not None and _is_alive(api, body),
         addresses=tuple(Node.of(body or {}).addresses.texts()),
         bound=bound,
         pods=tuple(
             f"{text_at(pod, 'metadata', 'namespace')}/{name_of(pod)}" for pod in pods if _is_evicted(pod)
         ),
-        hosts=tuple(read_hosts(api)),
+        hosts=tuple(hosts),
+        live_hosts=tuple(host for host, node in hosts.items() if _is_alive(api, node)),
         endpoint=endpoint,
         has_stacked_etcd=has_stacked_etcd(configuration),
+        runs_etcd=bool(api.get_or_empty(path_of("/api/v1/namespaces/kube-system/pods/{}", f"etcd-{name}"))),
     )
 
 
-def _runs_etcd(api: Api, name: str) -> bool:
-    """A join that failed may have left a member, and a Node without the control plane's label."""
-    return bool(api.get_or_empty(path_of("/api/v1/namespaces/kube-system/pods/{}", f"etcd-{name}")))
+def _is_alive(api: Api, node: Json) -> bool:
+    if lease := api.get_or_empty(lease_path(name_of(node))):
+        return is_held(lease, server_time(api))
+    return not any(each.get("status") == "Unknown" for each in objects_at(node, "status", "conditions"))
 
 
 def _is_evicted(pod: Json) -> bool:

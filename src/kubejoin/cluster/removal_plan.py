@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from kubejoin.cluster import quorum
 from kubejoin.findings import Cause, Finding, command, error, operands, warning
-from kubejoin.kube.etcd import Member
+from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.etcd import Member, member_of
 
 _MOST_PODS = 5
 
@@ -25,9 +26,14 @@ class Departure:
     """Those that a drain would evict."""
     hosts: tuple[str, ...] = ()
     """The names of the control plane's Nodes."""
+    live_hosts: tuple[str, ...] = ()
     endpoint: str = ""
     """The host of the controlPlaneEndpoint."""
     has_stacked_etcd: bool = False
+    runs_etcd: bool = False
+    """Whether it has etcd's pod. A join that failed may have left that, and a Node without the role's label."""
+    manifest: tuple[str, tuple[Endpoint, ...]] | None = None
+    """The member's name and peers in its own manifest, where the command runs on the node itself."""
     members: Sequence[Member] | None = None
 
     @property
@@ -35,9 +41,17 @@ class Departure:
         return self.name in self.hosts
 
     @property
+    def may_be_a_member(self) -> bool:
+        """Only a Node that shows itself to be a worker's cannot be."""
+        is_a_worker = self.has_a_node and not (self.is_a_host or self.runs_etcd)
+        return self.manifest is not None or (self.has_stacked_etcd and not is_a_worker)
+
+    @property
     def member(self) -> Member | None:
         """By its name. An address counts only where an administrator gave it, or no other host has that name."""
         members = self.members or ()
+        if self.manifest:
+            return member_of(members, *self.manifest)
         unnamed = {self.name, *(self.bound or ())}
         own = set(self.addresses if self.is_a_host else ())
         by_address = (
@@ -58,20 +72,29 @@ class Departure:
 def objections(departure: Departure, *, force: bool) -> Iterator[Finding]:
     """Nothing is removed while one of them is an error. No `force` makes etcd lose its quorum."""
     name, member, others = departure.name, departure.member, set(departure.hosts) - {departure.name}
-    if departure.is_a_host and not others:
-        fix = "Join another control-plane host first. To end the cluster, use the tool that made it."
-        yield error(Cause.CONTROL_PLANE_HOST, f"{name} is the cluster's last control-plane host.", fix=fix)
+    if departure.is_a_host and others.isdisjoint(departure.live_hosts if departure.is_alive else others):
+        fix = "Start or join another control-plane host first. To end the cluster, use the tool that made it."
+        summary = f"{name} is the cluster's last control-plane host{' that is alive' * bool(others)}."
+        yield error(Cause.CONTROL_PLANE_HOST, summary, fix=fix)
         return
-    if (
-        departure.has_stacked_etcd
-        and departure.members is None
-        and (departure.is_a_host or not departure.has_a_node)
-    ):
-        yield (error if departure.is_a_host else warning)(
+    if departure.may_be_a_member and departure.members is None:
+        # A binding without a Node is most likely that of a machine which never joined.
+        is_likely = (
+            departure.has_a_node or departure.manifest or (departure.hosts and departure.bound is None)
+        )
+        yield (error if is_likely else warning)(
             Cause.ETCD_QUORUM_AT_RISK,
             f"etcd may have a member for {name}, and only a control-plane host has the certificates to ask it.",
             fix=f"Run this as root on {' or '.join(sorted(others)) or 'a control-plane host'}.",
         )
+    elif departure.is_a_host and not member:
+        for stray in (each for each in departure.members or () if each.name not in departure.hosts):
+            summary = f"etcd has no member that is known to be {name}'s, and no Node has the name of {stray}."
+            yield warning(
+                Cause.ETCD_QUORUM_AT_RISK,
+                summary,
+                fix=f"If that is its member, run: {quorum.removing(stray)}",
+            )
     if member and departure.members and (finding := quorum.against_removal(departure.members, member)):
         yield finding
     graded = warning if force or not departure.is_alive else error

@@ -161,7 +161,7 @@ class _Creation:
         shared_keys.stable_endpoint(configuration)
         assert configuration
         contents, trusted = shared_keys.on_this_host(Root(), configuration), self.server.ca or ()
-        fix = "Run this as root on a control-plane host of this cluster."
+        fix = "Run this on a control-plane host of this cluster, as a user who may read its keys."
         return shared_keys.checked(contents, configuration, trusted, server_time(self.api), fix=fix)
 
     def _drop_keys(self) -> None:

@@ -16,13 +16,14 @@ from kubejoin.host.facts import port_in_use
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.dial import check_port
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.etcd import Etcd, Member
+from kubejoin.kube.etcd import Etcd, Member, member_of
 from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Credential, Server
 from kubejoin.kube.settings import ClusterSettings, read_settings
 from kubejoin.lifecycle.address import route_ips
 from kubejoin.lifecycle.certificates import SERVING
 from kubejoin.lifecycle.control_plane.clients import short_lived_administrator, short_lived_etcd_client
+from kubejoin.lifecycle.control_plane.model import EtcdSettings
 from kubejoin.lifecycle.membership import is_same_machine, name_taken
 from kubejoin.lifecycle.model import Need
 from kubejoin.lifecycle.profile import Enrolment
@@ -47,8 +48,10 @@ class Admission:
     etcd: Etcd | None
     wants_serving: bool
 
-    def own_member(self, members: tuple[Member, ...]) -> Member | None:
-        return next((each for each in members if any(p.host == str(self.address) for p in each.peers)), None)
+    def own_member(self, members: tuple[Member, ...], held: EtcdSettings | None = None) -> Member | None:
+        """`held` is the manifest of an earlier attempt, which may have had another address."""
+        here = (each for each in members if any(peer.host == str(self.address) for peer in each.peers))
+        return (member_of(members, held.name, held.peers) if held else None) or next(here, None)
 
 
 def admit(
@@ -64,10 +67,15 @@ def admit(
     ) and skew.severity == "error":
         raise Failure(skew)
     on_disk = shared_keys.on_this_host(root, {})
-    if given.key and not (resumes and "ca.key" in on_disk):
-        session.check_secret()
-        token = token_of(token_api.credential)
-        downloaded = key_secret.download(token_api, token.id if token else None, given.key)
+    if given.key:
+        try:
+            session.check_secret()
+            token = token_of(token_api.credential)
+            downloaded = key_secret.download(token_api, token.id if token else None, given.key)
+        except Failure:
+            if not (resumes and "ca.key" in on_disk):  # The token may have expired since.
+                raise
+    if downloaded:
         if downloaded.node not in ("", name):
             summary = f"This line admits {downloaded.node} to the control plane, and this host would join as {name}."
             raise Failure(error(Cause.NODE_NAME_MISMATCH, summary, fix=f"Add --node-name {downloaded.node}."))

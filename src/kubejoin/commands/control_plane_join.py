@@ -61,7 +61,16 @@ class ControlPlaneJoin:
             self._node.ledger.load(),
             self._profile.control_plane(),
         )
-        if self._is_under_way():
+        if record and self._is_under_way():
+            if record.node_name != self._goal.name:
+                summary = f"An unfinished join made this host {record.node_name}, and this one names {self._goal.name}."
+                raise Failure(
+                    error(
+                        Cause.NODE_NAME_MISMATCH,
+                        summary,
+                        fix=f"Finish that one: add --node-name {record.node_name}.",
+                    )
+                )
             return False
         if record and record.phase == "leaving":
             raise Failure(unfinished(record, ("--control-plane", *self._node.flags)))
@@ -229,14 +238,15 @@ class ControlPlaneJoin:
         """False if etcd counts on this host by now. Otherwise the host and the cluster are as they were."""
         run, record = self._run.at_least(_UNDO_SECONDS), self._node.ledger.load()
         assert record
+        held = self._profile.control_plane()
         if etcd := admission.etcd and admission.etcd.for_run(run):
             members = run.retry(etcd.members)
-            if own := admission.own_member(members):
+            if own := admission.own_member(members, held.etcd if held else None):
                 if not own.is_learner and (own.name or quorum.against_removal(members, own)):
                     return False
                 etcd.remove(own, [each for each in members if each != own and not each.problem])
                 run.say("undo", "Removed this host's learner from etcd")
-        take_down(self._node, self._profile.control_plane(), record, run, keeps_data=False)
+        take_down(self._node, held, record, run, keeps_data=False)
         with admission.api.for_run(run) as api:
             path = node_path(admission.identity.name)
             if (body := api.get_or_none(path)) and is_same_machine(

@@ -24,6 +24,7 @@ from kubejoin.pki.pin import pins_of
 from kubejoin.run import Run
 
 _ANSWER_SECONDS = 4.0
+_KUBERNETES_PROGRAMS = 3
 
 
 def leave_control_plane(
@@ -38,20 +39,33 @@ def leave_control_plane(
     """The cluster lets go of the host first. Until then nothing here has changed."""
     name = (record and record.phase == "leaving" and record.node_name) or installed.node_name
     name = name or (record and record.node_name) or installed.settings.name or node.profile.default_name()
-    paths = [*held.paths, *node.profile.paths(), *installed.key_files]
+    paths = [*_own_files(node, held), *node.profile.paths(), *installed.key_files]
     if not options.dry_run:
         files.rehearse([files.Absent(path) for path in paths])
-    removal = RemovalResult()
+    # A join that has not written the manifests has no member, and a leave that has removed one has none left.
+    is_whole = sum(each.job is not Job.ETCD for each in held.components) == _KUBERNETES_PROGRAMS
+    is_out = bool(record and record.phase in ("installing", "leaving")) and not is_whole
+    removal, etcd = RemovalResult(), held.etcd
     try:
-        if not (record and record.phase == "leaving"):
-            with _another_api_server(held, name, run, is_live=node.profile.root.is_host) as api:
-                access = clients.etcd_access(held, run)
+        if node.profile.root.is_host and not is_out:  # A tree under --root may be the copy of a live host's.
+            with _another_api_server(held, name, run) as api:
                 remove_from_cluster(
-                    api, name, access, removal, holder=name, force=options.force, dry_run=options.dry_run
+                    api,
+                    name,
+                    clients.etcd_access(held, run),
+                    removal,
+                    holder=name,
+                    force=options.force,
+                    dry_run=options.dry_run,
+                    manifest=(etcd.name, etcd.peers) if etcd else None,
                 )
     finally:
         result.update({"deleted": removal.get("deleted", []), "changed": removal.get("changed", False)})
         result.update({"drain_command": removal["drain_command"]} if "drain_command" in removal else {})
+    if not node.profile.root.is_host:
+        summary = f"Under --root only files change, so the cluster still has {name} and its etcd member."
+        remove = command("kubejoin", "cluster", "remove-node", name)
+        run.note(warning(Cause.LEFTOVER_STATE, summary, fix=f"On another control-plane host, run: {remove}"))
     if options.dry_run:
         gone = [str(path) for path in dict.fromkeys(paths) if path.exists()]
         result.update(
@@ -76,6 +90,17 @@ def leave_control_plane(
                 fix="Take this host out of the load balancer. When the cluster is well without it, delete that folder.",
             )
         )
+
+
+def _own_files(node: LocalNode, held: ControlPlaneFiles) -> list[Path]:
+    """A manifest may also name files that others need, such as those of an external etcd on this host."""
+    folders = (node.profile.root.path("/etc/kubernetes").resolve(), held.cluster_ca.parent)
+    theirs = () if held.etcd else (held.cluster_ca.parent / "etcd",)
+    return [
+        path
+        for path in held.paths
+        if any(map(path.is_relative_to, folders)) and not any(map(path.is_relative_to, theirs))
+    ]
 
 
 def take_down(
@@ -128,7 +153,7 @@ def _as_leaving(
     return replace(record, origin="join", node_name=name, originals=tuple(originals), earlier_keys=())
 
 
-def _another_api_server(held: ControlPlaneFiles, name: str, run: Run, *, is_live: bool) -> Api:
+def _another_api_server(held: ControlPlaneFiles, name: str, run: Run) -> Api:
     """This host's own stops working with its etcd member, so another host's is preferred."""
     credential = clients.administrator(held, run.clock.now(), may_sign=True)
     brief, failures = run.without_retries(), []
@@ -142,7 +167,7 @@ def _another_api_server(held: ControlPlaneFiles, name: str, run: Run, *, is_live
             except Failure as failure:
                 failures.append(failure.finding)
 
-    own = clients.own_api_server(held) if is_live else None
+    own = clients.own_api_server(held)
     first, hosts = next(answering(filter(None, [clients.shared_api_server(held), own])), (None, {}))
     if first is None:
         summary = "No API server answers, so this host cannot be taken out of its cluster."

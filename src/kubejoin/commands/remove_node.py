@@ -41,7 +41,7 @@ def remove_node(options: RemoveNodeOptions, *, progress: Listener | None = None)
                 dry_run=options.dry_run,
             )
         if not result["deleted"]:
-            summary = f"The cluster has no Node, binding or etcd member for {name}."
+            summary = f"Nothing of {name} was found to delete."
             run.note(warning(Cause.NODE_NOT_REGISTERED, summary, fix="Check the name: kubectl get nodes"))
         elif gone.is_a_host or gone.member:
             summary = f"{name} keeps the cluster's CA keys and etcd's data, which no removal can take back."

@@ -37,6 +37,12 @@ class Member:
         return self.name or f"the member at {', '.join(map(str, self.peers))}"
 
 
+def member_of(members: Sequence[Member], name: str, peers: Sequence[Endpoint]) -> Member | None:
+    """The member that a host's own manifest describes. After a restore or a move, only its name may agree."""
+    by_peer = (each for each in members if not set(peers).isdisjoint(each.peers))
+    return next(by_peer, None) or next((each for each in members if name and each.name == name), None)
+
+
 def endpoints_in(urls: Sequence[str]) -> tuple[Endpoint, ...]:
     """Those of etcd's URLs that use TLS."""
     found = []
@@ -91,12 +97,17 @@ class Etcd:
         return replace(member, problem=problem)
 
     def _first_answer(self, endpoints: Sequence[Endpoint], path: str, body: Json) -> Reply:
-        evidence = []
+        """A learner refuses most requests, so a refusal counts only if no other member does better."""
+        evidence, refusals = [], []
         for endpoint in endpoints:
             try:
-                return self._request(endpoint, path, body)
+                if (reply := self._request(endpoint, path, body)).ok:
+                    return reply
+                refusals.append(reply)
             except Failure as failure:
                 evidence += [f"{endpoint}: {'; '.join(failure.finding.evidence) or failure.finding.summary}"]
+        if refusals:
+            return refusals[0]
         raise TransientFailure(
             error(
                 Cause.ETCD_QUORUM_AT_RISK,

@@ -12,7 +12,7 @@ from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.control_plane.plan import STEPS
 from kubejoin.lifecycle.installed import Installed
-from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start, Step
+from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe import Observer
 from kubejoin.lifecycle.plan import after, after_control_plane, plan
@@ -145,7 +145,7 @@ class Lifecycle:
         """The plan is made again once it is this host's turn, since another may have changed things meanwhile."""
         from kubejoin.lifecycle.control_plane.apply import ControlPlaneApplier, turn_of
 
-        with turn_of(self.observed, self.plan, self._run) as has_waited:
+        with turn_of(self.observed, self.plan.identity.name, self._run) as has_waited:
             if has_waited:
                 self.examine()
             applied = replace(self.plan, actions=tuple(a for a in self.plan.actions if a.step in STEPS))
@@ -153,7 +153,8 @@ class Lifecycle:
                 return
             self._announce("Replacing", applied.actions)
             self._is_current = False
-            ControlPlaneApplier(
+            self._run.note(*applied.caveats)
+            is_complete = ControlPlaneApplier(
                 self.node,
                 self.observed,
                 self.desired,
@@ -162,14 +163,10 @@ class Lifecycle:
                 self._run,
                 self._start_the_kubelet,
             ).apply()
-        self.desired, self._revived = after_control_plane(self.desired), self._run.clock.monotonic()
+        self.desired = after_control_plane(self.desired, is_complete=is_complete)
+        self._revived = self._run.clock.monotonic()
         self._looking = self._run.at_least(RESTART_SECONDS).without_retries()
         self.examine()
-        if any(finding.severity == "error" for finding in self._run.findings):
-            # What was left undone for a reason is not tried again.
-            self.plan = replace(
-                self.plan, actions=tuple(a for a in self.plan.actions if a.step is not Step.RELOAD)
-            )
 
     def _start_the_kubelet(self, writer: Writer) -> bool:
         """Whether it runs afterwards, and so will start a static pod that ends."""

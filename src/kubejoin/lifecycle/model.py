@@ -193,6 +193,8 @@ class Desired:
     waivers: frozenset[Waiver] = frozenset()
     has_revived: bool = False
     """Whether this run has done its work on the control plane."""
+    is_held_back: bool = False
+    """Whether that work stopped short, so that no further component is to be restarted."""
 
     @property
     def control_plane(self) -> bool:

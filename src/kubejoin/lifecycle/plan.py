@@ -155,6 +155,11 @@ def _with_its_control_plane(observed: Observed, desired: Desired, member: Member
         actions=(*first.actions, *planned.actions),
         faults=(*first.faults, *planned.faults),
         refusals=first.refusals,
+        # Once the rest is renewed, no later plan knows that these were asked for.
+        caveats=(
+            *(f.finding for f in first.faults if f.finding.cause is Cause.CA_KEY_UNUSABLE),
+            *planned.caveats,
+        ),
         due_in={**planned.due_in, **({} if first.due_in is None else {CONTROL_PLANE: first.due_in})},
         revives=first.revives,
     )
@@ -334,13 +339,13 @@ def _settings_kept(observed: Observed) -> Finding:
     )
 
 
-def after_control_plane(desired: Desired) -> Desired:
+def after_control_plane(desired: Desired, *, is_complete: bool) -> Desired:
     """What is still desired once the control plane has had its work."""
     certificates = tuple(
         replace(spec, renewal=Renewal.NO) if spec.role in (AUTHORITY, CONTROL_PLANE) else spec
         for spec in desired.certificates
     )
-    return replace(desired, certificates=certificates, has_revived=True)
+    return replace(desired, certificates=certificates, has_revived=True, is_held_back=not is_complete)
 
 
 def after(desired: Desired, done: Plan, *, went_without: bool, restarted: bool) -> Desired:

@@ -31,7 +31,9 @@ def issue(
         (x509.BasicConstraints(ca=False, path_length=None), True),
     ]
     key = PrivateKey.generate()
-    return KeyPair((_leaf(distinguished_name(subject), key, extensions, subject.names, ca, now, ends),), key)
+    return KeyPair(
+        (_leaf(distinguished_name(subject), key, extensions, subject.names, ca, now - _BACKDATED, ends),), key
+    )
 
 
 def reissue(
@@ -40,7 +42,9 @@ def reissue(
     """`old` with new dates, for `key`, and with `more` names. Its subject, usages and intermediates stay."""
     stale = (x509.AuthorityKeyIdentifier, *(() if key == old.key else (x509.SubjectKeyIdentifier,)))
     extensions = [each for each in _extensions(old.leaf) if not isinstance(each[0], stale)]
-    leaf = _leaf(old.leaf.raw.subject, key, extensions, more - old.leaf.names, ca, now, ends)
+    leaf = _leaf(
+        old.leaf.raw.subject, key, extensions, more - old.leaf.names, ca, _start(old.leaf, now), ends
+    )
     return KeyPair((leaf, *old.chain[1:]), key)
 
 
@@ -52,7 +56,12 @@ def renew_ca(ca: KeyPair, now: datetime, ends: datetime) -> Certificate:
     # Some tools name the issuer by its serial number too, which OpenSSL then compares.
     is_named = any(getattr(value, "authority_cert_serial_number", None) for value, _ in extensions)
     serial = ca.leaf.raw.serial_number if is_named else x509.random_serial_number()
-    return _sign(ca.leaf.raw.subject, ca.key, extensions, serial, ca, now, ends)
+    return _sign(ca.leaf.raw.subject, ca.key, extensions, serial, ca, _start(ca.leaf, now), ends)
+
+
+def _start(old: Certificate, now: datetime) -> datetime:
+    """One that has expired keeps its start. If only a clock that jumped ahead says so, the new one works too."""
+    return old.not_before if old.not_after < now else now - _BACKDATED
 
 
 def _leaf(
@@ -61,7 +70,7 @@ def _leaf(
     extensions: Extensions,
     more: SubjectAltNames,
     ca: KeyPair,
-    now: datetime,
+    starts: datetime,
     ends: datetime,
 ) -> Certificate:
     """It never outlasts its CA."""
@@ -78,7 +87,7 @@ def _leaf(
         if isinstance(value, x509.SubjectKeyIdentifier)
     ]
     serial = x509.random_serial_number()
-    return _sign(subject, key, [*extensions, *issuer], serial, ca, now, min(ends, ca.leaf.not_after))
+    return _sign(subject, key, [*extensions, *issuer], serial, ca, starts, min(ends, ca.leaf.not_after))
 
 
 def _sign(
@@ -87,11 +96,11 @@ def _sign(
     extensions: Iterable[tuple[x509.ExtensionType, bool]],
     serial: int,
     ca: KeyPair,
-    now: datetime,
+    starts: datetime,
     ends: datetime,
 ) -> Certificate:
     builder = x509.CertificateBuilder(ca.leaf.raw.subject, subject, key.raw.public_key(), serial)
-    builder = builder.not_valid_before(now - _BACKDATED).not_valid_after(ends)
+    builder = builder.not_valid_before(starts).not_valid_after(ends)
     for value, critical in extensions:
         builder = builder.add_extension(value, critical)
     digest = None if isinstance(ca.key.raw, ed25519.Ed25519PrivateKey) else hashes.SHA256()

@@ -10,6 +10,7 @@ from kubejoin.cluster.turn import taking_a_turn
 from kubejoin.findings import Cause, Failure, TransientFailure, error
 from kubejoin.host import files
 from kubejoin.kube.api import Api
+from kubejoin.kube.server import Credential
 from kubejoin.lifecycle.certificates import CLIENT, CONTROL_PLANE
 from kubejoin.lifecycle.control_plane import clients, contents, restarts
 from kubejoin.lifecycle.control_plane.model import (
@@ -19,7 +20,7 @@ from kubejoin.lifecycle.control_plane.model import (
     ControlPlaneFiles,
     Job,
 )
-from kubejoin.lifecycle.control_plane.observe import members_of
+from kubejoin.lifecycle.control_plane.observe import members_of, state_of
 from kubejoin.lifecycle.control_plane.process_faults import read_its_log
 from kubejoin.lifecycle.model import Desired, Observed, Plan, Step
 from kubejoin.lifecycle.node import LocalNode
@@ -35,14 +36,14 @@ _PUBLISHING_SECONDS = 30.0
 
 
 @contextmanager
-def turn_of(observed: Observed, plan: Plan, run: Run) -> Iterator[bool]:
+def turn_of(observed: Observed, name: str, run: Run) -> Iterator[bool]:
     """Holds the control plane's Lease, and says whether it does. Where no API server answers, there is none."""
     plane = observed.control_plane
     if not (observed.host.live and plane and plane.published):
         yield False
         return
     credential = clients.administrator(plane.files, run.clock.now(), may_sign=True)
-    with Api(plane.published.server, credential, run) as api, taking_a_turn(api, plan.identity.name):
+    with Api(plane.published.server, credential, run) as api, taking_a_turn(api, name):
         yield True
 
 
@@ -63,7 +64,8 @@ class ControlPlaneApplier:
         assert self.observed.control_plane, "only a control plane has such a plan"
         return self.observed.control_plane
 
-    def apply(self) -> None:
+    def apply(self) -> bool:
+        """Whether every planned restart was made, and each component came back. The verification says what did not."""
         writer = Writer(self.node, self.plan.identity.name, self.observed.installed, self.changes, self.run)
         wanted = contents.renewed_files(self._plane.files, self.plan.actions, self.run.clock.now())
         earlier = {files.observe(each.path): each.path.stat().st_mtime_ns for each in wanted}
@@ -71,11 +73,20 @@ class ControlPlaneApplier:
             self._write(wanted, list(earlier))
         if self.plan.action(Step.SIGN_CLIENT):
             self._sign_for_the_kubelet(writer)
+        restarted = len(self.changes.restarted)
         if self.observed.host.live and (unwell := self._restart(writer)):
-            if earlier and not self.plan.revives:
+            if earlier and not self._was_down:
                 raise self._roll_back(earlier, unwell, writer)
-            return  # The verification says what is wrong.
+            return False
         self._publish()
+        return len(self.changes.restarted) - restarted == sum(
+            a.step is Step.RELOAD for a in self.plan.actions
+        )
+
+    @property
+    def _was_down(self) -> bool:
+        """Whether the host needs this run to work at all. Then the earlier files are no way back."""
+        return self.plan.revives and any(state.problem for state in self._plane.states.values())
 
     def _files(self) -> ControlPlaneFiles:
         found = self.node.profile.control_plane()
@@ -127,30 +138,36 @@ class ControlPlaneApplier:
 
         was_well = [each for each in held.components if not self._plane.states[each.name].problem]
         for component in chosen:
-            if component.job is Job.ETCD and not self._etcd_can_spare_it(held):
+            if component.job is Job.ETCD and not self._etcd_can_spare_it(component, held):
                 continue
             self.run.say("restart", f"Restarting {component.name}")
             self.changes.changed = True
             self.changes.restarted.append(component.name)
             restarts.stop(component, self.run)
             # On a host that is down, none can come back before the others have been restarted too.
-            is_alone = component in was_well and (component.job is Job.ETCD or not self.plan.revives)
+            is_alone = component in was_well and (component.job is Job.ETCD or not self._was_down)
             if is_alone and (unwell := await_health([component])):
                 return unwell
-        watched = held.components if self.plan.revives else was_well
+        watched = held.components if self._was_down else was_well
         return await_health(watched) if watched and (chosen or self.changes.files) else {}
 
     def _nudge(self, writer: Writer) -> None:
         self.restart_kubelet(writer)
 
-    def _etcd_can_spare_it(self, held: ControlPlaneFiles) -> bool:
+    def _etcd_can_spare_it(self, component: Component, held: ControlPlaneFiles) -> bool:
         """Asked just before the restart, since the last host's member may still be catching up."""
         force = self.observed.advice.kubejoin("repair", "--control-plane", "--force")
 
         def check() -> None:
             plane = ControlPlane(held, members=members_of(held, self.run))
             if (own := plane.own_member) is None:
-                return  # It does not answer, so it is no loss.
+                if state_of(component, held, Credential(), self.run).problem:
+                    return  # It does not work, so it is no loss.
+                summary = "etcd works here, and its member list does not show which member that is, so it was not restarted."
+                fix = f"Correct --name and --initial-advertise-peer-urls in {component.manifest}."
+                raise TransientFailure(
+                    error(Cause.ETCD_QUORUM_AT_RISK, summary, *quorum.states(plane.members), fix=fix)
+                )
             finding = quorum.against_restart(plane.members, own, accept_a_pause=force)
             is_accepted = self.desired.repairs and self.desired.force and not quorum.mending(plane.members)
             if finding and not is_accepted:

@@ -12,7 +12,7 @@ from kubejoin.lifecycle.certificates import CLIENT, Role
 from kubejoin.lifecycle.control_plane.model import Authority, ControlPlaneFiles
 from kubejoin.lifecycle.model import Action, Step
 from kubejoin.pki import signing
-from kubejoin.pki.certificate import Certificate, bundle_pem
+from kubejoin.pki.certificate import Bundle, bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.pki.request import Subject
 from kubejoin.pki.succession import with_successors
@@ -38,9 +38,10 @@ def renewed_files(held: ControlPlaneFiles, actions: Sequence[Action], now: datet
     for action in actions:
         path = action.paths[0] if action.paths else Path()
         if action.step is Step.RENEW_CA:
-            authority = _renewed(held.authorities[path], action, now)
+            authority = _renewed(held.authorities[path], action, held.cas, now)
             held = replace(held, authorities={**held.authorities, path: authority})
-            put(path, bundle_pem(authority.bundle))
+            signer, has_its_key = authority.signer, b"PRIVATE KEY" in current(path).content
+            put(path, bundle_pem(authority.bundle) + (signer.key.pem() if signer and has_its_key else ""))
         elif action.step is Step.REISSUE:
             leaf = held.leaves[path]
             issuer, old = held.issuer_of(leaf), leaf.pair
@@ -52,19 +53,20 @@ def renewed_files(held: ControlPlaneFiles, actions: Sequence[Action], now: datet
             else:
                 put(path, kubeconfig.edited(current(path).content, pair=pair))
         elif action.step is Step.COPY_CA:
-            ca = with_successors(held.kubeconfigs[path].server.ca or (), held.ca, now)
+            ca = with_successors(held.kubeconfigs[path].server.ca or (), held.cas, now)
             put(path, kubeconfig.edited(current(path).content, ca=ca))
     return list(changed.values())
 
 
-def _renewed(authority: Authority, action: Action, now: datetime) -> Authority:
-    """It takes the old certificate's place: the cluster's signer refuses a file that holds two."""
+def _renewed(authority: Authority, action: Action, others: Bundle, now: datetime) -> Authority:
+    """The new certificate takes the old one's place: the cluster's signer refuses a file that holds two."""
     old, signer = authority.certificate, authority.signer
-    new: Certificate | None = action.given
-    if new is None:
-        assert signer and action.ends, "a plan renews only a CA whose key this host has"
+    if action.given or not (signer and action.ends):
+        offered = [action.given] if action.given else others
+        bundle, [new] = with_successors(authority.bundle, offered, now), with_successors((old,), offered, now)
+    else:
         new = signing.renew_ca(signer, now, action.ends)
-    bundle = tuple(dict.fromkeys(new if each == old else each for each in authority.bundle))
+        bundle = tuple(dict.fromkeys(new if each == old else each for each in authority.bundle))
     return replace(authority, bundle=bundle, signer=signer and KeyPair((new,), signer.key))
 
 

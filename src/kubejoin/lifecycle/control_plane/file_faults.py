@@ -27,12 +27,12 @@ def file_faults(
         if skew.severity == "error":
             return  # By a wrong clock, no date means anything.
     for authority in files.authorities.values():
-        yield from _authority_faults(authority, calendar, desired, advice, now)
+        yield from _authority_faults(authority, plane, calendar, desired, advice, now)
     for leaf in files.leaves.values():
         yield from _leaf_faults(leaf, plane, calendar, desired, advice, now)
     for config in files.kubeconfigs.values():
         held = config.server.ca or ()
-        if config.holds_its_ca and with_successors(held, files.ca, now) != held:
+        if config.holds_its_ca and with_successors(held, files.cas, now) != held:
             summary = f"{config.path} holds an earlier certificate of the CA than {files.cluster_ca} does."
             graded = warning if any(each.valid_at(now) for each in held) else error
             finding = graded(Cause.CA_EXPIRED, summary, fix=advice.run("renew", "--control-plane"))
@@ -69,9 +69,18 @@ def _clock(plane: ControlPlane, desired: Desired, advice: Advice, now: datetime)
 
 
 def _authority_faults(
-    authority: Authority, calendar: Calendar, desired: Desired, advice: Advice, now: datetime
+    authority: Authority,
+    plane: ControlPlane,
+    calendar: Calendar,
+    desired: Desired,
+    advice: Advice,
+    now: datetime,
 ) -> Iterator[Fault]:
-    is_ours, path = can_renew(authority), authority.path
+    # A bundle may hold a copy of a CA whose key lies beside another file.
+    key, path = authority.certificate.public_key, authority.path
+    is_ours = any(
+        can_renew(each) and each.certificate.public_key == key for each in plane.files.authorities.values()
+    )
     elsewhere = f"Have the CA's owner renew it with the same key, and put the new certificate in {path}."
     fix = advice.run("renew", "--control-plane", "--ca") if is_ours else elsewhere
     what = f"The CA certificate {path}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kubejoin.findings import Finding, Json
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.etcd import Member
+from kubejoin.kube.etcd import Member, member_of
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.certificates import Role
 from kubejoin.pki.certificate import Bundle, Certificate
@@ -86,6 +86,7 @@ class Component:
 class EtcdSettings:
     """The member on this host."""
 
+    name: str
     peers: tuple[Endpoint, ...]
     data: Path
     ca: Path
@@ -127,6 +128,11 @@ class ControlPlaneFiles:
     def ca(self) -> Bundle:
         found = self.authorities.get(self.cluster_ca)
         return found.bundle if found else ()
+
+    @property
+    def cas(self) -> Bundle:
+        """The certificates in all of its CA files."""
+        return tuple(member for each in self.authorities.values() for member in each.bundle)
 
     @property
     def admin(self) -> ClientConfig | None:
@@ -190,5 +196,5 @@ class ControlPlane:
 
     @property
     def own_member(self) -> Member | None:
-        own = set(self.files.etcd.peers if self.files.etcd else ())
-        return next((member for member in self.members if own & set(member.peers)), None)
+        etcd = self.files.etcd
+        return member_of(self.members, etcd.name, etcd.peers) if etcd else None

@@ -1,18 +1,21 @@
 """Decides what a control plane on this host needs. The planner puts this before the kubelet's work. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from kubejoin.findings import Cause, Finding
-from kubejoin.lifecycle.certificates import CLIENT, CONTROL_PLANE, Validity, validity
+from kubejoin.lifecycle.certificates import CLIENT, Validity, validity
 from kubejoin.lifecycle.control_plane.file_faults import file_faults
 from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.control_plane.process_faults import outdated, process_faults, publication_faults
 from kubejoin.lifecycle.control_plane.renewal import Calendar
 from kubejoin.lifecycle.model import Action, Desired, Fault, Observed, Step
 
-_PUBLICATIONS = {Step.PUBLISH_CA: "CA in cluster-info", Step.RECORD_NAMES: "certSANs in kubeadm-config"}
+_PUBLICATIONS = {
+    Step.PUBLISH_CA: ("CA in cluster-info", Cause.CLUSTER_INFO_CA_STALE),
+    Step.RECORD_NAMES: ("certSANs in kubeadm-config", Cause.API_CERT_SAN_MISSING),
+}
 STEPS = frozenset({Step.RENEW_CA, Step.REISSUE, Step.COPY_CA, Step.SIGN_CLIENT, Step.RELOAD, *_PUBLICATIONS})
 
 
@@ -55,7 +58,14 @@ def plan_control_plane(
         summary = "Nothing was changed, because no API server answers to give this host its turn to restart."
         refusal = replace(plane.failure, summary=summary, evidence=(plane.failure.summary,))
         return ControlPlanePlan(faults=tuple(faults), refusals=(refusal,))
-    actions = (*writes, *reloads, *_publications(faults))
+    publications: dict[Step | None, str] = {
+        fault.remedy: fault.finding.summary for fault in faults if fault.remedy in _PUBLICATIONS
+    }
+    # In the same turn, so that the next host takes up this certificate and signs none of its own.
+    signs = any(action.step is Step.RENEW_CA and not action.given for action in writes)
+    if signs and calendar.renews_the_clusters_ca() and plane.published and plane.published.cluster_info:
+        publications[Step.PUBLISH_CA] = "The CA is renewed."
+    actions = (*writes, *reloads, *_publications(publications))
     return ControlPlanePlan(
         actions, _left(in_files if revives else faults, actions), (), revives, calendar.first_due()
     )
@@ -106,7 +116,7 @@ def _reloads(
     process = observed.process
     runs = process is not None and (process.state == "running" or process.served is not None)
     is_started = desired.repairs or any(action.step is Step.SIGN_CLIENT for action in writes)
-    if not (runs or is_started):
+    if not (runs or is_started) or desired.is_held_back:
         return
     written = {path for action in writes for path in action.paths}
     for component in plane.files.components:
@@ -122,10 +132,7 @@ def _reloads(
             yield Action(Step.RELOAD, what, why, Cause.CERTIFICATE_NOT_LOADED, paths=(component.manifest,))
 
 
-def _publications(faults: Sequence[Fault]) -> Iterator[Action]:
-    for fault in faults:
-        if fault.remedy in _PUBLICATIONS:
-            finding = fault.finding
-            yield Action(
-                fault.remedy, _PUBLICATIONS[fault.remedy], finding.summary, finding.cause, CONTROL_PLANE
-            )
+def _publications(reasons: Mapping[Step | None, str]) -> Iterator[Action]:
+    for step, (what, cause) in _PUBLICATIONS.items():
+        if step in reasons:
+            yield Action(step, what, reasons[step], cause)

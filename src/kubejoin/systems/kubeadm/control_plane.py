@@ -118,7 +118,11 @@ class ControlPlaneReader:
             kubeconfigs=self._kubeconfigs,
             administrators=administrators,
             components=components,
-            etcd=EtcdSettings(peers, data, cas["etcd-ca"], leaves["apiserver-etcd-client"]) if etcd else None,
+            etcd=EtcdSettings(
+                etcd.flags.get("name", ""), peers, data, cas["etcd-ca"], leaves["apiserver-etcd-client"]
+            )
+            if etcd
+            else None,
             kubelet_signers=signers,
             kubelet_lifetime=self._signing_duration(),
             faults=tuple(self._faults),

@@ -1,0 +1,357 @@
+"""A control plane's files as the real kubeadm writes them, in a folder. Its API server is the lab's."""
+
+import itertools
+import shutil
+import signal
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from support.cli import KUBEJOIN, files_under, kubejoin
+from support.control_plane import CAS, LEAVES, HostFiles, days_left, redated
+from support.forks import run_forked
+
+from kubejoin.lab import CA, CAKind, ControlPlane
+
+pytestmark = pytest.mark.root
+
+PRIVATE = "var/lib/kubejoin/private"
+CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+
+
+class Folder(HostFiles):
+    def __init__(self, root):
+        super().__init__(lambda logical: root / logical.lstrip("/"))
+        self.root = root
+
+    def run(self, *words):
+        return kubejoin(*words, "--root", self.root)
+
+    def point_at(self, url):
+        for path in self.path("/etc/kubernetes").glob("*.conf"):
+            config = yaml.safe_load(path.read_text())
+            config["clusters"][0]["cluster"]["server"] = url
+            path.write_text(yaml.safe_dump(config))
+
+    def check_whole(self):
+        """Every certificate has its key and its CA's signature, so each component could start."""
+        for name in self.names():
+            certificate = self.certificate(name)
+            key = (
+                self.key(name)
+                if name in LEAVES
+                else load_pem_private_key(self.inline(name, "client-key-data"), None)
+            )
+            assert certificate.public_key() == key.public_key()
+            certificate.verify_directly_issued_by(
+                self.certificate(LEAVES[name]) if name in LEAVES else self.ca_in(name)
+            )
+        assert all(
+            self.certificate(name).public_key() == self.key(name).public_key() for name in CAS.values()
+        )
+        assert len(list(self.path("/etc/kubernetes/manifests").iterdir())) == 4
+        self.check_private()
+
+    def check_private(self):
+        for name, content in files_under(self.root).items():
+            if isinstance(content, bytes) and (b"PRIVATE KEY" in content or b"client-key-data" in content):
+                assert (self.root / name).stat().st_mode & 0o077 == 0, name
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """The cluster, and the tree that kubeadm's phases wrote with that cluster's CA."""
+    root = tmp_path_factory.mktemp("made").resolve()
+    with ControlPlane(ca=CAKind.ECDSA, network=True) as cluster:
+        with cluster.worker("cp1", default_route=True) as machine:
+            machine.write("/etc/kubernetes/pki/ca.crt", cluster.ca.cert_pem)
+            machine.write("/etc/kubernetes/pki/ca.key", cluster.ca.key_pem)
+            machine.path("/etc/kubernetes/pki/ca.key").chmod(0o600)
+            settings = {
+                "kubernetesVersion": f"v{cluster.programs.version}",
+                "encryptionAlgorithm": "ECDSA-P256",
+            }
+            settings |= {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration"}
+            machine.write("/etc/init.yaml", yaml.safe_dump(settings))
+            for phase in ("certs all", "kubeconfig all", "control-plane all", "etcd local", "kubelet-start"):
+                machine.run("kubeadm", "init", "phase", *phase.split(), "--config=/etc/init.yaml", check=True)
+            shutil.copytree(machine.path("/etc/kubernetes"), root / "etc/kubernetes")
+            (root / "var/lib/kubelet").mkdir(parents=True)
+            for name in ("config.yaml", "kubeadm-flags.env"):
+                shutil.copy(machine.path(f"/var/lib/kubelet/{name}"), root / "var/lib/kubelet")
+        Folder(root).point_at(cluster.url)
+        cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": "cp1"}})
+        Folder(root).run("repair", "--serving-cert=never").succeeded()  # It moves the inline certificate.
+        yield cluster, root
+
+
+@pytest.fixture
+def host(made, tmp_path):
+    cluster, root = made
+    shutil.copytree(root, tmp_path / "host", symlinks=True)
+    folder = Folder(tmp_path.resolve() / "host")
+    link = folder.path("/var/lib/kubelet/pki/kubelet-client-current.pem")
+    target = link.readlink().name
+    link.unlink()
+    link.symlink_to(target)
+    config = folder.path("/etc/kubernetes/kubelet.conf")
+    config.write_text(config.read_text().replace(str(root), str(folder.root)))
+    stored = {path: cluster.api("GET", path)["data"] for path in (CLUSTER_INFO, KUBEADM_CONFIG)}
+    yield folder
+    for path, data in stored.items():
+        cluster.api("PATCH", path, {"data": data})
+
+
+def profile(certificate):
+    """All but the dates, the serial number, the key and the issuer's key id."""
+    extensions = [
+        each for each in certificate.extensions if not isinstance(each.value, x509.AuthorityKeyIdentifier)
+    ]
+    return certificate.subject.public_bytes(), extensions, certificate.public_key().curve.name
+
+
+def test_a_renewal_keeps_all_but_the_dates_and_keeps_the_earlier_files(host):
+    old, before = {name: host.certificate(name) for name in host.names()}, host.all()
+    assert host.run("renew", "--control-plane").succeeded().result["renewed"] == []
+    result = host.run("renew", "--control-plane", "--force").succeeded().result
+    assert len(result["renewed"]) == 12 and result["unchecked"][-1] == "components"
+    for name, earlier in old.items():
+        later = host.certificate(name)
+        assert later != earlier and profile(later) == profile(earlier)
+        assert (later.public_key() == earlier.public_key()) == (name in LEAVES)
+    host.check_whole()
+    kept = files_under(host.root / result["backup"] / "etc/kubernetes")
+    assert len(kept) == 11 and kept.items() <= before.items()
+    assert (host.root / PRIVATE).stat().st_mode & 0o077 == 0
+
+
+def test_nothing_outlasts_its_ca_and_the_advice_then_renews_that(host):
+    host.age_cas(20)
+    host.age(3)
+    # The cluster's own CA certificate is later than this host's now, and is taken up.
+    capped = host.run("renew", "--control-plane").succeeded()
+    assert days_left(host.certificate("apiserver")) > 364
+    assert (
+        host.certificate("etcd/peer").not_valid_after_utc == host.certificate("etcd/ca").not_valid_after_utc
+    )
+    assert {each["fix"] for each in capped.findings} == {
+        f"Run: kubejoin renew --control-plane --ca --root {host.root}"
+    }
+    assert not host.run("renew", "--control-plane").succeeded().result["changed"]
+    assert host.run("renew", "--control-plane", "--ca").succeeded().findings == []
+    assert min(days_left(host.certificate(name)) for name in host.names()) > 364
+
+
+def test_with_external_cas_it_does_what_it_can_and_names_the_rest(host):
+    host.age(3)
+    host.pki("etcd/ca.key").unlink()
+    outcome = host.run("renew", "--control-plane").succeeded()
+    left = [name for name in host.names() if days_left(host.certificate(name)) < 4]
+    assert left == [name for name, ca in LEAVES.items() if ca == "etcd/ca"]
+    assert [each["fix"].startswith("Have CN=etcd-ca sign a new one") for each in outcome.findings] == [
+        True
+    ] * 4
+    assert sum(each["external"] for each in outcome.result["control_plane"]) == 5
+    host.age(80, ["apiserver"])
+    host.pki("front-proxy-client.crt").write_bytes(
+        redated(host.certificate("front-proxy-client"), host.key("front-proxy-ca"), 80, 365)
+    )
+    host.pki("front-proxy-ca.key").unlink()
+    due = host.run("renew", "--control-plane").succeeded()
+    assert due.result["renewed"] == ["apiserver"] and due.causes.count("ca-key-unusable") == 1
+
+
+def swap_key(host):
+    host.pki("front-proxy-ca.key").write_bytes(CA.create(CAKind.ECDSA).key_pem)
+
+
+def from_the_future(host):
+    host.age(400, ["etcd/peer"])
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (swap_key, "ca-key-unusable"),
+        (lambda host: host.pki("ca.key").write_text("-----BEGIN EC PRIVATE KEY-----\n"), "ca-key-unusable"),
+        (lambda host: host.pki("apiserver.key").unlink(), "credential-file-broken"),
+        (
+            lambda host: shutil.copy(host.pki("etcd/peer.key"), host.pki("etcd/server.key")),
+            "credential-file-broken",
+        ),
+        (lambda host: host.pki("sa.key").unlink(), "credential-file-broken"),
+        (lambda host: host.path("/etc/kubernetes/scheduler.conf").write_text(""), "credential-file-broken"),
+        (
+            lambda host: host.path("/etc/kubernetes/manifests/kube-scheduler.yaml").unlink(),
+            "credential-file-broken",
+        ),
+        (from_the_future, "clock-skew"),
+    ],
+)
+def test_damage_is_named_and_nothing_changes(host, damage, cause):
+    host.age(-1)
+    damage(host)
+    before = files_under(host.root)
+    for words in (["status"], ["renew", "--control-plane", "--force"], ["repair", "--control-plane"]):
+        host.run(*words).failed(cause)
+    assert files_under(host.root) == before
+    host.run("renew").succeeded()
+
+
+def test_certificates_that_a_wrong_clock_made_are_replaced_by_force(host):
+    from_the_future(host)
+    fix = host.run("status").failed("clock-skew")["fix"]
+    kubejoin(*fix.partition("run: kubejoin ")[2].split()).succeeded()
+    assert host.certificate("etcd/peer").not_valid_before_utc < datetime.now(UTC)
+
+
+def test_a_full_disk_changes_nothing(host, tmp_path):
+    """The disk is a small file system in a mount namespace of its own."""
+    host.age(-1)
+    script = """mount -t tmpfs -o size=1m tmpfs "$1" && cp -a "$2/." "$1" && root=$1 && copy=$3 && shift 3
+        cat /dev/zero > "$root/filler" 2> /dev/null; truncate -s -20k "$root/filler"
+        "$@" --root "$root"; cp -a "$root/etc/kubernetes" "$copy" """
+    (disk := tmp_path / "disk").mkdir()
+    words = [*KUBEJOIN, "repair", "--control-plane"]
+    argv = ["unshare", "--mount", "sh", "-c", script, "sh", disk, host.root, tmp_path / "after", *words]
+    assert "Free some space" in subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+    assert files_under(tmp_path / "after") == host.all()
+
+
+def test_files_are_found_by_the_manifests_and_through_links(host):
+    """As in kubespray's layout. The kubeconfig names its certificate by a path, as an operator may."""
+    folder = host.path("/etc/kubernetes")
+    (folder / "pki").rename(folder / "ssl")
+    (folder / "pki").symlink_to("ssl")
+    for manifest in (folder / "manifests").iterdir():
+        text = manifest.read_text().replace("/etc/kubernetes/pki", "/etc/kubernetes/ssl")
+        manifest.write_text(text.replace("ssl/apiserver.", "ssl/api."))
+    host.age(3)
+    for kind in ("crt", "key"):
+        (folder / f"ssl/apiserver.{kind}").rename(folder / f"ssl/api.{kind}")
+    config = host.kubeconfig("scheduler.conf")
+    for field, name in (("client-certificate", "scheduler.crt"), ("client-key", "scheduler.key")):
+        (folder / name).write_bytes(host.inline("scheduler.conf", f"{field}-data"))
+    config["users"][0]["user"] = {"client-certificate": "scheduler.crt", "client-key": "scheduler.key"}
+    (folder / "scheduler.conf").write_text(yaml.safe_dump(config))
+    result = host.run("renew", "--control-plane").succeeded().result
+    assert len(result["renewed"]) == 11 and (folder / "pki").is_symlink()
+    assert days_left(host.certificate("api")) > 364 and host.kubeconfig("scheduler.conf") == config
+    assert days_left(x509.load_pem_x509_certificate((folder / "scheduler.crt").read_bytes())) > 364
+
+
+def test_a_bundle_for_clients_follows_the_ca_that_signs(host):
+    host.age_cas(-1)
+    other = CA.create(CAKind.ECDSA, "people", not_after=datetime(2099, 1, 1, tzinfo=UTC)).cert_pem
+    host.pki("clients.crt").write_bytes(other + host.pki("ca.crt").read_bytes())
+    manifest = host.path("/etc/kubernetes/manifests/kube-apiserver.yaml")
+    flag = "--client-ca-file=/etc/kubernetes/pki/"
+    manifest.write_text(manifest.read_text().replace(f"{flag}ca.crt", f"{flag}clients.crt"))
+    host.run("renew", "--control-plane", "--ca").succeeded()
+    assert host.pki("clients.crt").read_bytes() == other + host.pki("ca.crt").read_bytes()
+    assert days_left(host.ca_in("admin.conf")) > 3000
+
+
+def test_a_new_name_does_not_shorten_a_long_life(host):
+    host.age(3000, ["apiserver"], life=3100)
+    host.run("repair", "--control-plane", "--serving-cert=never", "--api-san=*.example.com").succeeded()
+    names = host.certificate("apiserver").extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    assert x509.DNSName("*.example.com") in names.value and days_left(host.certificate("apiserver")) > 2999
+
+
+def test_only_a_real_copy_of_admin_conf_is_named(host):
+    host.age(3)
+    original = host.path("/etc/kubernetes/admin.conf").read_text()
+    stranger = yaml.safe_load(original)
+    stranger["users"][0]["user"] = {
+        "client-certificate-data": stranger["users"][0]["user"]["client-certificate-data"]
+    }
+    for user, text in (("ops", original), ("guest", yaml.safe_dump(stranger)), ("odd", "[")):
+        (folder := host.path(f"/home/{user}/.kube")).mkdir(parents=True)
+        (folder / "config").write_text(text)
+    [finding] = host.run("renew", "--control-plane").succeeded().findings
+    assert finding["summary"] == f"{host.root}/home/ops/.kube/config is a copy of an earlier admin.conf."
+
+
+def test_the_kubelet_of_a_host_takes_up_a_ca_and_nothing_else_changes(host):
+    host.put_inline(
+        "kubelet.conf",
+        "cluster",
+        "certificate-authority-data",
+        redated(host.certificate("ca"), host.key("ca"), -1, 3650),
+    )
+    before = host.all()
+    host.run("renew").succeeded()
+    assert [name for name, content in host.all().items() if content != before[name]] == ["kubelet.conf"]
+    assert host.ca_in("kubelet.conf") == host.certificate("ca")
+
+
+@pytest.mark.parametrize(
+    ("evidence", "advice"),
+    [
+        ("var/lib/rancher/k3s/server/tls/server-ca.key", "`k3s certificate rotate`"),
+        ("var/lib/rancher/rke2/server/tls/server-ca.key", "`rke2 certificate rotate`"),
+        ("var/snap/microk8s/current/certs/ca.key", "`microk8s refresh-certs --cert server.crt`"),
+    ],
+)
+def test_other_servers_get_their_own_tools_command(tmp_path, evidence, advice):
+    (tmp_path / evidence).parent.mkdir(parents=True)
+    (tmp_path / evidence).touch()
+    for verb in ("renew", "repair"):
+        assert (
+            advice
+            in kubejoin(verb, "--control-plane", "--root", tmp_path).failed("control-plane-host")["fix"]
+        )
+    assert advice in kubejoin("status", "--root", tmp_path).findings[0]["fix"]
+    assert list(files_under(tmp_path)) == [evidence]
+
+
+def kills(host, words):
+    """Gives after each kill, with the host as that left it. The next run starts from the first state again."""
+    start = host.root.with_name("start")
+    shutil.copytree(host.root, start, symlinks=True)
+    for point in itertools.count(1):
+        ending = run_forked([*words, "--root", host.root], kill_before=point)
+        if ending.code == 0:
+            assert point > 30
+            return
+        assert ending.code == -signal.SIGKILL, ending
+        yield point
+        shutil.rmtree(host.root)
+        shutil.copytree(start, host.root, symlinks=True)
+
+
+@pytest.mark.timeout(900)
+def test_a_revival_that_is_killed_between_every_two_file_operations(host, made, record_property):
+    """Every kind of write is in it: the CAs, their copies, the certificates, a new name, the kubelet's, the backups."""
+    host.age_cas(-1)
+    host.age(-1)
+    host.age_kubelet(-1)
+    words = ["repair", "--control-plane", "--serving-cert=never", "--api-san=api.example.com"]
+    for point in kills(host, words):
+        record_property("points", point)
+        host.check_whole()
+        host.run(*words).succeeded()
+        host.check_whole()
+        assert min(days_left(host.certificate(name)) for name in host.names()) > 364
+        assert {host.ca_in(name) for name in ("admin.conf", "kubelet.conf")} == {host.certificate("ca")}
+        assert not [name for name in host.all() if "draft" in name]
+    assert "api.example.com" in made[0].api("GET", KUBEADM_CONFIG)["data"]["ClusterConfiguration"]
+
+
+@pytest.mark.timeout(900)
+def test_a_leave_that_is_killed_between_every_two_file_operations(host):
+    (data := host.path("/var/lib/etcd/member/snap")).mkdir(parents=True)
+    (data / "db").write_text("the cluster")
+    before, words = set(host.all().values()) | {b"the cluster"}, ["leave", "--control-plane"]
+    for _ in kills(host, words):
+        # No API server is left to start on an etcd that has lost its data.
+        assert data.exists() or not host.path("/etc/kubernetes/manifests/kube-apiserver.yaml").exists()
+        host.check_private()
+        host.run(*words).succeeded()
+        assert host.all() == {} and not data.exists()
+        assert before <= set(files_under(host.root / PRIVATE).values())
