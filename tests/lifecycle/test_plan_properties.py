@@ -90,7 +90,7 @@ def test_each_step_has_the_permission_that_it_needs(changes, desired):
     assert Step.ENROL not in taken or desired.has_secret
     assert Step.CONFIGURE not in taken or desired.join
     assert Step.PIN_ADDRESS not in taken or desired.ips
-    assert desired.join or desired.repairs or taken <= {Step.REQUEST, Step.RESTART}
+    assert desired.join or desired.repairs or taken <= {Step.REQUEST, Step.RESTART, Step.TAKE_UP_CA}
     assert not (taken and node.installed.control_plane_file)
     if planned.enrolment and node.installed.settings.external_cloud:
         assert planned.enrolment.pinned_ips == desired.ips

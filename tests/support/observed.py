@@ -23,12 +23,18 @@ from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.pin import pins_of
+from kubejoin.pki.signing import renew_ca
 
 NOW = datetime(2030, 6, 1, tzinfo=UTC)
 NAME = "w1"
 IP, NEW_IP, IP6 = map(ip_address, ("192.0.2.1", "192.0.2.2", "2001:db8::1"))
 KUBECONFIG, CA_FILE = Path("/etc/kubernetes/kubelet.conf"), Path("/etc/kubernetes/pki/ca.crt")
-OURS, FORMER, OWN = (lab.CA.create(lab.CAKind.ECDSA, name) for name in ("kubernetes", "kubernetes", "w1-ca"))
+OURS, FORMER, OWN = (
+    lab.CA.create(
+        lab.CAKind.ECDSA, name, not_before=NOW - timedelta(days=900), not_after=NOW + timedelta(days=2750)
+    )
+    for name in ("kubernetes", "kubernetes", "w1-ca")
+)
 CA, FORMER_CA = (load_bundle(each.cert_pem) for each in (OURS, FORMER))
 ENDPOINT, ENDPOINT6 = Endpoint("192.0.2.100", 6443), Endpoint("2001:db8::100", 6443)
 SERVER = Server(ENDPOINT, CA)
@@ -41,6 +47,19 @@ def pair(age=0.1, *, name=f"system:node:{NAME}", ca=OURS, dns=(), ips=()):
     made = ca.issue(name, ["system:nodes"], dns, map(str, ips), start, start + timedelta(days=100))
     chain = made.cert_pem + (ca.cert_pem if ca is OWN else b"")
     return KeyPair(load_bundle(chain), PrivateKey.load(made.key_pem))
+
+
+def ending(ca, days):
+    """A certificate for the same key, with so many days left of ten years."""
+    old = KeyPair(load_bundle(ca.cert_pem), PrivateKey.load(ca.key_pem))
+    end = NOW + timedelta(days=days)
+    return (renew_ca(old, end - timedelta(days=3650), end),)
+
+
+def trusts(ca, **more):
+    return change(
+        installed__server=Server(ENDPOINT, ca), installed__cas={KUBECONFIG: ca, CA_FILE: ca}, **more
+    )
 
 
 def serving(age=0.1, *, dns=(NAME,), ips=(IP,), **more):
@@ -129,6 +148,7 @@ _NO_ROTATION = {"installed__settings__rotates": frozenset({CLIENT})}
 _OBSTACLE = error(Cause.KUBELET_CONFIG_WRONG, "A flag names the certificate.", fix="Take the flag out.")
 _DEATH = error(Cause.KUBELET_CONFIG_WRONG, "The kubelet refuses its settings.", fix="Correct them.")
 _FOREIGN = warning(Cause.LAYOUT_UNSUPPORTED, "Another program runs this kubelet.", fix="Use that program.")
+_OTHER_SERVER = error(Cause.CONTROL_PLANE_HOST, "This is a k3s server.", fix="Use k3s.")
 _NOTHING = Installed(KUBECONFIG, settings=AgentSettings(complete=False, uses_hostname=True, can_pin=True))
 
 CHANGES = {
@@ -175,6 +195,10 @@ CHANGES = {
         installed__server=Server(ENDPOINT, FORMER_CA),
         installed__cas={KUBECONFIG: FORMER_CA},
     ),
+    "ca-ending": trusts(ending(OURS, 100)),
+    "ca-renewed": trusts(ending(OURS, 1000), cluster__later_cas=CA),
+    "ca-expired-and-renewed": trusts(ending(OURS, -1), cluster__later_cas=CA),
+    "k3s-server": change(installed__unsupported=_FOREIGN, other_server=_OTHER_SERVER),
     "endpoint-moved": change(installed__server=Server(Endpoint("192.0.2.99", 6443), CA)),
     "endpoint-dead": change(
         installed__server=Server(Endpoint("192.0.2.99", 6443), CA),

@@ -75,10 +75,11 @@ def admit(
         except Failure:
             if not (resumes and "ca.key" in on_disk):  # The token may have expired since.
                 raise
-    if downloaded:
-        if downloaded.node not in ("", name):
-            summary = f"This line admits {downloaded.node} to the control plane, and this host would join as {name}."
-            raise Failure(error(Cause.NODE_NAME_MISMATCH, summary, fix=f"Add --node-name {downloaded.node}."))
+    if downloaded and downloaded.node not in ("", name):
+        summary = (
+            f"This line admits {downloaded.node} to the control plane, and this host would join as {name}."
+        )
+        raise Failure(error(Cause.NODE_NAME_MISMATCH, summary, fix=f"Add --node-name {downloaded.node}."))
     contents = downloaded.contents if downloaded else on_disk
     fix = (
         _FIX

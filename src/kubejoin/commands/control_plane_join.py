@@ -149,11 +149,13 @@ class ControlPlaneJoin:
             self._save("joined")
 
     def _is_under_way(self) -> bool:
-        """`leaving` with kubeadm's input still pending is a failed attempt that was being taken back."""
         record = self._node.ledger.load()
-        is_ours = record is not None and any(original.path == _MANIFEST for original in record.originals)
-        is_undoing = record is not None and record.phase == "leaving" and self._pending.holds(_CONFIGURATION)
-        return is_ours and record is not None and (record.phase == "installing" or is_undoing)
+        paths = (
+            {original.path for original in record.originals}
+            if record and record.phase == "installing"
+            else ()
+        )
+        return _MANIFEST in paths
 
     def _attempt(self, admission: Admission, kubeadm: Release) -> None:
         try:

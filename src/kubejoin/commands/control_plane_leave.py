@@ -106,9 +106,9 @@ def _own_files(node: LocalNode, held: ControlPlaneFiles) -> list[Path]:
 def take_down(
     node: LocalNode, held: ControlPlaneFiles | None, record: Record, run: Run, *, keeps_data: bool
 ) -> LeaveResult:
-    """Stop the static pods of a host that etcd no longer counts on, and undo `record`. It may be repeated."""
+    """Stop the static pods of a host that etcd no longer counts on, and undo `record`, whose phase stays."""
     run, root = run.at_least(60), node.profile.root
-    node.ledger.save(record := replace(record, phase="leaving"))
+    node.ledger.save(record)
     components, etcd = (held.components, held.etcd) if held else ((), None)
     # Otherwise the kubelet would start each pod again.
     if service := node.profile.service(run) if root.is_host and components else None:
@@ -121,7 +121,7 @@ def take_down(
             _clear(node, etcd.data, run, keeps_data=keeps_data)
         files.apply(files.Absent(component.manifest))
         run.say("stop", f"Stopped {component.name}, and removed its manifest")
-    outcome = undo(node, record, run, stops_agent=root.is_host, dry_run=False)
+    outcome = undo(node, record, run, stops_agent=root.is_host, dry_run=False, phase=record.phase)
     outcome["removed"] = [*(str(each.manifest) for each in components), *outcome["removed"]]
     return outcome
 
@@ -150,7 +150,9 @@ def _as_leaving(
     node.ledger.keep_aside([files.observe(path) for path in others.values()], run.clock.now())
     originals = [original for original in record.originals if original.path not in others]
     originals += [Original(path, "absent") for path in others]
-    return replace(record, origin="join", node_name=name, originals=tuple(originals), earlier_keys=())
+    return replace(
+        record, origin="join", phase="leaving", node_name=name, originals=tuple(originals), earlier_keys=()
+    )
 
 
 def _another_api_server(held: ControlPlaneFiles, name: str, run: Run) -> Api:

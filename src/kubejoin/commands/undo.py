@@ -10,7 +10,7 @@ from kubejoin.host.services import Systemd, find_services
 from kubejoin.host.windows_services import WindowsServices
 from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.node import LocalNode
-from kubejoin.lifecycle.record import Record
+from kubejoin.lifecycle.record import Phase, Record
 from kubejoin.run import Run
 
 
@@ -26,7 +26,10 @@ class LeaveResult(TypedDict, total=False):
     deleted: list[str]
 
 
-def undo(node: LocalNode, record: Record, run: Run, *, stops_agent: bool, dry_run: bool) -> LeaveResult:
+def undo(
+    node: LocalNode, record: Record, run: Run, *, stops_agent: bool, dry_run: bool, phase: Phase = "leaving"
+) -> LeaveResult:
+    """`phase` is the record's meanwhile, which says what command finishes this after a kill."""
     profile, ledger = node.profile, node.ledger
     originals = ledger.originals(record)
     if dry_run:
@@ -35,7 +38,7 @@ def undo(node: LocalNode, record: Record, run: Run, *, stops_agent: bool, dry_ru
     systemd = found if profile.root.is_host and isinstance(found := find_services(run), Systemd) else None
     # While the node still works: it is not stopped for a change that cannot be made.
     files.rehearse(outstanding(_steps(node, record, originals)))
-    ledger.save(record := replace(record, phase="leaving"))
+    ledger.save(record := replace(record, phase=phase))
     timer.stop(node, record, run)
     if service:
         service.stop()

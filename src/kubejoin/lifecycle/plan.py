@@ -205,7 +205,7 @@ def _joined_node(
     # With --approve nobody is waited for, so a restart loses nothing by following the request.
     is_urgent = not desired.approve and _restart(observed, desired, faults, actions) is not None
     has_other_work = has_other_work or desired.has_revived or bool(actions)
-    if _signs_here(observed, desired, SERVING) and (served := observed.installed.serving):
+    if _signs_here(observed, desired, SERVING, now) and (served := observed.installed.serving):
         # Nobody is waited for here, so only one that still works is left for another run.
         is_urgent, has_other_work = (
             False,
@@ -223,7 +223,7 @@ def _joined_node(
 
     return Plan(
         identity,
-        tuple(replace(a, is_signed_here=_signs_here(observed, desired, a.role)) for a in actions),
+        tuple(replace(a, is_signed_here=_signs_here(observed, desired, a.role, now)) for a in actions),
         _remaining(faults, actions, desired),
         caveats=(_settings_kept(observed),) if enrol and desired.join and desired.join.has_settings else (),
         notes=tuple(_notes(observed, desired, due_in, now, enrols=enrol is not None)),
@@ -234,9 +234,10 @@ def _joined_node(
     )
 
 
-def _signs_here(observed: Observed, desired: Desired, role: Role | None) -> bool:
+def _signs_here(observed: Observed, desired: Desired, role: Role | None, now: datetime) -> bool:
     plane = observed.control_plane
-    return bool(role and desired.control_plane and plane and plane.files.signer_for(role))
+    signer = plane.files.signer_for(role) if role and desired.control_plane and plane else None
+    return signer is not None and signer.certificate.valid_at(now)
 
 
 def _later_cas(desired: Desired, faults: Sequence[Fault]) -> Iterator[Action]:

@@ -163,7 +163,9 @@ class ControlPlaneApplier:
             if (own := plane.own_member) is None:
                 if state_of(component, held, Credential(), self.run).problem:
                     return  # It does not work, so it is no loss.
-                summary = "etcd works here, and its member list does not show which member that is, so it was not restarted."
+                summary = (
+                    "etcd was not restarted: it works here, and its member list does not show this host."
+                )
                 fix = f"Correct --name and --initial-advertise-peer-urls in {component.manifest}."
                 raise TransientFailure(
                     error(Cause.ETCD_QUORUM_AT_RISK, summary, *quorum.states(plane.members), fix=fix)

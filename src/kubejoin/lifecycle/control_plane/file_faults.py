@@ -23,9 +23,8 @@ def file_faults(
     for finding in files.faults:
         yield Fault(Check.CONTROL_PLANE, finding, blocking=finding.severity == "error")
     if skew := _clock(plane, desired, advice, now):
-        yield Fault(Check.CONTROL_PLANE, skew, blocking=skew.severity == "error")
-        if skew.severity == "error":
-            return  # By a wrong clock, no date means anything.
+        yield Fault(Check.CONTROL_PLANE, skew, blocking=True)
+        return  # By a wrong clock, no date means anything.
     for authority in files.authorities.values():
         yield from _authority_faults(authority, plane, calendar, desired, advice, now)
     for leaf in files.leaves.values():
