@@ -481,3 +481,8 @@ def test_new_credentials_from_an_issuer_that_names_its_server_later_change_no_en
 
 def test_before_the_cluster_is_verified_a_join_keeps_nothing_of_the_node():
     assert planned(JOIN, change(cluster=ClusterView())).enrolment
+
+
+def test_a_serving_certificate_that_a_flag_names_is_not_asked_for():
+    result = planned(REPAIR, "serving-expired", "serving-named-by-a-flag")
+    assert (steps(result), result.findings[0].fix) == ("", "Take the flag out.")

@@ -90,9 +90,8 @@ def test_only_a_later_certificate_that_a_trusted_key_signed_is_taken_up():
 @given(st.binary(max_size=300), st.binary(max_size=40))
 def test_a_certificate_key_opens_only_what_it_sealed(content, noise):
     key = CertificateKey.generate()
-    assert (
-        CertificateKey.parse(f" {key.reveal().upper()}\n").decrypt(sealed := key.encrypt(content)) == content
-    )
+    sealed = key.encrypt(content)
+    assert CertificateKey.parse(f" {key.reveal().upper()}\n").decrypt(sealed) == content
     for other, data in ((CertificateKey.generate(), sealed), (key, noise)):
         with pytest.raises(Malformed):
             other.decrypt(data)
