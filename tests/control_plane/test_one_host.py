@@ -30,7 +30,8 @@ PORTS = {"apiserver": 6443, "etcd/server": 2379, "etcd/peer": 2380}
 
 @pytest.fixture(scope="module")
 def kubeadm():
-    with KubeadmCluster() as cluster:
+    # ECDSA keys are quick to make and to check. The tests of three hosts have kubeadm's usual RSA.
+    with KubeadmCluster(cluster_configuration={"encryptionAlgorithm": "ECDSA-P256"}) as cluster:
         kubejoin("repair", "--control-plane", on=cluster.host).succeeded()
         yield cluster
 

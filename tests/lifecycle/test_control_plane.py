@@ -28,7 +28,6 @@ from kubejoin.lifecycle.control_plane.model import (
     OldCopy,
     Published,
 )
-from kubejoin.lifecycle.control_plane.plan import STEPS
 from kubejoin.lifecycle.desires import for_join, for_renew, for_repair, with_control_plane
 from kubejoin.lifecycle.model import Desired, JoinGoal, Step
 from kubejoin.lifecycle.plan import after_control_plane, plan
@@ -398,7 +397,9 @@ many = settings(max_examples=400)
 )
 def test_without_the_flag_nothing_of_the_control_planes_changes(names, desired):
     result = plan(host(*names), desired, NOW)
-    assert not [action for action in result.actions if action.step in STEPS or action.is_signed_here]
+    assert not [
+        action for action in result.actions if action.step.is_the_control_planes or action.is_signed_here
+    ]
 
 
 @many

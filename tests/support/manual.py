@@ -34,6 +34,7 @@ def result_fields():
     """The names that the reference gives for each command's `result`."""
     table = (DOCS / "reference.md").read_text().partition("| Fields of `result` |")[2].partition("\n\n")[0]
     rows = [
-        [re.findall(r"`([a-z_][a-z_ -]*)`", cell) for cell in row.split(" | ")] for row in table.splitlines()[2:]
+        [re.findall(r"`([a-z_][a-z_ -]*)`", cell) for cell in row.split(" | ")]
+        for row in table.splitlines()[2:]
     ]
     return {name: set(fields) for names, fields in rows for name in names}

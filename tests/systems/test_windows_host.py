@@ -212,5 +212,5 @@ def test_the_scheduled_task_is_registered_and_removed(schtasks, monkeypatch, tmp
 
     (tmp_path / "System32/schtasks.exe").write_text("#!/bin/sh\necho 'Access is denied.' >&2; exit 1\n")
     with pytest.raises(Failure) as caught:
-        timer.install(SimpleNamespace(node=node, add_files=written.extend), Run(5), approve=False)
+        timer.install(lifecycle, Run(5), RenewOptions())
     assert caught.value.finding.evidence == ("Access is denied.",)

@@ -3,15 +3,9 @@
 from typing import TypedDict
 
 from kubejoin.findings import printable
-from kubejoin.lifecycle.control_plane.results import (
-    ComponentResult,
-    FileResult,
-    describe_components,
-    describe_files,
-)
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.model import Access
-from kubejoin.lifecycle.results import CredentialsResult, describe
+from kubejoin.lifecycle.results import ComponentResult, CredentialsResult, FileResult, describe
 from kubejoin.run import Run
 
 
@@ -64,6 +58,8 @@ def control_plane(lifecycle: Lifecycle, run: Run) -> ControlPlaneResult:
     """The fields that only a control-plane host has."""
     if (plane := lifecycle.control_plane()) is None:
         return {}
+    from kubejoin.lifecycle.control_plane.results import describe_components, describe_files
+
     now = run.clock.now()
     return {"control_plane": describe_files(plane.files, now), "components": describe_components(plane, now)}
 

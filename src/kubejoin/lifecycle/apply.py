@@ -14,7 +14,6 @@ from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Credential, Server
 from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.lifecycle.connections import Connections
-from kubejoin.lifecycle.control_plane.contents import kubelets_certificate
 from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step
@@ -206,6 +205,10 @@ class Applier:
         plane = self._observed.control_plane
         if not (action.is_signed_here and plane and action.role):
             return None
+        from kubejoin.lifecycle.control_plane.contents import (
+            kubelets_certificate,  # A worker has no use for it.
+        )
+
         subject = Subject.node(self._plan.identity.name, action.names)
         return kubelets_certificate(plane.files, action.role, subject, self._run.clock.now())
 

@@ -10,7 +10,6 @@ from kubejoin.host.files import State
 from kubejoin.lifecycle.apply import Applier
 from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.control_plane.model import ControlPlane
-from kubejoin.lifecycle.control_plane.plan import STEPS
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start
 from kubejoin.lifecycle.node import LocalNode
@@ -129,7 +128,7 @@ class Lifecycle:
                 self.examine()
             while self.plan.actions and not self.plan.refusals:
                 done = {action.what for action in self.changes.actions}
-                first = [action for action in self.plan.actions if action.step in STEPS]
+                first = [action for action in self.plan.actions if action.step.is_the_control_planes]
                 if again := [action for action in first or self.plan.actions if action.what in done]:
                     self._run.note(*self.plan.findings)
                     raise Failure(*map(_did_not_take, again))
@@ -148,7 +147,9 @@ class Lifecycle:
         with turn_of(self.observed, self.plan.identity.name, self._run) as has_waited:
             if has_waited:
                 self.examine()
-            applied = replace(self.plan, actions=tuple(a for a in self.plan.actions if a.step in STEPS))
+            applied = replace(
+                self.plan, actions=tuple(a for a in self.plan.actions if a.step.is_the_control_planes)
+            )
             if applied.refusals or not applied.actions:
                 return
             self._announce("Replacing", applied.actions)
@@ -295,7 +296,7 @@ class Lifecycle:
         if (
             self._revived is None
             or not self._looking.left()
-            or any(a.step in STEPS for a in self.plan.actions)
+            or any(a.step.is_the_control_planes for a in self.plan.actions)
         ):
             return False
         grace = max(

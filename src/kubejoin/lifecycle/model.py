@@ -247,6 +247,10 @@ class Step(Enum):
     PUBLISH_CA = auto()
     RECORD_NAMES = auto()
 
+    @property
+    def is_the_control_planes(self) -> bool:
+        return self.value >= Step.RENEW_CA.value
+
 
 @dataclass(frozen=True)
 class Fault:

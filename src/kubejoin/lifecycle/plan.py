@@ -19,7 +19,6 @@ from kubejoin.lifecycle.certificates import (
     Validity,
     validity,
 )
-from kubejoin.lifecycle.control_plane.plan import plan_control_plane
 from kubejoin.lifecycle.credential_faults import cluster_faults
 from kubejoin.lifecycle.diagnose import clock_faults, diagnose, unsupported_layout
 from kubejoin.lifecycle.membership import (
@@ -145,7 +144,11 @@ def _new_node(
 def _with_its_control_plane(observed: Observed, desired: Desired, member: Membership, now: datetime) -> Plan:
     """A control plane's work comes first. One that is down explains its kubelet's faults, until it is back."""
     faults = diagnose(observed, desired, member, now)
-    first = plan_control_plane(observed, desired, faults, now)
+    if observed.control_plane is None:
+        return _joined_node(observed, desired, member, faults, now, has_other_work=False)
+    from kubejoin.lifecycle.control_plane.plan import plan_control_plane  # A worker has no use for it.
+
+    first = plan_control_plane(observed, observed.control_plane, desired, faults, now)
     planned = _joined_node(observed, desired, member, faults, now, has_other_work=bool(first.actions))
     if first.revives:
         clock = f"This machine's clock says {stamp(now)}, and no certificate or API server contradicts that"

@@ -18,6 +18,21 @@ class CertificateResult(TypedDict):
     seconds_left: int
 
 
+class FileResult(CertificateResult):
+    """`kind` is ca, certificate or kubeconfig. An `external` one cannot be renewed on this host."""
+
+    name: str
+    path: str
+    kind: str
+    external: bool
+
+
+class ComponentResult(TypedDict):
+    name: str
+    healthy: bool
+    outdated: bool
+
+
 class CredentialsResult(TypedDict, total=False):
     server: str | None
     ca_cert_hashes: list[str]

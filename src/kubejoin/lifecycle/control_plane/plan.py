@@ -16,7 +16,6 @@ _PUBLICATIONS = {
     Step.PUBLISH_CA: ("CA in cluster-info", Cause.CLUSTER_INFO_CA_STALE),
     Step.RECORD_NAMES: ("certSANs in kubeadm-config", Cause.API_CERT_SAN_MISSING),
 }
-STEPS = frozenset({Step.RENEW_CA, Step.REISSUE, Step.COPY_CA, Step.SIGN_CLIENT, Step.RELOAD, *_PUBLICATIONS})
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,9 @@ class ControlPlanePlan:
 
 
 def plan_control_plane(
-    observed: Observed, desired: Desired, kubelet: Sequence[Fault], now: datetime
+    observed: Observed, plane: ControlPlane, desired: Desired, kubelet: Sequence[Fault], now: datetime
 ) -> ControlPlanePlan:
     """`kubelet` are the faults of this host's kubelet."""
-    if (plane := observed.control_plane) is None:
-        return ControlPlanePlan()
     calendar, advice = Calendar(plane, desired, now), observed.advice
     in_files = list(file_faults(plane, calendar, desired, advice, now))
     faults = [*in_files, *process_faults(plane, desired, advice, now)]

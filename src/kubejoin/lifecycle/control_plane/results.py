@@ -1,27 +1,11 @@
 """A control plane as it appears in a report's `result`."""
 
 from datetime import datetime
-from typing import TypedDict
 
 from kubejoin.findings import printable
 from kubejoin.lifecycle.control_plane.model import Authority, ControlPlane, ControlPlaneFiles, Leaf
 from kubejoin.lifecycle.control_plane.process_faults import outdated
-from kubejoin.lifecycle.results import CertificateResult, describe_certificate
-
-
-class FileResult(CertificateResult):
-    """`kind` is ca, certificate or kubeconfig. An `external` one cannot be renewed on this host."""
-
-    name: str
-    path: str
-    kind: str
-    external: bool
-
-
-class ComponentResult(TypedDict):
-    name: str
-    healthy: bool
-    outdated: bool
+from kubejoin.lifecycle.results import ComponentResult, FileResult, describe_certificate
 
 
 def describe_files(files: ControlPlaneFiles, now: datetime) -> list[FileResult]:
