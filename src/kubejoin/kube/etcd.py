@@ -12,8 +12,9 @@ from kubejoin.findings import Cause, Failure, Json, Malformed, TransientFailure,
 from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.dial import Route
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.faults import InDoubt, NotConnected
 from kubejoin.kube.tls import verifying_context
-from kubejoin.kube.transport import Reply, Transport
+from kubejoin.kube.transport import Reply, Transport, parse_object
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
@@ -70,7 +71,20 @@ class Etcd:
         reply = self._first_answer(self._endpoints, "/v3/cluster/member/list", {})
         if not (listed := [_member(each) for each in objects_at(reply.json(), "members")]):
             raise _refused("etcd does not list its members.", reply)
-        checks = [Background(partial(self._checked, member)) for member in listed]
+        return self._with_health(listed)
+
+    def members_by_peer(self, peer: Endpoint) -> tuple[Member, ...]:
+        """The same from a peer port. A member that has had no quorum since it started answers on no other.
+
+        The list is the one in server/etcdserver/api/etcdhttp/peer.go.
+        """
+        listed = parse_object(b'{"members": %b}' % self._request(peer, "/members", None).body)
+        return self._with_health(
+            [_member(each | {"ID": str(each.get("id"))}) for each in objects_at(listed, "members")]
+        )
+
+    def _with_health(self, members: Sequence[Member]) -> tuple[Member, ...]:
+        checks = [Background(partial(self._checked, member)) for member in members]
         return tuple(check.result() for check in checks)
 
     def problem_at(self, endpoint: Endpoint) -> str:
@@ -78,7 +92,7 @@ class Etcd:
         try:
             reply = self._request(endpoint, "/health", None)
         except Failure as failure:
-            return "; ".join(failure.finding.evidence[:1]) or failure.finding.summary
+            return _why_silent(failure)
         return "" if text_at(reply.json(), "health") == "true" else f"{endpoint} answers {reply.message}"
 
     def remove(self, member: Member, through: Sequence[Member]) -> None:
@@ -105,7 +119,7 @@ class Etcd:
                     return reply
                 refusals.append(reply)
             except Failure as failure:
-                evidence += [f"{endpoint}: {'; '.join(failure.finding.evidence) or failure.finding.summary}"]
+                evidence += [f"{endpoint}: {_why_silent(failure)}"]
         if refusals:
             return refusals[0]
         raise TransientFailure(
@@ -128,6 +142,12 @@ class Etcd:
 
 EtcdAccess = Callable[[Sequence[Endpoint]], Etcd]
 """Gives a client for these members, with the certificates of the host that a command runs on."""
+
+
+def _why_silent(failure: Failure) -> str:
+    if isinstance(failure, TransientFailure) and not isinstance(failure, NotConnected | InDoubt):
+        return "it accepts connections and does not answer, as a member does until it first has a quorum"
+    return next(iter(failure.finding.evidence), failure.finding.summary)
 
 
 def _member(body: Json) -> Member:

@@ -285,6 +285,11 @@ class Lifecycle:
         process, run = self.observed.process, self._looking
         if process is None or process.death or run.left() < 0.5:
             return False
+        is_down = any(
+            f.check is Check.CONTROL_PLANE and f.finding.severity == "error" for f in self.plan.faults
+        )
+        if is_down and self.observed.cluster.failure:
+            return False  # It is the control plane that keeps it waiting.
         if self._restarted is not None:
             # On a slow link the agent's own requests take longer too, and it makes many.
             grace = self.plan.grace and self.plan.grace + _AGENT_TRIPS * run.network.round_trip

@@ -44,7 +44,6 @@ from kubejoin.lifecycle.model import (
     Waiver,
 )
 from kubejoin.lifecycle.profile import Enrolment
-from kubejoin.pki.certificate import stamp
 from kubejoin.pki.names import SubjectAltNames
 
 _WITHOUT_RESTART = (Step.ANNOTATE,)
@@ -151,7 +150,7 @@ def _with_its_control_plane(observed: Observed, desired: Desired, member: Member
     first = plan_control_plane(observed, observed.control_plane, desired, faults, now)
     planned = _joined_node(observed, desired, member, faults, now, has_other_work=bool(first.actions))
     if first.revives:
-        clock = f"This machine's clock says {stamp(now)}, and no certificate or API server contradicts that"
+        clock = f"This machine's clock says {now:%Y-%m-%d}, and no certificate or API server contradicts that"
         planned = Plan(planned.identity, notes=(("clock", clock),) if first.actions else ())
     return replace(
         planned,

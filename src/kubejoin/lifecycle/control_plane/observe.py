@@ -1,7 +1,7 @@
 """Observes a control plane: its processes, etcd's members, and what its cluster publishes. It changes nothing."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -45,13 +45,13 @@ def observe_control_plane(files: ControlPlaneFiles, root: Root, run: Run, *, may
     """Everything is asked at once, so that what does not answer costs one wait."""
     credential = clients.administrator(files, run.clock.now(), may_sign=may_sign)
     components = files.components if root.is_host else ()
-    states = {each.name: Background(partial(state_of, each, files, credential, run)) for each in components}
+    states = Background(partial(states_of, components, files, credential, run))
     members = Background(lambda: members_of(files, run) if root.is_host else ())
     servers = [clients.shared_api_server(files), clients.own_api_server(files) if root.is_host else None]
     published, failure, clock_offset = _ask([*filter(None, servers)], credential, run)
     return ControlPlane(
         files,
-        {name: state.result() for name, state in states.items()},
+        states.result(),
         members.result(),
         published,
         failure,
@@ -62,8 +62,14 @@ def observe_control_plane(files: ControlPlaneFiles, root: Root, run: Run, *, may
 
 def members_of(files: ControlPlaneFiles, run: Run) -> tuple[Member, ...]:
     """etcd's members, or none if the one on this host does not answer."""
+    if not (files.etcd and (etcd := clients.own_etcd(files, run))):
+        return ()
+    for peer in files.etcd.peers[:1]:
+        with suppress(Failure):
+            if members := etcd.members_by_peer(peer):
+                return members
     with suppress(Failure):
-        return etcd.members() if (etcd := clients.own_etcd(files, run)) else ()
+        return etcd.members()
     return ()
 
 
@@ -72,16 +78,24 @@ def process_of(component: Component) -> processes.Process | None:
     return next((each for each in found if any(w.endswith(component.mark) for w in each.arguments)), None)
 
 
+def states_of(
+    components: Sequence[Component], files: ControlPlaneFiles, credential: Credential, run: Run
+) -> dict[str, ComponentState]:
+    asked = {each.name: Background(partial(state_of, each, files, credential, run)) for each in components}
+    return {name: state.result() for name, state in asked.items()}
+
+
 def state_of(
     component: Component, files: ControlPlaneFiles, credential: Credential, run: Run
 ) -> ComponentState:
     if (process := process_of(component)) is None:
         return ComponentState(f"no process runs for {component.manifest}")
-    chains = {path: served_at(endpoint, _brief(run)) for endpoint, path in component.serves.items()}
+    asked = {path: Background(partial(served_at, at, _brief(run))) for at, path in component.serves.items()}
     try:
         problem = _problem(component, files, credential, _brief(run))
     except Failure as failure:
         problem = " ".join([failure.finding.summary, *failure.finding.evidence[:1]])
+    chains = {path: chain.result() for path, chain in asked.items()}
     started = run.clock.now() - timedelta(seconds=processes.age(process))
     return ComponentState(problem, process.pid, started, {path: c[0] for path, c in chains.items() if c})
 

@@ -124,7 +124,7 @@ def _reloads(
         stuck = [state.problem] if state.problem and may_revive else []
         reasons = [*changed, *outdated(component, state, plane.files, now), *stuck]
         if reasons:
-            why = f"The reason: {reasons[0].removesuffix('.')}."
+            why = f"{reasons[0][:1].upper()}{reasons[0][1:].removesuffix('.')}."
             what = f"{component.name} process"
             yield Action(Step.RELOAD, what, why, Cause.CERTIFICATE_NOT_LOADED, paths=(component.manifest,))
 

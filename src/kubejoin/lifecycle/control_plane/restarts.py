@@ -11,7 +11,7 @@ from kubejoin.host import processes
 from kubejoin.kube.dial import check_port
 from kubejoin.lifecycle.control_plane import clients
 from kubejoin.lifecycle.control_plane.model import Component, ComponentState, ControlPlane, ControlPlaneFiles
-from kubejoin.lifecycle.control_plane.observe import members_of, process_of, state_of
+from kubejoin.lifecycle.control_plane.observe import members_of, process_of, states_of
 from kubejoin.lifecycle.control_plane.process_faults import outdated, waits_for_peers
 from kubejoin.run import Run
 
@@ -59,7 +59,7 @@ def await_health(
     before: dict[str, int | None] = {}
     nudges = 0
     while True:
-        states = {each.name: state_of(each, files, credential, waiting) for each in components}
+        states = states_of(components, files, credential, waiting)
         unwell = {name: state for name, state in states.items() if state.problem}
         pids, now = {name: state.pid for name, state in states.items()}, clock.monotonic()
         steady = now if unwell or pids != before else steady
