@@ -5,6 +5,7 @@ Each test goes on with the cluster that the one before it left.
 
 import itertools
 import json
+import shutil
 import signal
 import threading
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ import pytest
 import yaml
 from support.cli import finish, kubejoin, running, start, trusting
 from support.control_plane import (
+    CAS,
     COMPONENTS,
     HostFiles,
     admin_kubectl,
@@ -109,6 +111,25 @@ def test_everything_is_checked_before_any_change(hosts):
             "kubejoin-certs"
             not in admin_kubectl(cluster.host, "get", "secrets,roles,rolebindings", "-A").stdout
         )
+
+
+def test_a_cluster_without_an_endpoint_is_refused_and_copied_files_need_no_key(hosts):
+    cluster, path = hosts.cluster, "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+    stored = cluster.api("GET", path)["data"]
+    with new_host(cluster, "copied") as host:
+        line = ["doctor", "join", cluster.node_endpoint, *trusting(cluster), "--control-plane"]
+        kubejoin(*line, on=host).failed("shared-keys-unavailable")
+        for name in ("sa.key", "sa.pub", *(f"{ca}.{kind}" for ca in CAS.values() for kind in ("crt", "key"))):
+            host.write(f"/etc/kubernetes/pki/{name}", HostFiles(cluster.host.path).pki(name).read_bytes())
+        kubejoin(*line, on=host).succeeded()
+        without = yaml.safe_load(stored["ClusterConfiguration"]) | {"controlPlaneEndpoint": ""}
+        cluster.api("PATCH", path, {"data": {"ClusterConfiguration": yaml.safe_dump(without)}})
+        kubejoin(*line, on=host).failed("control-plane-endpoint-unstable")
+        create = ["token", "create", "--node=copied", f"--ip={host.ip}", "--control-plane"]
+        kubejoin(*create, on=cluster.host).failed("control-plane-endpoint-unstable")
+        cluster.api("PATCH", path, {"data": stored})
+        shutil.copy(host.path("/etc/kubernetes/pki/ca.key"), host.path("/etc/kubernetes/pki/etcd/ca.key"))
+        kubejoin(*line, on=host).failed("ca-key-unusable")
 
 
 def test_a_join_that_fails_removes_its_learner_and_one_that_is_killed_resumes(hosts):
@@ -248,7 +269,22 @@ def test_a_dead_host_is_removed_and_its_replacement_joins(hosts):
     kubejoin(*words, "--kubeconfig", cluster.admin_kubeconfig).failed("etcd-quorum-at-risk")
     assert kubejoin(*words, on=cluster.host).succeeded().result["deleted"] == ["etcd member cp3", "Node cp3"]
     assert not kubejoin(*words, on=cluster.host).succeeded().result["changed"]
-    kubejoin(*line, on=replacement).succeeded()
+    value = dict(itertools.pairwise(line))
+    by_token = {"apiServerEndpoint": line[1], "token": value["--token"], "caCertHashes": [cluster.pin]}
+    configuration = {
+        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "kind": "JoinConfiguration",
+        "discovery": {"bootstrapToken": by_token},
+        "controlPlane": {
+            "certificateKey": value["--certificate-key"],
+            "localAPIEndpoint": {"bindPort": 8443},
+        },
+        "nodeRegistration": {"taints": []},
+        "patches": {"directory": cluster.PATCHES},
+    }
+    replacement.write("/root/join.yaml", yaml.safe_dump(configuration))
+    kubejoin("join", "--config", "/root/join.yaml", on=replacement).succeeded()
+    assert cluster.api("GET", "/api/v1/nodes/cp4")["spec"].get("taints", []) == []
     hosts.check()
 
 

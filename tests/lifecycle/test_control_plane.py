@@ -237,12 +237,19 @@ RELOADS = "reload etcd, reload scheduler"
             f"{ALL_THREE}, reload api, reload scheduler",
             "",
         ),
-        ("client-expired", "error client-cert-expired", RENEW, "sign_client", ""),
+        ("client-expired", "error client-cert-expired", RENEW, "sign_for_kubelet", ""),
+        (
+            "client-expired serving-expired",
+            "error client-cert-expired, error serving-cert-expired",
+            REPAIR,
+            "sign_for_kubelet, sign_for_kubelet",
+            "",
+        ),
         (
             "client-not-yet-valid",
             "error clock-skew",
             with_control_plane(for_repair(force=True)),
-            "sign_client",
+            "sign_for_kubelet",
             "",
         ),
         (

@@ -104,6 +104,7 @@ def _join_the_control_plane(
         note_changes(result, lifecycle, run)
         result.update(_described(request, first.identity))
         result.update({"registered": lifecycle.is_registered, "actions": actions(lifecycle)})
+    result["server"] = session.contact.endpoint.url  # Its kubelet may use this host's own API server.
     if not dry_run and not any(finding.severity == "error" for finding in run.findings):
         joining.mark_joined()
 

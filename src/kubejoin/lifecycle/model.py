@@ -242,7 +242,7 @@ class Step(Enum):
     RENEW_CA = auto()
     REISSUE = auto()
     COPY_CA = auto()
-    SIGN_CLIENT = auto()
+    SIGN_FOR_KUBELET = auto()
     RELOAD = auto()
     PUBLISH_CA = auto()
     RECORD_NAMES = auto()

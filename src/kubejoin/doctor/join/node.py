@@ -76,6 +76,10 @@ class NodeExamination(JoinExamination):
             identity = joining.check().identity
             self.result.update({"node_name": identity.name, "node_ips": [str(ip) for ip in identity.ips]})
             checks.passed("token", "this host has the control plane's shared keys")
+            if self.request.node.profile.root.is_host:
+                checks.passed("version", "kubeadm and the kubelet suit the cluster")
+            else:
+                checks.skipped("version", "--root skips host checks")
             checks.passed("name", f"{identity.name} is free, or is this machine's")
 
     def _check_requests(self, session: Session, lifecycle: Lifecycle) -> None:

@@ -11,7 +11,7 @@ from kubejoin.findings import Cause, Failure, TransientFailure, error
 from kubejoin.host import files
 from kubejoin.kube.api import Api
 from kubejoin.kube.server import Credential
-from kubejoin.lifecycle.certificates import CLIENT, CONTROL_PLANE
+from kubejoin.lifecycle.certificates import CLIENT, CONTROL_PLANE, SERVING
 from kubejoin.lifecycle.control_plane import clients, contents, restarts
 from kubejoin.lifecycle.control_plane.model import (
     Component,
@@ -71,7 +71,7 @@ class ControlPlaneApplier:
         earlier = {files.observe(each.path): each.path.stat().st_mtime_ns for each in wanted}
         if wanted:
             self._write(wanted, list(earlier))
-        if self.plan.action(Step.SIGN_CLIENT):
+        if self.plan.action(Step.SIGN_FOR_KUBELET):
             self._sign_for_the_kubelet(writer)
         restarted = len(self.changes.restarted)
         if self.observed.host.live and (unwell := self._restart(writer)):
@@ -114,13 +114,18 @@ class ControlPlaneApplier:
         server = installed.server or clients.shared_api_server(held)
         assert server, "a plan signs for a kubelet only where it knows its server"
         server = replace(server, ca=with_successors(server.ca or held.ca, held.ca, now))
-        pair = contents.kubelets_certificate(held, CLIENT, Subject.node(self.plan.identity.name), now)
-        steps = self.node.profile.store(
-            Credentials(server, pair, installed.serving or installed.unused_serving)
-        )
+        name = self.plan.identity.name
+        signed = {
+            action.role: contents.kubelets_certificate(
+                held, action.role, Subject.node(name, action.names), now
+            )
+            for action in self.plan.actions
+            if action.step is Step.SIGN_FOR_KUBELET and action.role
+        }
+        served = signed.get(SERVING, installed.serving or installed.unused_serving)
         record = replace(writer.record, server=server.endpoint.url, ca_pins=pins_of(server.ca))
-        writer.write(record, steps, "mending")
-        self.changes.certificates.append(CLIENT)
+        writer.write(record, self.node.profile.store(Credentials(server, signed[CLIENT], served)), "mending")
+        self.changes.certificates += signed
 
     def _restart(self, writer: Writer) -> Mapping[str, ComponentState]:
         """Gives the components that should be healthy now and are not."""

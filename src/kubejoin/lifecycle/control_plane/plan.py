@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from kubejoin.findings import Cause, Finding
-from kubejoin.lifecycle.certificates import CLIENT, Validity, validity
+from kubejoin.lifecycle.certificates import CLIENT, SERVING, Validity, validity
 from kubejoin.lifecycle.control_plane.file_faults import file_faults
 from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.control_plane.process_faults import outdated, process_faults, publication_faults
 from kubejoin.lifecycle.control_plane.renewal import Calendar
-from kubejoin.lifecycle.model import Action, Desired, Fault, Observed, Step
+from kubejoin.lifecycle.model import Action, Desired, Fault, Need, Observed, Step
 
 _PUBLICATIONS = {
     Step.PUBLISH_CA: ("CA in cluster-info", Cause.CLUSTER_INFO_CA_STALE),
@@ -42,10 +42,10 @@ def plan_control_plane(
         waived = [replace(fault, finding=_at_most_a_warning(fault.finding)) for fault in faults]
         return ControlPlanePlan(faults=tuple(waived if desired.certificates else faults))
 
-    writes = [*calendar.actions(), *_kubelets_client(observed, plane, calendar, desired, kubelet, now)]
+    writes = [*calendar.actions(), *_kubelets_certificates(observed, plane, calendar, desired, kubelet, now)]
     if refusals := [fault.finding for fault in _left(in_files, writes) if fault.blocking]:
         return ControlPlanePlan(refusals=tuple(refusals), revives=True)
-    has_lapsed = any(action.step is Step.SIGN_CLIENT for action in writes) or any(
+    has_lapsed = any(action.step is Step.SIGN_FOR_KUBELET for action in writes) or any(
         fault.finding.severity == "error" and fault not in _left(in_files, writes) for fault in in_files
     )
     may_revive = (has_lapsed or desired.repairs) and not desired.has_revived
@@ -82,7 +82,7 @@ def _left(faults: Sequence[Fault], actions: Sequence[Action]) -> tuple[Fault, ..
     return tuple(fault for fault in faults if (fault.remedy, fault.path) not in cured)
 
 
-def _kubelets_client(
+def _kubelets_certificates(
     observed: Observed,
     plane: ControlPlane,
     calendar: Calendar,
@@ -96,8 +96,22 @@ def _kubelets_client(
     if held and desired.force and validity(held.leaf, now) is Validity.NOT_YET:
         why = "It is not valid yet."
     has_a_server = observed.installed.server or plane.files.admin
-    if why and signer and has_a_server and calendar.end_of(signer) > now:
-        yield Action(Step.SIGN_CLIENT, "kubelet's client certificate", why, CLIENT.expired, CLIENT)
+    if not (why and signer and has_a_server and calendar.end_of(signer) > now):
+        return
+    yield Action(Step.SIGN_FOR_KUBELET, "kubelet's client certificate", why, CLIENT.expired, CLIENT)
+    # Otherwise it would start without one, and file a CSR that then waits for nothing.
+    served, signer = observed.installed.signed_serving, plane.files.signer_for(SERVING)
+    is_the_clusters = (
+        served and signer and served.leaf.issued_by(signer.certificate) and calendar.end_of(signer) > now
+    )
+    is_wanted = (
+        desired.spec(SERVING).need is not Need.NEVER and SERVING not in observed.installed.settings.obstacles
+    )
+    if served and is_the_clusters and is_wanted and validity(served.leaf, now) is Validity.EXPIRED:
+        what = "kubelet's serving certificate"
+        yield Action(
+            Step.SIGN_FOR_KUBELET, what, "It has expired.", SERVING.expired, SERVING, served.leaf.names
+        )
 
 
 def _reloads(
@@ -112,7 +126,7 @@ def _reloads(
     """A component is stopped only where a kubelet will start it again."""
     process = observed.process
     runs = process is not None and (process.state == "running" or process.served is not None)
-    is_started = desired.repairs or any(action.step is Step.SIGN_CLIENT for action in writes)
+    is_started = desired.repairs or any(action.step is Step.SIGN_FOR_KUBELET for action in writes)
     if not (runs or is_started) or desired.is_held_back:
         return
     written = {path for action in writes for path in action.paths}
