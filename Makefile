@@ -23,7 +23,7 @@ test: lint test-planner
 
 test-ha: setup
 	$(BIN)/python -m kubejoin.lab
-	$(BIN)/pytest tests/ha
+	$(BIN)/pytest tests/ha --numprocesses=2 --dist=loadfile
 
 test-windows: setup
 	$(BIN)/python tests/windows/wine.py

@@ -1,109 +1,31 @@
-"""A control plane's files as the real kubeadm writes them, in a folder. Its API server is the lab's."""
+"""What the commands do to a control plane's files, under --root."""
 
-import itertools
 import shutil
-import signal
 import subprocess
 from datetime import UTC, datetime
 
 import pytest
 import yaml
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from support.cli import KUBEJOIN, files_under, kubejoin
-from support.control_plane import CAS, LEAVES, HostFiles, days_left, redated
-from support.forks import run_forked
+from support.control_plane import LEAVES, days_left, redated
+from support.host_folder import PRIVATE, copy_of, made_by_kubeadm
 
-from kubejoin.lab import CA, CAKind, ControlPlane
+from kubejoin.lab import CA, CAKind
 
 pytestmark = pytest.mark.root
-
-PRIVATE = "var/lib/kubejoin/private"
-CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
-KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
-
-
-class Folder(HostFiles):
-    def __init__(self, root):
-        super().__init__(lambda logical: root / logical.lstrip("/"))
-        self.root = root
-
-    def run(self, *words):
-        return kubejoin(*words, "--root", self.root)
-
-    def point_at(self, url):
-        for path in self.path("/etc/kubernetes").glob("*.conf"):
-            config = yaml.safe_load(path.read_text())
-            config["clusters"][0]["cluster"]["server"] = url
-            path.write_text(yaml.safe_dump(config))
-
-    def check_whole(self):
-        """Every certificate has its key and its CA's signature, so each component could start."""
-        for name in self.names():
-            certificate = self.certificate(name)
-            key = (
-                self.key(name)
-                if name in LEAVES
-                else load_pem_private_key(self.inline(name, "client-key-data"), None)
-            )
-            assert certificate.public_key() == key.public_key()
-            certificate.verify_directly_issued_by(
-                self.certificate(LEAVES[name]) if name in LEAVES else self.ca_in(name)
-            )
-        assert all(
-            self.certificate(name).public_key() == self.key(name).public_key() for name in CAS.values()
-        )
-        assert len(list(self.path("/etc/kubernetes/manifests").iterdir())) == 4
-        self.check_private()
-
-    def check_private(self):
-        for name, content in files_under(self.root).items():
-            if isinstance(content, bytes) and (b"PRIVATE KEY" in content or b"client-key-data" in content):
-                assert (self.root / name).stat().st_mode & 0o077 == 0, name
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    """The cluster, and the tree that kubeadm's phases wrote with that cluster's CA."""
-    root = tmp_path_factory.mktemp("made").resolve()
-    with ControlPlane(ca=CAKind.ECDSA, network=True) as cluster:
-        with cluster.worker("cp1", default_route=True) as machine:
-            machine.write("/etc/kubernetes/pki/ca.crt", cluster.ca.cert_pem)
-            machine.write("/etc/kubernetes/pki/ca.key", cluster.ca.key_pem)
-            machine.path("/etc/kubernetes/pki/ca.key").chmod(0o600)
-            settings = {
-                "kubernetesVersion": f"v{cluster.programs.version}",
-                "encryptionAlgorithm": "ECDSA-P256",
-            }
-            settings |= {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration"}
-            machine.write("/etc/init.yaml", yaml.safe_dump(settings))
-            for phase in ("certs all", "kubeconfig all", "control-plane all", "etcd local", "kubelet-start"):
-                machine.run("kubeadm", "init", "phase", *phase.split(), "--config=/etc/init.yaml", check=True)
-            shutil.copytree(machine.path("/etc/kubernetes"), root / "etc/kubernetes")
-            (root / "var/lib/kubelet").mkdir(parents=True)
-            for name in ("config.yaml", "kubeadm-flags.env"):
-                shutil.copy(machine.path(f"/var/lib/kubelet/{name}"), root / "var/lib/kubelet")
-        Folder(root).point_at(cluster.url)
-        cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": "cp1"}})
-        Folder(root).run("repair", "--serving-cert=never").succeeded()  # It moves the inline certificate.
-        yield cluster, root
+    with made_by_kubeadm(tmp_path_factory.mktemp("made").resolve()) as cluster_and_tree:
+        yield cluster_and_tree
 
 
 @pytest.fixture
 def host(made, tmp_path):
-    cluster, root = made
-    shutil.copytree(root, tmp_path / "host", symlinks=True)
-    folder = Folder(tmp_path.resolve() / "host")
-    link = folder.path("/var/lib/kubelet/pki/kubelet-client-current.pem")
-    target = link.readlink().name
-    link.unlink()
-    link.symlink_to(target)
-    config = folder.path("/etc/kubernetes/kubelet.conf")
-    config.write_text(config.read_text().replace(str(root), str(folder.root)))
-    stored = {path: cluster.api("GET", path)["data"] for path in (CLUSTER_INFO, KUBEADM_CONFIG)}
-    yield folder
-    for path, data in stored.items():
-        cluster.api("PATCH", path, {"data": data})
+    with copy_of(made, tmp_path) as folder:
+        yield folder
 
 
 def profile(certificate):
@@ -308,50 +230,3 @@ def test_other_servers_get_their_own_tools_command(tmp_path, evidence, advice):
         )
     assert advice in kubejoin("status", "--root", tmp_path).findings[0]["fix"]
     assert list(files_under(tmp_path)) == [evidence]
-
-
-def kills(host, words):
-    """Gives after each kill, with the host as that left it. The next run starts from the first state again."""
-    start = host.root.with_name("start")
-    shutil.copytree(host.root, start, symlinks=True)
-    for point in itertools.count(1):
-        ending = run_forked([*words, "--root", host.root], kill_before=point)
-        if ending.code == 0:
-            assert point > 30
-            return
-        assert ending.code == -signal.SIGKILL, ending
-        yield point
-        shutil.rmtree(host.root)
-        shutil.copytree(start, host.root, symlinks=True)
-
-
-@pytest.mark.timeout(900)
-def test_a_revival_that_is_killed_between_every_two_file_operations(host, made, record_property):
-    """Every kind of write is in it: the CAs, their copies, the certificates, a new name, the kubelet's, the backups."""
-    host.age_cas(-1)
-    host.age(-1)
-    host.age_kubelet(-1)
-    words = ["repair", "--control-plane", "--serving-cert=never", "--api-san=api.example.com"]
-    for point in kills(host, words):
-        record_property("points", point)
-        host.check_whole()
-        host.run(*words).succeeded()
-        host.check_whole()
-        assert min(days_left(host.certificate(name)) for name in host.names()) > 364
-        assert {host.ca_in(name) for name in ("admin.conf", "kubelet.conf")} == {host.certificate("ca")}
-        assert not [name for name in host.all() if "draft" in name]
-    assert "api.example.com" in made[0].api("GET", KUBEADM_CONFIG)["data"]["ClusterConfiguration"]
-
-
-@pytest.mark.timeout(900)
-def test_a_leave_that_is_killed_between_every_two_file_operations(host):
-    (data := host.path("/var/lib/etcd/member/snap")).mkdir(parents=True)
-    (data / "db").write_text("the cluster")
-    before, words = set(host.all().values()) | {b"the cluster"}, ["leave", "--control-plane"]
-    for _ in kills(host, words):
-        # No API server is left to start on an etcd that has lost its data.
-        assert data.exists() or not host.path("/etc/kubernetes/manifests/kube-apiserver.yaml").exists()
-        host.check_private()
-        host.run(*words).succeeded()
-        assert host.all() == {} and not data.exists()
-        assert before <= set(files_under(host.root / PRIVATE).values())
