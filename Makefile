@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-windows lint setup
+.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha lab test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
@@ -17,12 +17,14 @@ test-planner: setup
 test-quick: setup
 	$(BIN)/pytest --quiet -rfE --no-lab --ignore=tests/lifecycle --numprocesses=2
 
-test: lint test-planner
+lab: setup
 	$(BIN)/python -m kubejoin.lab
+
+test: setup
+	@$(MAKE) --no-print-directory --jobs=3 --output-sync lint test-planner lab
 	$(BIN)/pytest --ignore=tests/lifecycle --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
-test-ha: setup
-	$(BIN)/python -m kubejoin.lab
+test-ha: lab
 	$(BIN)/pytest tests/ha --numprocesses=2 --dist=loadfile
 
 test-windows: setup

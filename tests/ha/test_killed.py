@@ -5,8 +5,9 @@ import shutil
 import signal
 
 import pytest
+from support.aging import FolderNode
 from support.cli import files_under
-from support.control_plane import days_left
+from support.control_plane import HostFiles, days_left, redated
 from support.forks import run_forked
 from support.host_folder import KUBEADM_CONFIG, PRIVATE, copy_of, made_by_kubeadm
 
@@ -25,14 +26,14 @@ def host(made, tmp_path):
         yield folder
 
 
-def kills(host, words):
+def kills(host, words, at_least=30):
     """Gives after each kill, with the host as that left it. The next run starts from the first state again."""
     start = host.root.with_name("start")
     shutil.copytree(host.root, start, symlinks=True)
     for point in itertools.count(1):
         ending = run_forked([*words, "--root", host.root], kill_before=point)
         if ending.code == 0:
-            assert point > 30
+            assert point > at_least
             return
         assert ending.code == -signal.SIGKILL, ending
         yield point
@@ -70,3 +71,14 @@ def test_a_leave_that_is_killed_between_every_two_file_operations(host):
         host.run(*words).succeeded()
         assert host.all() == {} and not data.exists()
         assert before <= set(files_under(host.root / PRIVATE).values())
+
+
+def test_a_worker_that_is_killed_while_it_takes_up_a_renewed_ca(made, tmp_path):
+    cluster = made[0]
+    node = FolderNode(cluster, tmp_path.resolve() / "node")
+    node.trust(redated(cluster.ca.cert, cluster.ca.key, -1, 3650))
+    files = HostFiles(lambda logical: node.root / logical.lstrip("/"))
+    for _ in kills(node, ["renew"], at_least=10):
+        node.run("renew").succeeded()
+        assert files.ca_in("kubelet.conf") == files.certificate("ca") == cluster.ca.cert
+        assert node.run("status").succeeded().findings == []

@@ -1,14 +1,10 @@
 """A node takes up a later certificate of the CA key that it trusts, and no other key."""
 
 import base64
-import itertools
-import shutil
-import signal
 
 import pytest
 from support.aging import EXPIRED, FolderNode
 from support.control_plane import redated
-from support.forks import run_forked
 from support.node import CA, KUBECONFIG, load
 
 from kubejoin import lab
@@ -61,18 +57,3 @@ def test_another_key_needs_the_operator(node):
     for words in (["renew"], ["repair", "--token", node.token]):
         assert node.run(*words).code == 1
     assert node.files() == before
-
-
-def test_killed_between_every_two_file_operations(cluster, node):
-    node.trust(earlier(cluster, -1))
-    shutil.copytree(node.root, start := node.root.with_name("start"), symlinks=True)
-    for point in itertools.count(1):
-        ending = run_forked(["renew", "--root", node.root], kill_before=point)
-        assert ending.code in (0, -signal.SIGKILL), ending
-        node.run("renew").succeeded()
-        assert held(node) == [cluster.ca.cert_pem] * 2 and node.run("status").succeeded().findings == []
-        if ending.code == 0:
-            break
-        shutil.rmtree(node.root)
-        shutil.copytree(start, node.root, symlinks=True)
-    assert point > 10
