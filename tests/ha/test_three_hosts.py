@@ -230,6 +230,7 @@ def test_a_component_that_does_not_return_gets_its_earlier_files_back(hosts):
     assert "It works again" in outcome.failed("component-down")["summary"]
     assert HostFiles(host.path).all() == before and outcome.result["renewed"] == []
     hosts.check()
+    manifest.write_text(original)
 
 
 def test_three_hosts_on_which_everything_has_expired_come_back(hosts):
