@@ -174,6 +174,10 @@ class Run:
         part._deadlines, part._stop = (_Deadline(end),), threading.Event()
         return part
 
+    def for_its_own(self, seconds: float) -> "Run":
+        """A part of this run that has `seconds`, however much or little is left of the run's own time."""
+        return self.at_least(seconds).within(seconds)
+
     def without_retries(self) -> "Run":
         """A part of this run in which the first fault is final."""
         part = copy.copy(self)

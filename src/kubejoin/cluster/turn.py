@@ -40,7 +40,7 @@ def taking_a_turn(api: Api, holder: str) -> Iterator[None]:
 
 def _briefly(api: Api, holder: str, successor: str) -> None:
     """Renew the Lease or hand it on. If that fails, it runs out by itself."""
-    run = api.run.at_least(_RENEW_SECONDS).within(_RENEW_SECONDS)
+    run = api.run.for_its_own(_RENEW_SECONDS)
     with suppress(Failure), api.for_run(run) as patient:
         lease = patient.get_or_empty(_PATH)
         if text_at(lease, "spec", "holderIdentity") == holder:

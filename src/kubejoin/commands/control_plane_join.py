@@ -103,7 +103,7 @@ class ControlPlaneJoin:
         ]
         return list(dict.fromkeys([*map(self._profile.root.path, named), *self._profile.paths()]))
 
-    def perform(self) -> Admission:
+    def perform(self) -> None:
         request, run, resumes = self._request, self._run, self._is_under_way()
         program.end_earlier(self._pending.path(_CONFIGURATION), run)
         admission = admit(request, self._session, run, self._resources, resumes=resumes)
@@ -124,7 +124,6 @@ class ControlPlaneJoin:
         self._save("installed")
         if held := self._profile.control_plane():
             restarts.await_health(held.components, held, run, self._restart_the_kubelet)
-        return admission
 
     def conclude(self) -> None:
         """Spend the token, and confirm what only a join promises: the Node's role."""
@@ -182,8 +181,9 @@ class ControlPlaneJoin:
     def _prepare(self, admission: Admission, kubeadm: Release) -> None:
         """Put the shared files in place, and the kubelet's certificates, so that it needs nobody's approval."""
         profile, identity, api, now = self._profile, admission.identity, admission.api, self._run.clock.now()
-        writer = Writer(self._node, identity.name, profile.read(), self.changes, self._run)
-        record = writer.joining(api.server, profile.read())
+        installed = profile.read()
+        writer = Writer(self._node, identity.name, installed, self.changes, self._run)
+        record = writer.joining(api.server, installed)
         record = replace(
             record, serving_names=tuple(identity.names.texts()) if admission.wants_serving else ()
         )
@@ -197,11 +197,8 @@ class ControlPlaneJoin:
         ]
         record = self._node.ledger.watch(replace(record, phase="installing"), self.paths(admission))
         writer.write(record, shared, "installing", "the control plane's shared keys")
-        (client_store, serving_store), ca, ends = (
-            profile.stores(profile.layout()),
-            admission.keys.ca,
-            now + SIGNING_DURATION,
-        )
+        client_store, serving_store = profile.stores(profile.layout())
+        ca, ends = admission.keys.ca, now + SIGNING_DURATION
         steps = client_store.holding(issue(Subject.node(identity.name), "client", ca, now, ends))
         if admission.wants_serving:
             subject = Subject.node(identity.name, identity.names)
@@ -209,9 +206,8 @@ class ControlPlaneJoin:
         writer.write(writer.record, steps, "installing", "the kubelet's certificates")
         self._write_input(admission, kubeadm)
         if (body := api.get_or_none(node_path(identity.name))) and Node.of(body).ready:
-            remove(
-                api, node_path(identity.name)
-            )  # It is this machine's or was taken by force, and kubeadm refuses it.
+            # It is this machine's or was taken by force, and kubeadm refuses it.
+            remove(api, node_path(identity.name))
 
     def _write_input(self, admission: Admission, kubeadm: Release) -> None:
         api, given, options = admission.api, self._request.control_plane, self._request.options

@@ -133,7 +133,7 @@ class Etcd:
         )
 
     def _request(self, endpoint: Endpoint, path: str, body: Json | None) -> Reply:
-        run = self._run.at_least(_ANSWER_SECONDS).within(_ANSWER_SECONDS)
+        run = self._run.for_its_own(_ANSWER_SECONDS)
         with closing(Transport(Route(endpoint, endpoint.host), self._context, run)) as transport:
             if body is None:
                 return transport.request("GET", path, {})

@@ -128,7 +128,7 @@ class Lifecycle:
                 self.examine()
             while self.plan.actions and not self.plan.refusals:
                 done = {action.what for action in self.changes.actions}
-                first = [action for action in self.plan.actions if action.step.is_the_control_planes]
+                first = self.plan.control_plane_actions
                 if again := [action for action in first or self.plan.actions if action.what in done]:
                     self._run.note(*self.plan.findings)
                     raise Failure(*map(_did_not_take, again))
@@ -144,12 +144,10 @@ class Lifecycle:
         """The plan is made again once it is this host's turn, since another may have changed things meanwhile."""
         from kubejoin.lifecycle.control_plane.apply import ControlPlaneApplier, turn_of
 
-        with turn_of(self.observed, self.plan.identity.name, self._run) as has_waited:
-            if has_waited:
+        with turn_of(self.observed, self.plan.identity.name, self._run) as holds_the_lease:
+            if holds_the_lease:
                 self.examine()
-            applied = replace(
-                self.plan, actions=tuple(a for a in self.plan.actions if a.step.is_the_control_planes)
-            )
+            applied = replace(self.plan, actions=self.plan.control_plane_actions)
             if applied.refusals or not applied.actions:
                 return
             self._announce("Replacing", applied.actions)
@@ -172,7 +170,7 @@ class Lifecycle:
     def _start_the_kubelet(self, writer: Writer) -> bool:
         """Whether it runs afterwards, and so will start a static pod that ends."""
         self._restart(writer)
-        run = self._run.at_least(RESTART_SECONDS).within(RESTART_SECONDS)
+        run = self._run.for_its_own(RESTART_SECONDS)
         while (service := self.observer.service(run)) and service.state().running and run.left():
             if service.has_initialized():
                 return True
@@ -298,11 +296,7 @@ class Lifecycle:
 
     def _is_still_settling(self) -> bool:
         """Whether a control plane that this run has changed may still get well by itself."""
-        if (
-            self._revived is None
-            or not self._looking.left()
-            or any(a.step.is_the_control_planes for a in self.plan.actions)
-        ):
+        if self._revived is None or not self._looking.left() or self.plan.control_plane_actions:
             return False
         grace = max(
             (fault.grace for fault in self.plan.faults if fault.check is Check.CONTROL_PLANE), default=0

@@ -324,5 +324,9 @@ class Plan:
         return next((a for a in self.actions if a.step is step and role in (None, a.role)), None)
 
     @property
+    def control_plane_actions(self) -> tuple[Action, ...]:
+        return tuple(action for action in self.actions if action.step.is_the_control_planes)
+
+    @property
     def enrols(self) -> bool:
         return self.action(Step.ENROL, CLIENT) is not None

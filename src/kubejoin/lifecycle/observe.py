@@ -167,4 +167,4 @@ class Observer:
 
 
 def _chain_at(endpoint: Endpoint, run: Run) -> Bundle | None:
-    return served_at(endpoint, run.at_least(_PORT_SECONDS).within(_PORT_SECONDS))
+    return served_at(endpoint, run.for_its_own(_PORT_SECONDS))

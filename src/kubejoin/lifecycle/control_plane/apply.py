@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kubejoin.cluster import control_plane, quorum
 from kubejoin.cluster.turn import taking_a_turn
@@ -139,7 +140,7 @@ class ControlPlaneApplier:
             return {}
 
         def await_health(components: Sequence[Component]) -> Mapping[str, ComponentState]:
-            return restarts.await_health(components, held, self.run, lambda: self._nudge(writer))
+            return restarts.await_health(components, held, self.run, partial(self.restart_kubelet, writer))
 
         was_well = [each for each in held.components if not self._plane.states[each.name].problem]
         for component in chosen:
@@ -155,9 +156,6 @@ class ControlPlaneApplier:
                 return unwell
         watched = held.components if self._was_down else was_well
         return await_health(watched) if watched and (chosen or self.changes.files) else {}
-
-    def _nudge(self, writer: Writer) -> None:
-        self.restart_kubelet(writer)
 
     def _etcd_can_spare_it(self, component: Component, held: ControlPlaneFiles) -> bool:
         """Asked just before the restart, since the last host's member may still be catching up."""
@@ -181,7 +179,7 @@ class ControlPlaneApplier:
                 raise TransientFailure(finding) if quorum.mending(plane.members) else Failure(finding)
 
         try:
-            self.run.at_least(_QUORUM_SECONDS).within(_QUORUM_SECONDS).retry(check)
+            self.run.for_its_own(_QUORUM_SECONDS).retry(check)
         except Failure as failure:
             self.run.note(failure.finding)
             return False
@@ -206,7 +204,7 @@ class ControlPlaneApplier:
         failed = [each for each in held.components if each.name in unwell]
         for component in failed:
             restarts.stop(component, self.run)
-        still = restarts.await_health(failed, held, self.run, lambda: self._nudge(writer))
+        still = restarts.await_health(failed, held, self.run, partial(self.restart_kubelet, writer))
         outcome = "It does not work with those either" if still else "It works again with those"
         return Failure(
             error(
@@ -218,11 +216,11 @@ class ControlPlaneApplier:
         )
 
     def _publish(self) -> None:
-        published, held, now = self._plane.published, self._files(), self.run.clock.now()
+        published = self._plane.published
         publishes_ca, records = self.plan.action(Step.PUBLISH_CA), self.plan.action(Step.RECORD_NAMES)
         if not (published and (publishes_ca or records)):
             return
-        run = self.run.at_least(_PUBLISHING_SECONDS)
+        held, now, run = self._files(), self.run.clock.now(), self.run.at_least(_PUBLISHING_SECONDS)
         with Api(published.server, clients.administrator(held, now, may_sign=True), run) as api:
             self.changes.changed = True
             if publishes_ca:

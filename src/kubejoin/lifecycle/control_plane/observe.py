@@ -101,7 +101,7 @@ def state_of(
 
 
 def _brief(run: Run) -> Run:
-    return run.at_least(_SECONDS).within(_SECONDS).without_retries()
+    return run.for_its_own(_SECONDS).without_retries()
 
 
 def _problem(component: Component, files: ControlPlaneFiles, credential: Credential, run: Run) -> str:

@@ -29,7 +29,7 @@ def stop(component: Component, run: Run) -> None:
     """End a component's process, if it has one."""
     if (process := process_of(component)) is None:
         return
-    waiting = run.at_least(_GRACE_SECONDS).within(_GRACE_SECONDS)
+    waiting = run.for_its_own(_GRACE_SECONDS)
     is_open = component.endpoint is not None
     processes.end(process, gently=True)
     while processes.is_running(process) and waiting.left():
@@ -40,13 +40,13 @@ def stop(component: Component, run: Run) -> None:
                 is_open, waiting = False, waiting.within(_DRAIN_SECONDS)
         waiting.sleep(0.1 if component.endpoint is None or not is_open else 0.5)
     processes.end(process, gently=False)
-    dying = run.at_least(_DRAIN_SECONDS).within(_DRAIN_SECONDS)
+    dying = run.for_its_own(_DRAIN_SECONDS)
     while processes.is_running(process) and dying.left():
         dying.sleep(0.05)
 
 
 def await_health(
-    components: Sequence[Component], files: ControlPlaneFiles, run: Run, nudge: Callable[[], None]
+    components: Sequence[Component], files: ControlPlaneFiles, run: Run, nudge: Callable[[], object]
 ) -> Mapping[str, ComponentState]:
     """Wait until each has stayed healthy in one process. Gives the states of those that have not, by name.
 

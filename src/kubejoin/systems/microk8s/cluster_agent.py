@@ -128,7 +128,7 @@ class ClusterAgent:
         """
         if not lost.count:
             return
-        late, doubts = self._run.at_least(_TIDYING_SECONDS).within(_TIDYING_SECONDS), []
+        late, doubts = self._run.for_its_own(_TIDYING_SECONDS), []
         with closing(Transport(self._transport.route, self._context, late)) as transport:
             for suffix in ("proxy", "kubelet") * lost.count:
                 body = json.dumps({"token": f"{self.target.token}-{suffix}", "request": ""}).encode()
