@@ -60,13 +60,14 @@ def test_a_renewed_ca_succeeds_the_old_one_and_has_key_usage(kind):
     assert old.key.another().raw.key_size == 2048
 
 
-def lookalike(of, signer, *, key_id=None, starts=NOW):
-    builder = x509.CertificateBuilder(of.issuer, of.subject, of.public_key(), 1, starts, LATER)
+def lookalike(of, signer, *, key_id=None, starts=NOW, ends=LATER):
+    """With an empty `key_id`, it has none."""
+    builder = x509.CertificateBuilder(of.issuer, of.subject, of.public_key(), 1, starts, ends)
     for each in of.extensions:
-        is_id = key_id and isinstance(each.value, x509.SubjectKeyIdentifier)
-        builder = builder.add_extension(
-            x509.SubjectKeyIdentifier(key_id) if is_id else each.value, each.critical
-        )
+        if key_id is None or not isinstance(each.value, x509.SubjectKeyIdentifier):
+            builder = builder.add_extension(each.value, each.critical)
+    if key_id:
+        builder = builder.add_extension(x509.SubjectKeyIdentifier(key_id), False)
     return Certificate.of(builder.sign(signer, hashes.SHA256()))
 
 
@@ -77,6 +78,7 @@ def test_only_a_later_certificate_that_a_trusted_key_signed_is_taken_up():
         as_pair(other).leaf,
         lookalike(ROOT.cert, other.key),
         lookalike(ROOT.cert, ROOT.key, key_id=b"another"),
+        lookalike(ROOT.cert, ROOT.key, key_id=b""),
         lookalike(ROOT.cert, ROOT.key, starts=NOW + timedelta(days=1)),
         renew_ca(CA, NOW, NOW + timedelta(days=1)),
         lookalike(below.cert, other.key),
@@ -85,6 +87,13 @@ def test_only_a_later_certificate_that_a_trusted_key_signed_is_taken_up():
     assert with_successors(trusted, unfit, NOW) == trusted
     parent = as_pair(below.parent).leaf
     assert with_successors((*trusted, parent), unfit, NOW) == (CA.leaf, renewed, parent)
+
+
+@pytest.mark.parametrize("key_id", [b"", b"added by openssl"])
+def test_a_ca_without_a_key_id_is_succeeded_with_or_without_one(key_id):
+    old = lookalike(ROOT.cert, ROOT.key, key_id=b"", ends=NOW + timedelta(days=1))
+    new = lookalike(ROOT.cert, ROOT.key, key_id=key_id)
+    assert with_successors((old,), [new], NOW) == (new,)
 
 
 @given(st.binary(max_size=300), st.binary(max_size=40))

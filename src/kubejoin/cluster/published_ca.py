@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kubejoin.cluster.ca_keys import described, first_seen, keys_of, one_for_each_key, signers_of
 from kubejoin.cluster.client_cas import ClientCas
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to
+from kubejoin.pki.succession import is_same_ca
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,6 @@ def _is_retired(
 
 def _later(member: Certificate, published: Bundle, root: Bundle) -> Certificate | None:
     """The certificate in `root` for the same CA that outlasts every published one."""
-    same = [
-        each
-        for each in (*published, *root)
-        if (each.public_key, each.subject, each.issuer) == (member.public_key, member.subject, member.issuer)
-    ]
+    same = [each for each in (*published, *root) if is_same_ca(each, member)]
     latest = max(same, key=lambda each: each.not_after)
     return None if latest in published else latest
