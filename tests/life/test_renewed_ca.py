@@ -41,6 +41,8 @@ def test_renew_takes_it_up_and_leaves_the_other_cas_of_a_bundle(cluster, node, d
 def test_a_node_whose_own_certificate_ended_with_the_ca_needs_only_a_token(cluster, node, verb):
     node.trust(earlier(cluster, -1))
     node.client(EXPIRED)
+    fixes = {each["cause"]: each["fix"] for each in node.run("status").findings}
+    assert "kubejoin repair --token TOKEN" in fixes["ca-expired"]
     node.run("renew").failed("client-cert-expired")
     node.run(
         *(node.join_line if verb == "join" else ["repair", "--token", node.token]), "--serving-cert=never"

@@ -15,7 +15,7 @@ from kubejoin.lifecycle.credential_faults import (
 )
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import Membership
-from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed
+from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed, Step
 from kubejoin.lifecycle.proxy_faults import backend_faults
 from kubejoin.lifecycle.serving_faults import serving_faults
 
@@ -29,6 +29,7 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
         *client_faults(observed, member, true_time),
         *name_faults(observed, member, now),
     ]
+    roots = [_with_enrolment(fault, roots) for fault in roots]
     # Files that kubejoin cannot read in an unsupported layout may be sound, so they explain no other fault.
     unsupported = unsupported_layout(installed)
     unread = [fault for fault in roots if unsupported and _is_a_broken_file(fault)]
@@ -83,6 +84,14 @@ def unsupported_layout(installed: Installed) -> Finding | None:
         "kubejoin runs no such plug-in, so it has not asked the cluster about this node",
         fix="To check the Node, run where you have a kubeconfig: kubejoin doctor cluster",
     )
+
+
+def _with_enrolment(fault: Fault, faults: list[Fault]) -> Fault:
+    """`renew` fails on a node that needs a token. The command that brings the token takes up a later CA too."""
+    enrolment = next((each.finding for each in faults if each.remedy is Step.ENROL), None)
+    if enrolment and fault.remedy is Step.TAKE_UP_CA:
+        return replace(fault, finding=replace(fault.finding, fix=enrolment.fix))
+    return fault
 
 
 def _is_a_broken_file(fault: Fault) -> bool:
