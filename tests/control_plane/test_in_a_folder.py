@@ -8,8 +8,8 @@ import pytest
 import yaml
 from cryptography import x509
 from support.cli import KUBEJOIN, files_under, kubejoin
-from support.control_plane import LEAVES, days_left, redated
-from support.host_folder import PRIVATE, copy_of, made_by_kubeadm
+from support.control_plane import CAS, LEAVES, days_left, redated
+from support.host_folder import PRIVATE, Folder, copy_of, made_by_kubeadm, write_with_kubeadm
 
 from kubejoin.lab import CA, CAKind
 
@@ -66,6 +66,25 @@ def test_nothing_outlasts_its_ca_and_the_advice_then_renews_that(host):
     assert not host.run("renew", "--control-plane").succeeded().result["changed"]
     assert host.run("renew", "--control-plane", "--ca").succeeded().findings == []
     assert min(days_left(host.certificate(name)) for name in host.names()) > 364
+
+
+@pytest.mark.filterwarnings("ignore:Parsed a serial number")
+def test_what_an_old_kubeadm_made_is_revived_with_no_api_server(made, tmp_path):
+    """Its keys are RSA, and its CAs have the serial number 0 and no key id."""
+    host = Folder(tmp_path.resolve())
+    with made[0].worker("old", version="1.18", default_route=True) as machine:
+        write_with_kubeadm(machine, host.root, "1.18.8", "v1beta2")
+    assert host.certificate("ca").serial_number == 0
+    assert x509.SubjectKeyIdentifier not in [type(each.value) for each in host.certificate("ca").extensions]
+    host.point_at("https://127.0.0.1:1")
+    host.age(-1, [*host.names(), "kubelet.conf"])
+    host.age_cas(-1)
+    assert host.run("repair", "--control-plane").succeeded().causes == ["api-server-down"]
+    host.check_whole()
+    assert min(days_left(host.certificate(name)) for name in [*CAS.values(), *host.names()]) > 364
+    assert host.key("apiserver").key_size == 2048
+    kubelet = host.path("/var/lib/kubelet/pki/kubelet-client-current.pem")
+    subprocess.run(["openssl", "verify", "-CAfile", host.pki("ca.crt"), kubelet], check=True)
 
 
 def test_with_external_cas_it_does_what_it_can_and_names_the_rest(host):

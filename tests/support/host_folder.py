@@ -54,6 +54,18 @@ class Folder(HostFiles):
                 assert (self.root / name).stat().st_mode & 0o077 == 0, name
 
 
+def write_with_kubeadm(machine, root, version, api_version, **settings):
+    """Run the phases that write a control plane's files on `machine`, and copy those to `root`."""
+    settings |= {"apiVersion": f"kubeadm.k8s.io/{api_version}", "kind": "ClusterConfiguration"}
+    machine.write("/etc/init.yaml", yaml.safe_dump(settings | {"kubernetesVersion": f"v{version}"}))
+    for phase in ("certs all", "kubeconfig all", "control-plane all", "etcd local", "kubelet-start"):
+        machine.run("kubeadm", "init", "phase", *phase.split(), "--config=/etc/init.yaml", check=True)
+    shutil.copytree(machine.path("/etc/kubernetes"), root / "etc/kubernetes")
+    (root / "var/lib/kubelet").mkdir(parents=True)
+    for name in ("config.yaml", "kubeadm-flags.env"):
+        shutil.copy(machine.path(f"/var/lib/kubelet/{name}"), root / "var/lib/kubelet")
+
+
 @contextmanager
 def made_by_kubeadm(root):
     """The cluster, and the tree that kubeadm's phases wrote with that cluster's CA."""
@@ -62,18 +74,9 @@ def made_by_kubeadm(root):
             machine.write("/etc/kubernetes/pki/ca.crt", cluster.ca.cert_pem)
             machine.write("/etc/kubernetes/pki/ca.key", cluster.ca.key_pem)
             machine.path("/etc/kubernetes/pki/ca.key").chmod(0o600)
-            settings = {
-                "kubernetesVersion": f"v{cluster.programs.version}",
-                "encryptionAlgorithm": "ECDSA-P256",
-            }
-            settings |= {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration"}
-            machine.write("/etc/init.yaml", yaml.safe_dump(settings))
-            for phase in ("certs all", "kubeconfig all", "control-plane all", "etcd local", "kubelet-start"):
-                machine.run("kubeadm", "init", "phase", *phase.split(), "--config=/etc/init.yaml", check=True)
-            shutil.copytree(machine.path("/etc/kubernetes"), root / "etc/kubernetes")
-            (root / "var/lib/kubelet").mkdir(parents=True)
-            for name in ("config.yaml", "kubeadm-flags.env"):
-                shutil.copy(machine.path(f"/var/lib/kubelet/{name}"), root / "var/lib/kubelet")
+            write_with_kubeadm(
+                machine, root, cluster.programs.version, "v1beta4", encryptionAlgorithm="ECDSA-P256"
+            )
         Folder(root).point_at(cluster.url)
         cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": "cp1"}})
         Folder(root).run("repair", "--serving-cert=never").succeeded()  # It moves the inline certificate.
