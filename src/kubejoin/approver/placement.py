@@ -4,15 +4,12 @@ import re
 from collections.abc import Sequence
 
 from kubejoin.findings import Json, Malformed, as_input
+from kubejoin.kube.nodes import CONTROL_PLANE_ROLES
 from kubejoin.options import ManifestOptions
 
-_CONTROL_PLANE_LABELS = (
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/master",
-    "node.kubernetes.io/microk8s-controlplane",
-)
+_CONTROL_PLANE_LABELS = (*CONTROL_PLANE_ROLES, "node.kubernetes.io/microk8s-controlplane")
 _TOLERATED = (
-    *(f"{label}:NoSchedule" for label in _CONTROL_PLANE_LABELS[:2]),
+    *(f"{label}:NoSchedule" for label in CONTROL_PLANE_ROLES),
     "node.kubernetes.io/not-ready:NoSchedule",
     "node.kubernetes.io/network-unavailable:NoSchedule",
     "node.cloudprovider.kubernetes.io/uninitialized:NoSchedule",

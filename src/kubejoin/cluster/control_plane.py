@@ -12,14 +12,12 @@ from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import endpoints_in
-from kubejoin.kube.nodes import Node
+from kubejoin.kube.nodes import CONTROL_PLANE_ROLES, Node
 from kubejoin.kube.settings import parse_settings
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.succession import with_successors
 
-# A kubelet cannot give its Node either label. The second was the only one until 1.20.
-ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _NAME, _KEY = "kubeadm-config", "ClusterConfiguration"
 _PATH = config_map_path("kube-system", _NAME)
 
@@ -33,7 +31,9 @@ def read_configuration(api: Api) -> Json | None:
 def read_hosts(api: Api) -> dict[str, Json]:
     """The control plane's Nodes, by name."""
     return {
-        name_of(node): node for role in ROLES for node in list_all(api, "/api/v1/nodes", labelSelector=role)
+        name_of(node): node
+        for role in CONTROL_PLANE_ROLES
+        for node in list_all(api, "/api/v1/nodes", labelSelector=role)
     }
 
 
@@ -55,7 +55,7 @@ def etcd_endpoints(api: Api) -> tuple[Endpoint, ...]:
 
 
 def is_a_host(node: Json | None) -> bool:
-    return any(dig(node, "metadata", "labels", role) is not None for role in ROLES)
+    return any(dig(node, "metadata", "labels", role) is not None for role in CONTROL_PLANE_ROLES)
 
 
 def record_api_names(api: Api, names: SubjectAltNames) -> None:

@@ -20,7 +20,7 @@ from kubejoin.kube.api import Api, node_path, path_of
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import EtcdAccess
 from kubejoin.kube.leases import is_held
-from kubejoin.kube.nodes import Node, lease_path
+from kubejoin.kube.nodes import Node, drain_command, lease_path
 
 
 class RemovalResult(TypedDict, total=False):
@@ -49,7 +49,7 @@ def remove_from_cluster(
     result.update({"node_name": name, "deleted": deleted, "changed": False, "dry_run": dry_run})
     departure = _departure(api, name)
     if departure.is_alive and departure.pods:
-        result["drain_command"] = departure.drain_command
+        result["drain_command"] = drain_command(name)
     may_be_a_member = replace(departure, manifest=manifest).may_be_a_member
     etcd = access(etcd_endpoints(api)) if access and may_be_a_member else None
     with ExitStack() as turn:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kubejoin.cluster import quorum
-from kubejoin.findings import Cause, Finding, command, error, operands, warning
+from kubejoin.findings import Cause, Finding, error, warning
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import Member, member_of
+from kubejoin.kube.nodes import drain_command
 
 _MOST_PODS = 5
 
@@ -62,12 +63,6 @@ class Departure:
         )
         return next((each for each in members if each.name == self.name), None) or next(by_address, None)
 
-    @property
-    def drain_command(self) -> str:
-        return command(
-            "kubectl", "drain", "--ignore-daemonsets", "--delete-emptydir-data", *operands(self.name)
-        )
-
 
 def objections(departure: Departure, *, force: bool) -> Iterator[Finding]:
     """Nothing is removed while one of them is an error. No `force` makes etcd lose its quorum."""
@@ -111,5 +106,5 @@ def objections(departure: Departure, *, force: bool) -> Iterator[Finding]:
             Cause.NODE_NOT_DRAINED,
             f"{name} is alive, and still runs pods.",
             ", ".join(departure.pods[:_MOST_PODS]) + (f" and {more} more" if more > 0 else ""),
-            fix=f"To end them at once, add --force. Otherwise first run: {departure.drain_command}",
+            fix=f"To end them at once, add --force. Otherwise first run: {drain_command(name)}",
         )

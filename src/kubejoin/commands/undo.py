@@ -8,6 +8,7 @@ from kubejoin.findings import Cause, command, info, warning
 from kubejoin.host import files
 from kubejoin.host.services import Systemd, find_services
 from kubejoin.host.windows_services import WindowsServices
+from kubejoin.kube.nodes import drain_command
 from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Phase, Record
@@ -73,9 +74,6 @@ def undo(
 
 
 def _outcome(node: LocalNode, record: Record, changes: list[files.State], *, dry_run: bool) -> LeaveResult:
-    drain = ["kubectl", "drain", record.node_name, "--ignore-daemonsets", "--delete-emptydir-data"]
-    # Only the kubelet can confirm that a pod has ended, so once it has stopped a drain must not wait for that.
-    drain += [] if dry_run else ["--skip-wait-for-delete-timeout=1"]
     result: LeaveResult = {
         "node_name": record.node_name,
         "changed": not dry_run,
@@ -84,7 +82,7 @@ def _outcome(node: LocalNode, record: Record, changes: list[files.State], *, dry
         "leave_command": command("kubejoin", "leave", *node.flags),
     }
     if record.node_name not in node.neighbours.values():
-        result["drain_command"] = command(*drain)
+        result["drain_command"] = drain_command(record.node_name, kubelet_runs=dry_run)
         result["delete_command"] = command("kubectl", "delete", "node", record.node_name)
     return result
 

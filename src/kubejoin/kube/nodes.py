@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
 
-from kubejoin.findings import Json
+from kubejoin.findings import Json, command
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.formats.version import Release
 from kubejoin.kube.api import path_of
 from kubejoin.pki.names import SubjectAltNames
 
+# A kubelet cannot give its Node either label. The second was the only one until 1.20.
+CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _CLOUD_TAINT = "node.cloudprovider.kubernetes.io/uninitialized"
 # Reasons in a Ready condition's message (pkg/kubelet/nodestatus/setters.go and pkg/kubelet/runtime.go).
 _NO_NETWORK = re.compile(r"runtime network not ready|NetworkPluginNotReady")
@@ -78,6 +80,12 @@ class Node:
                 taint.get("key") == _CLOUD_TAINT for taint in objects_at(body, "spec", "taints")
             ),
         )
+
+
+def drain_command(name: str, *, kubelet_runs: bool = True) -> str:
+    """Only the kubelet can confirm that a pod has ended, so once it has stopped a drain must not wait for that."""
+    no_wait = [] if kubelet_runs else ["--skip-wait-for-delete-timeout=1"]
+    return command("kubectl", "drain", name, "--ignore-daemonsets", "--delete-emptydir-data", *no_wait)
 
 
 def lease_path(name: str) -> str:
