@@ -3,11 +3,13 @@
 import pytest
 from cryptography import x509
 from support.agreement import approver
+from support.cli import finish, read_until, running
 from support.node import SERVING, names_in, sans
 from support.real_node import RealNode
 
 from kubejoin.kube.csr import SERVING_SIGNER, Csr
 from kubejoin.lab import wait_for
+from kubejoin.lab.network import CONTROL_PLANE
 
 pytestmark = pytest.mark.root
 
@@ -24,6 +26,17 @@ def pinned(node):
 def serving_requests_for(node, address):
     serving = [csr for csr in map(Csr, node.cluster.csrs()) if csr.signer == SERVING_SIGNER]
     return [csr.name for csr in serving if address in names_in(x509.load_pem_x509_csr(csr.request))]
+
+
+def status_cut_short(node):
+    """`status` looks again and again at a young kubelet. Here its deadline passes in the middle of a request."""
+    neighbour = [CONTROL_PLANE.ip, "dev", "eth0"]
+    with running("status", "--timeout=8s", "-v", on=node.worker) as process:
+        seen = read_until(process, "/leases/")
+        node.execute("ip", "neighbour", "replace", *neighbour, "lladdr", "02:00:00:00:00:99")
+        outcome = finish(process, seen=seen)
+    node.execute("ip", "neighbour", "delete", *neighbour)
+    return outcome
 
 
 def test_a_kubelet_that_picks_the_right_address_follows_a_change(node):
@@ -47,7 +60,7 @@ def test_a_kubelet_that_would_pick_none_is_pinned_and_repair_moves_it(node):
     assert pinned(node) == [old]
 
     new = node.worker.change_address()
-    assert f"repair --node-ip {new}" in node.run("status").failed("node-ip-wrong")["fix"]
+    assert f"repair --node-ip {new}" in status_cut_short(node).failed("node-ip-wrong")["fix"]
     node.run("repair").failed("node-ip-wrong")
     before = serving_requests_for(node, old)
     node.approved("repair", "--node-ip", new).succeeded()

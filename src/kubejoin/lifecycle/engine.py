@@ -60,22 +60,27 @@ class Lifecycle:
     def examine(self) -> Plan:
         """Observe and plan. An agent that has only just started is given time to come up, or to die."""
         run, began = self._looking, self._looking.clock.monotonic()
-        while True:
-            self.observed = self.observer.observe(self.desired, run)
-            self._is_current = True
-            self.plan = self._with_preflight(plan(self.observed, self.desired, run.clock.now()))
-            if not (self._is_still_starting() or self._is_still_settling()):
-                break
+        self.observed, self.plan = self._look(run)
+        self._is_current = True
+        while self._is_still_starting() or self._is_still_settling():
             waited = run.clock.monotonic() - began
             if waited > _SLOW_SECONDS and (starting := [fault for fault in self.plan.faults if fault.grace]):
                 run.announce(starting[0].finding)
             run.sleep(min(0.5, 0.1 + waited / 20))
+            observed, planned = self._look(run)
+            if not run.left() and planned.has_error and self.plan.has_error:
+                break  # The deadline cut this look short, so the one before it knows the cause better.
+            self.observed, self.plan = observed, planned
         self.plan = replace(self.plan, faults=tuple(map(self._with_log, self.plan.faults)))
         for note in self.plan.notes:
             if note not in self._said:
                 self._said.add(note)
                 run.say(*note)
         return self.plan
+
+    def _look(self, run: Run) -> tuple[Observed, Plan]:
+        observed = self.observer.observe(self.desired, run)
+        return observed, self._with_preflight(observed, plan(observed, self.desired, run.clock.now()))
 
     def installed(self) -> Installed:
         """The node's files as they are now, also after a run that failed halfway."""
@@ -207,7 +212,7 @@ class Lifecycle:
         started = self._restarted is not None
         self.desired = after(self.desired, applied, went_without=unanswered is not None, restarted=started)
         self.examine()
-        is_sound = not any(finding.severity == "error" for finding in self.plan.findings)
+        is_sound = not self.plan.has_error
         if applied.enrolment and is_sound and (started or not self.observed.host.live):
             writer.save(replace(writer.record, phase="joined"))
         if started and is_sound and self.plan.agent_works and (node := self.observed.cluster.node):
@@ -267,9 +272,9 @@ class Lifecycle:
         for action in () if self.plan.enrolment else actions:
             self._run.say("plan", f"{verb} the {action.what}. {action.why}")
 
-    def _with_preflight(self, planned: Plan) -> Plan:
+    def _with_preflight(self, observed: Observed, planned: Plan) -> Plan:
         """A new node's host checks depend on the settings that the plan gives it."""
-        if planned.enrolment is None or self.observed.installed.control_plane_file:
+        if planned.enrolment is None or observed.installed.control_plane_file:
             return planned
         try:
             findings = self.node.preflight(planned.enrolment, self._run)

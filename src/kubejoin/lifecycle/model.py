@@ -320,6 +320,10 @@ class Plan:
             dict.fromkeys([*self.refusals, *(fault.finding for fault in self.faults), *self.caveats])
         )
 
+    @property
+    def has_error(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
     def action(self, step: Step, role: Role | None = None) -> Action | None:
         return next((a for a in self.actions if a.step is step and role in (None, a.role)), None)
 
