@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha lab test-windows lint setup
+.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet lab test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
@@ -26,6 +26,9 @@ test: setup
 
 test-ha: lab
 	$(BIN)/pytest tests/ha --numprocesses=2 --dist=loadfile
+
+test-fleet: lab
+	$(BIN)/pytest tests/slow_fleet --numprocesses=2 --dist=loadfile
 
 test-windows: setup
 	$(BIN)/python tests/windows/wine.py

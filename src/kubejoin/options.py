@@ -108,11 +108,13 @@ class AdminOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class PrepareOptions(AdminOptions):
-    """The flags of `kubejoin cluster prepare`. A `bound_only` of None keeps the cluster's last choice."""
+    """The flags of `kubejoin cluster prepare`. A switch that is None keeps the cluster's last choice."""
 
     endpoint: str | None = None
     bound_only: bool | None = None
     dry_run: bool = False
+    serving_certs: bool | None = None
+    recovery: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +134,10 @@ class TokenOptions(AdminOptions):
     replace: bool = False
     control_plane: bool = False
     dry_run: bool = False
+    pool: str | None = None
+    allow_name: str | None = None
+    allow_cidrs: Sequence[str] = ()
+    max_nodes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +147,14 @@ class BindingOptions(AdminOptions):
     node: str
     ips: Sequence[str]
     dns: Sequence[str] = ()
+    dry_run: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions(AdminOptions):
+    """The flags of `kubejoin binding import`. Without `nodes`, it is about every Node."""
+
+    nodes: Sequence[str] = ()
     dry_run: bool = False
 
 
@@ -228,6 +242,7 @@ class RenewOptions(NodeOptions):
     control_plane: bool = False
     ca: bool = False
     dry_run: bool = False
+    metrics_file: StrPath | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
