@@ -95,7 +95,7 @@ def misplaced_options(options: _Options) -> tuple[Finding, ...]:
             _ONLY_FOR_MEMBERS
             | _ALSO_FOR_MEMBERS
             | ({"force"} if isinstance(options, RenewOptions) else set())
-        ) - ({"dry_run"} if isinstance(options, RenewOptions) else set())
+        ) - ({"dry_run", "metrics_file"} if isinstance(options, RenewOptions) else set())
         wrong, where = [name for name in given if name not in known], f"with --profile {options.profile}"
         fix = "Leave it out: it is for nodes."
     else:

@@ -128,9 +128,12 @@ def test_the_timer_renews_and_leave_takes_it_out_of_systemd(node):
 
     node.join()
     node.check_logs()
-    node.run("renew", "--install-timer").succeeded()
+    node.run("renew", "--install-timer", "--metrics-file=/var/tmp/node.prom").succeeded()
+    (metrics := node.worker.path("/var/tmp/node.prom")).unlink()
     node.worker.reboot()
+    wait_for(metrics.exists, "the metrics of the run at boot", 90)
     assert show("kubejoin-renew.timer", "ActiveState") == ["active"]
+    wait_for(lambda: show("kubejoin-renew-boot.service", "SubState") == ["dead"], "the run at boot", 90)
     age(node, CLIENT, 0.95)
     old = certificate(node.worker.path(CLIENT))
     with approver(node.cluster, node.name):
@@ -139,7 +142,7 @@ def test_the_timer_renews_and_leave_takes_it_out_of_systemd(node):
 
     result = node.run("leave").succeeded().result
     assert not kubelet_runs(node.worker)
-    for unit in ("kubejoin-renew.timer", "kubejoin-renew.service"):
+    for unit in ("kubejoin-renew.timer", "kubejoin-renew.service", "kubejoin-renew-boot.service"):
         assert show(unit, "LoadState", "ActiveState") == ["not-found", "inactive"]
     # The kubelet has stopped, so nothing confirms the end of a pod. These must not wait for that.
     node.cluster.kubectl(*result["drain_command"].split()[1:], "--force", "--timeout=30s")

@@ -1,9 +1,12 @@
 """kubejoin renew"""
 
+import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.aging import EXPIRED, FolderNode, minted, put_in_store
@@ -84,11 +87,13 @@ def test_an_expired_client_certificate_is_beyond_it(node):
     assert "repair --token" in node.run("renew").failed("client-cert-expired")["fix"]
 
 
-def test_watch_renews_whenever_one_is_due(node):
+def test_watch_renews_whenever_one_is_due(node, tmp_path):
+    metrics = tmp_path / "node.prom"
     node.client(0.7 - 8 / 8_640_000)  # Due in eight seconds.
     old = node.certificate(CLIENT)
-    with running("renew", "--watch", "--root", node.root) as process:
+    with running("renew", "--watch", "--root", node.root, "--metrics-file", metrics) as process:
         seen = read_until(process, "Wrote") + read_until(process, "Looking again")
+        assert f" {node.certificate(CLIENT).not_valid_after_utc.timestamp():.0f}\n" in metrics.read_text()
         node.run("repair").succeeded()  # It holds no lock while it rests.
         process.send_signal(signal.SIGTERM)
         assert finish(process, seen=seen).succeeded().result["renewed"] == ["client"]
@@ -116,14 +121,60 @@ def test_the_timer(cluster, tmp_path):
     words = f'"{sys.executable}" "-m" "kubejoin" "renew" "--approve" "--root" "{tmp_path}/50%% of $$HOME"'
     assert f"ExecStart={words}\n" in service.read_text()
     assert (node.root / UNITS / "timers.target.wants/kubejoin-renew.timer").resolve() == timer
+    boot = service.with_stem("kubejoin-renew-boot")
+    assert f"ExecStart={words}\n" in boot.read_text()
+    assert (node.root / UNITS / "multi-user.target.wants" / boot.name).resolve() == boot
     if analyze := shutil.which("systemd-analyze"):
         verdict = subprocess.run(
-            [analyze, "verify", service, timer], capture_output=True, text=True, check=False
+            [analyze, "verify", service, timer, boot], capture_output=True, text=True, check=False
         )
         assert verdict.returncode == 0 and "kubejoin-renew" not in verdict.stderr, verdict.stderr
     assert not node.run("renew", "--install-timer", "--approve").succeeded().result["changed"]
     node.run("leave").succeeded()
     assert node.files() == {}
+
+
+def test_the_result_says_whether_the_timer_changes(node, tmp_path):
+    def install(*flags):
+        result = node.run("renew", "--install-timer", *flags).succeeded().result
+        return result["changed"], [action["what"] for action in result["actions"]]
+
+    metrics = tmp_path / "node.prom"
+    for flags in ([], ["--metrics-file", os.path.relpath(metrics)]):
+        before = node.files()
+        assert install(*flags, "--dry-run") == (False, ["renewal timer"])
+        assert node.files() == before and not metrics.exists()
+        assert install(*flags) == (True, ["renewal timer"])
+        assert install(*flags) == install(*flags, "--dry-run") == (False, [])
+    unit = (node.root / UNITS / "kubejoin-renew.service").read_text()
+    passed = Path(re.search(r'"--metrics-file" "(.*?)"', unit)[1])
+    assert passed.is_absolute() and passed.samefile(metrics)
+    assert (
+        "would set up the renewal timer" in node.run("renew", "--install-timer", "--dry-run", output=None).out
+    )
+    before = node.files()
+    for name in ("", "a\nb"):
+        node.run("renew", "--install-timer", f"--metrics-file={name}").failed("join-input-malformed", 2)
+    assert node.files() == before
+
+
+def test_it_writes_the_metrics_of_status_also_after_a_failure(node, tmp_path):
+    def lasting(file):
+        return [line for line in file.read_text().splitlines() if "last_run" not in line]
+
+    ours, theirs = tmp_path / "renew.prom", tmp_path / "status.prom"
+    for age, code in ((0.8, 0), (EXPIRED, 1)):
+        node.client(age)
+        assert node.run("renew", "--metrics-file", ours).code == code
+        node.run("status", "--metrics-file", theirs)
+        end = int(node.certificate(CLIENT).not_valid_after_utc.timestamp())
+        assert f'kubejoin_certificate_expiry_timestamp_seconds{{certificate="client"}} {end}' in lasting(ours)
+        assert lasting(ours) == lasting(theirs) and f"kubejoin_ok {1 - code}" in lasting(ours)
+
+    node.client(0.8)
+    unwritable = node.run("renew", "--metrics-file", ours / "below")
+    assert unwritable.failed("file-access-failed") and unwritable.result["renewed"] == ["client"]
+    kubejoin("renew", "--profile=karmada", "--metrics-file", ours).failed("option-unsupported", 2)
 
 
 @pytest.mark.root

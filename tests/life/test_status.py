@@ -33,7 +33,11 @@ def test_a_healthy_node(node, tmp_path):
         "serving": node.certificate(SERVING),
         "ca": node.cluster.ca.cert,
     }
-    assert samples(metrics) == {"kubejoin_ok": 1, "kubejoin_accepted": 1} | {
+    written = samples(metrics)
+    assert written.pop("kubejoin_last_run_timestamp_seconds") == pytest.approx(
+        metrics.stat().st_mtime, abs=60
+    )
+    assert written == {"kubejoin_ok": 1, "kubejoin_accepted": 1} | {
         f'kubejoin_certificate_expiry_timestamp_seconds{{certificate="{kind}"}}': c.not_valid_after_utc.timestamp()
         for kind, c in ends.items()
     }

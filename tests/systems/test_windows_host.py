@@ -14,12 +14,14 @@ from support import windows
 from kubejoin.commands import timer
 from kubejoin.findings import Failure
 from kubejoin.host import files, machine, windows_files, windows_services
+from kubejoin.host.files import apply_all
 from kubejoin.host.root import Root
 from kubejoin.host.windows_services import RUNNING, STARTING, STOPPED, WindowsServices
 from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.ledger import Ledger
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Original, Record
+from kubejoin.lifecycle.writer import Changes
 from kubejoin.options import RenewOptions
 from kubejoin.run import Run
 from kubejoin.systems.kubeadm.profile import KubeletProfile
@@ -192,25 +194,36 @@ def schtasks(tmp_path, monkeypatch):
 
 def test_the_scheduled_task_is_registered_and_removed(schtasks, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", "C:\\Program Files\\R&D\\python.exe")
-    node, written = LocalNode(WindowsProfile(Root(), {}, KubeletSettings()), Ledger(Root(tmp_path)), ()), []
+    monkeypatch.setattr(timer, "_TASKS", str(tmp_path))
+    node = LocalNode(WindowsProfile(Root(), {}, KubeletSettings()), Ledger(Root(tmp_path)), ())
     lifecycle = SimpleNamespace(
-        node=node, add_files=written.extend, observed=SimpleNamespace(control_plane=None)
+        node=node, add_files=apply_all, observed=SimpleNamespace(control_plane=None), changes=Changes()
     )
-    timer.install(lifecycle, Run(5), RenewOptions(approve=True))
-    (file,) = written
-    assert schtasks.read_text() == f"/Create /TN kubejoin-renew /XML {file.path} /F\n"
-    task = ElementTree.fromstring(file.content)
+
+    def install(**options):
+        timer.install(lifecycle, Run(5), RenewOptions(**options), actions := [])
+        return [action["why"] for action in actions]
+
+    file, wanted = tmp_path / "kubejoin-renew.xml", {"approve": True, "metrics_file": "/a b.prom"}
+    assert install(**wanted, dry_run=True) == ["The node has none."] and not file.exists()
+    assert install(**wanted) == ["The node has none."]
+    assert schtasks.read_text() == f"/Create /TN kubejoin-renew /XML {file} /F\n"
+    task = ElementTree.fromstring(file.read_bytes())
     assert [task.findtext(f".//{{*}}{name}") for name in ("UserId", "Interval", "Command", "Arguments")] == [
-        *("S-1-5-18", "PT1H", '"C:\\Program Files\\R&D\\python.exe"', "-m kubejoin renew --approve")
+        *("S-1-5-18", "PT1H", '"C:\\Program Files\\R&D\\python.exe"'),
+        '-m kubejoin renew --approve --metrics-file "/a b.prom"',
     ]
-    record = Record(
-        "join", "leaving", "windows", "w", "", (), originals=(Original(str(file.path), "absent"),)
-    )
+    assert task.findtext(".//{*}BootTrigger/{*}Repetition/{*}Interval") == "PT1M"
+    schtasks.write_text("untouched")
+    assert install(**wanted) == [] and schtasks.read_text() == "untouched"
+    schtasks.unlink()
+    assert install(**wanted) == ["It is defined, and not in force."] and schtasks.exists()
+    record = Record("join", "leaving", "windows", "w", "", (), originals=(Original(str(file), "absent"),))
     for _ in range(2):  # A leave may be run again.
         timer.stop(node, record, Run(5))
         assert not schtasks.exists()
 
     (tmp_path / "System32/schtasks.exe").write_text("#!/bin/sh\necho 'Access is denied.' >&2; exit 1\n")
     with pytest.raises(Failure) as caught:
-        timer.install(lifecycle, Run(5), RenewOptions())
+        install()
     assert caught.value.finding.evidence == ("Access is denied.",)

@@ -12,6 +12,7 @@ from kubejoin.cli import flags, member
 from kubejoin.cli.certificates import certificate_lines, restart_lines, unchecked_lines
 from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.flags import flag
+from kubejoin.lifecycle.schedule import TIMER
 
 
 @click.command(
@@ -23,7 +24,8 @@ from kubejoin.cli.flags import flag
 @flag("--force", is_flag=True, help="Renew now, whatever their age.")
 @flag("--approve", is_flag=True, help="Approve the serving CSR, if the node's credential may.")
 @flag("--watch", is_flag=True, help="Keep running, and renew each time that one is due.")
-@flag("--install-timer", is_flag=True, help="Also set up a timer that runs this command every hour.")
+@flag("--install-timer", is_flag=True, help="Also set up a timer that runs this every hour and at boot.")
+@flag("--metrics-file", metavar="FILE", help="After each run, write the metrics of `status` to FILE.")
 @flag(
     "--control-plane", is_flag=True, help="Also renew this host's control plane, and restart what needs it."
 )
@@ -66,7 +68,8 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     name = member.name_in(result)
     is_one_of_several = "others" in result or "ok" in result
     idle = f"Nothing is due on {name}." if is_one_of_several else "Nothing is due."
-    actions = [f"  - the {action['what']}" for action in result.get("actions", ())]
+    whats = [action["what"] for action in result.get("actions", ())]
+    actions = [f"  - the {what}" for what in whats if what != TIMER]
     if last:
         yield f"Renewed the {renewed} of {name}."
     elif actions:
@@ -74,6 +77,8 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
         yield from actions
     else:
         yield idle
+    if TIMER in whats:
+        yield f"Dry run. It would set up the {TIMER}." if result["dry_run"] else f"Set up the {TIMER}."
     yield from certificate_lines(result)
     yield from restart_lines(result)
     yield from unchecked_lines(result)

@@ -1,5 +1,6 @@
 """kubejoin status: the plan's findings, for a command that wants no change."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from kubejoin.commands.agents import Scope, afresh, chosen, for_each, merged
@@ -10,7 +11,7 @@ from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.metrics import with_metrics
 from kubejoin.lifecycle.model import Access, Desired
 from kubejoin.lifecycle.results import CertificateResult, describe, describe_certificate
-from kubejoin.options import NodeOptions, StatusOptions
+from kubejoin.options import NodeOptions, RenewOptions, StatusOptions
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import STATUS_TIMEOUT, Listener, Run, start_run
 
@@ -31,11 +32,25 @@ def status(options: StatusOptions, *, progress: Listener | None = None) -> Repor
     report = merged(reports)
     if options.metrics_file is None or report.exit_code == 2:
         return report
-    # The agents' series must differ, also where each has a file of its own.
+    return with_metrics(report, options.metrics_file, run, _series(options, reports))
+
+
+def with_status_metrics(report: Report, options: RenewOptions, run: Run) -> Report:
+    """Write the metrics that `status` would write now. That gets its own time, which a failure cannot use up."""
+    if options.metrics_file is None or report.exit_code == 2:
+        return report
+    # Each agent has a timer of its own, and neither must drop the other's series from their file.
+    is_covered = any(agent.profile == options.profile for agent in chosen(agents_of(options), Scope.OURS))
+    asked = StatusOptions(root=options.root, profile=None if is_covered else options.profile)
+    reports = for_each(_of_one_agent, asked, afresh(run.for_its_own(STATUS_TIMEOUT)), Scope.OURS)
+    return with_metrics(report, options.metrics_file, run, _series(asked, reports))
+
+
+def _series(options: StatusOptions, reports: Sequence[tuple[str, Report]]) -> dict[str, Report]:
+    """The reports by their `profile` label. The agents' series must differ, also where each has its own file."""
     first = next(iter(chosen(agents_of(options), Scope.OURS)), None)
     labelled = {profile or options.profile or "": each for profile, each in reports}
-    series = {"" if not first or name == first.profile else name: each for name, each in labelled.items()}
-    return with_metrics(report, options.metrics_file, afresh(run), series)
+    return {"" if not first or name == first.profile else name: each for name, each in labelled.items()}
 
 
 def _of_one_agent(options: StatusOptions, run: Run) -> Report:

@@ -1,78 +1,54 @@
-"""A systemd timer, or on Windows a scheduled task, that runs `kubejoin renew`, for agents that never renew."""
+"""A systemd timer, or on Windows a scheduled task, that runs `kubejoin renew` every hour and at boot."""
 
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
+from kubejoin.commands.results import ActionResult
 from kubejoin.findings import Cause, Failure, command, info, unsupported, warning
-from kubejoin.host import windows_tasks
-from kubejoin.host.files import PUBLIC, File, Link, State
+from kubejoin.host import systemd_timers, windows_tasks
+from kubejoin.host.files import PUBLIC, Absent, File, State, observe, rehearse
 from kubejoin.host.machine import is_windows, read_text
 from kubejoin.host.root import Root
 from kubejoin.host.services import Systemd, find_services
 from kubejoin.lifecycle.engine import Lifecycle
+from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Record, history
+from kubejoin.lifecycle.schedule import TIMER
 from kubejoin.options import RenewOptions
 from kubejoin.run import Run
 from kubejoin.systems.registry import ledger_of
 
 _NAME = "kubejoin-renew"
-_UNITS = "/etc/systemd/system"
 _TASKS = "/var/lib/kubejoin"
 _RENEW = ["renew"] if getattr(sys, "frozen", False) else ["-m", "kubejoin", "renew"]
-_SERVICE = """\
-[Unit]
-Description=Renew this node's Kubernetes certificates
-Wants=network-online.target
-After=network-online.target
-
-[Service]
-Type=oneshot
-ExecStart={command}
-# 3 means that a CSR awaits approval; the next run takes it up.
-SuccessExitStatus=3
-"""
-_TIMER = """\
-[Unit]
-Description=Renew this node's Kubernetes certificates when they are due
-
-[Timer]
-OnCalendar=hourly
-RandomizedDelaySec=30min
-Persistent=true
-
-[Install]
-WantedBy=timers.target
-"""
 
 
-def exec_start(argv: Sequence[str]) -> str:
-    """Words as systemd reads them back: it expands % and $, and backslashes inside quotes."""
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$", "\n": "\\n"})
-    return " ".join(f'"{word.translate(escapes)}"' for word in argv)
+@dataclass(frozen=True)
+class _Timer:
+    """A timer's files, and how its scheduler is told of them. Without a scheduler, nothing can be started."""
 
-
-def units(root: Root, name: str, flags: Sequence[str]) -> list[State]:
-    service = _SERVICE.format(command=exec_start([sys.executable, *_RENEW, *flags]))
-    timer = root.path(f"{_UNITS}/{name}.timer")
-    return [
-        File(timer.with_suffix(".service"), service.encode(), PUBLIC),
-        File(timer, _TIMER.encode(), PUBLIC),
-        # What `systemctl enable` would make, so that the ledger knows of it.
-        Link(root.path(f"{_UNITS}/timers.target.wants/{timer.name}"), str(timer)),
-    ]
+    files: Sequence[State]
+    start: Callable[[], None] | None = None
+    is_in_force: bool = False
+    withdraw: Callable[[], None] | None = None
 
 
 def _name_in(records: Sequence[Record]) -> str | None:
     """The name of the timer that these records installed."""
-    paths = (PurePosixPath(original.path) for record in records for original in record.originals)
-    return next(
-        (path.stem for path in paths if path.stem.startswith(_NAME) and path.suffix in (".timer", ".xml")),
-        None,
+    files = (PurePosixPath(original.path).name for record in records for original in record.originals)
+    names = (
+        file.removesuffix(suffix)
+        for file in files
+        for suffix in (".timer", ".xml", systemd_timers.BOOT_SUFFIX)
+        if file.startswith(_NAME) and file.endswith(suffix)
     )
+    return next(names, None)
 
 
 def _of_neighbours(node: LocalNode) -> dict[str, str | None]:
@@ -105,7 +81,7 @@ def stop(node: LocalNode, record: Record, run: Run) -> None:
     if root.is_host and is_windows():
         windows_tasks.remove(name, run)
     elif root.is_host and isinstance(services := find_services(run), Systemd):
-        services.stop(f"{name}.timer")
+        systemd_timers.stop(services, name, run)
     for profile, timer in _of_neighbours(node).items():
         if timer is None and node.neighbours[profile]:
             again = command("kubejoin", "renew", "--install-timer", *root.flags(), "--profile", profile)
@@ -113,45 +89,70 @@ def stop(node: LocalNode, record: Record, run: Run) -> None:
             run.note(warning(Cause.SECOND_AGENT, summary, fix=f"If it needs one, run: {again}"))
 
 
-def _install_task(lifecycle: Lifecycle, name: str, flags: Sequence[str], run: Run) -> None:
-    """The definition goes through the ledger, which is how `leave` knows of the task."""
+def install(lifecycle: Lifecycle, run: Run, options: RenewOptions, actions: list[ActionResult]) -> None:
+    """Set the timer up, unless it is as wanted. `actions` gets an entry if it is not, also in a dry run."""
+    node, name = lifecycle.node, _name_for(lifecycle.node)
+    argv = [sys.executable, *_RENEW, *_passed_on(lifecycle, name, options), *_flags(node)]
+    timer = _task(node.profile.root, name, argv, run) if is_windows() else _units(node, name, argv, run)
+    if changes := outstanding(timer.files):
+        is_new = isinstance(observe(timer.files[0].path), Absent)
+        why = "The node has none." if is_new else "Its definition differs from the wanted one."
+    elif timer.start and not timer.is_in_force:
+        why = "It is defined, and not in force."
+    else:
+        return
+    actions.append({"what": TIMER, "why": why})
+    if options.dry_run:
+        run.say("plan", f"Would set up the {TIMER}. {why}")
+        return
+    if timer.withdraw:
+        rehearse(changes)
+        timer.withdraw()
+    lifecycle.add_files(timer.files)  # Through the ledger, which is how `leave` knows of the timer.
+    if timer.start:
+        timer.start()
+        lifecycle.changes.changed = True
+        run.say("timer", f"Started {name}, which runs every hour and at boot")
+
+
+def _passed_on(lifecycle: Lifecycle, name: str, options: RenewOptions) -> list[str]:
+    switches = {"--approve": options.approve, "--control-plane": options.control_plane, "--ca": options.ca}
+    if lifecycle.observed.control_plane and not options.control_plane:
+        # A playbook that gives every node a timer must not take the control plane's renewal away.
+        unit = read_text(lifecycle.node.profile.root.path(f"{systemd_timers.FOLDER}/{name}.service"))
+        switches |= {flag: systemd_timers.exec_start([flag]) in unit for flag in ("--control-plane", "--ca")}
+    metrics = ["--metrics-file", str(Path(options.metrics_file).absolute())] if options.metrics_file else []
+    return [*(flag for flag, is_on in switches.items() if is_on), *metrics]
+
+
+def _units(node: LocalNode, name: str, argv: Sequence[str], run: Run) -> _Timer:
+    root = node.profile.root
+    units = systemd_timers.units(root, name, argv, node.profile.unit)
+    if not root.is_host:
+        return _Timer(units)
+    if isinstance(systemd := find_services(run), Systemd):
+        start = partial(systemd.restart, f"{name}.timer")
+        return _Timer(units, start, systemd_timers.is_in_force(systemd, name))
+    summary = "There is no systemd here to start the timer's units."
+    run.note(info(Cause.AGENT_NOT_STARTED, summary, fix="Keep `kubejoin renew --watch` running instead."))
+    return _Timer(units)
+
+
+def _task(root: Root, name: str, argv: Sequence[str], run: Run) -> _Timer:
     if Path(__file__).is_relative_to(site.getusersitepackages()):
         raise unsupported(
             "--install-timer from a kubejoin that is installed for one user",
             fix="The task runs as SYSTEM. Install kubejoin for all users, and run the same command again.",
         )
-    root = lifecycle.node.profile.root
     path = root.path(f"{_TASKS}/{name}.xml")
-    definition = windows_tasks.hourly(
-        [sys.executable, *_RENEW, *flags], "Renew this node's Kubernetes certificates"
-    )
-    lifecycle.add_files([File(path, definition, PUBLIC)])
-    if root.is_host:
-        windows_tasks.register(name, path, run)
-        run.say("timer", f"Registered the scheduled task {name}")
-    else:
-        summary = "The task's definition is in place, and under --root it is not registered."
+    files = [File(path, windows_tasks.definition(argv, "Renew this node's Kubernetes certificates"), PUBLIC)]
+    if not root.is_host:
+        summary = "Under --root, the task's definition is not registered."
         run.note(
             info(Cause.AGENT_NOT_STARTED, summary, fix=f"Run: {windows_tasks.register_command(name, path)}")
         )
-
-
-def install(lifecycle: Lifecycle, run: Run, options: RenewOptions) -> None:
-    root, name = lifecycle.node.profile.root, _name_for(lifecycle.node)
-    switches = {"--approve": options.approve, "--control-plane": options.control_plane, "--ca": options.ca}
-    if lifecycle.observed.control_plane and not options.control_plane:
-        # A playbook that gives every node a timer must not take the control plane's renewal away.
-        unit = read_text(root.path(f"{_UNITS}/{name}.service"))
-        switches |= {flag: exec_start([flag]) in unit for flag in ("--control-plane", "--ca")}
-    flags = [*(flag for flag, is_on in switches.items() if is_on), *_flags(lifecycle.node)]
-    if is_windows():
-        _install_task(lifecycle, name, flags, run)
-        return
-    lifecycle.add_files(units(root, name, flags))
-    if not root.is_host:
-        return
-    if services := find_services(run):
-        services.restart(f"{name}.timer")
-    else:
-        summary = "The timer's units are in place, and there is no systemd here to start them."
-        run.note(info(Cause.AGENT_NOT_STARTED, summary, fix="Keep `kubejoin renew --watch` running instead."))
+        return _Timer(files)
+    exists = windows_tasks.is_registered(name, run)
+    # The old task goes before its definition does. So after a kill, a task that exists is the one on disk.
+    withdraw = partial(windows_tasks.remove, name, run) if exists else None
+    return _Timer(files, partial(windows_tasks.register, name, path, run), exists, withdraw)

@@ -12,7 +12,8 @@ from kubejoin.run import Run
 
 _LEAST_SECONDS = 10.0
 # schtasks' own /TR takes at most 261 characters, and its tasks do not start on battery power.
-_HOURLY = """\
+# Task Scheduler does not retry a program that exits with an error, so the boot trigger repeats for a while.
+_DEFINITION = """\
 <?xml version="1.0" encoding="UTF-16"?>
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
   <RegistrationInfo><Description>{description}</Description></RegistrationInfo>
@@ -22,6 +23,9 @@ _HOURLY = """\
       <StartBoundary>2020-01-01T00:00:00</StartBoundary>
       <RandomDelay>PT30M</RandomDelay>
     </TimeTrigger>
+    <BootTrigger>
+      <Repetition><Interval>PT1M</Interval><Duration>PT10M</Duration></Repetition>
+    </BootTrigger>
   </Triggers>
   <Principals>
     <Principal id="Author"><UserId>S-1-5-18</UserId><RunLevel>HighestAvailable</RunLevel></Principal>
@@ -40,9 +44,9 @@ _HOURLY = """\
 """
 
 
-def hourly(argv: Sequence[str], description: str) -> bytes:
-    """The definition of a task that runs `argv` as SYSTEM."""
-    text = _HOURLY.format(
+def definition(argv: Sequence[str], description: str) -> bytes:
+    """The definition of a task that runs `argv` as SYSTEM, every hour and at boot."""
+    text = _DEFINITION.format(
         description=escape(description),
         program=escape(list2cmdline(argv[:1])),
         arguments=escape(list2cmdline(argv[1:])),
@@ -50,14 +54,18 @@ def hourly(argv: Sequence[str], description: str) -> bytes:
     return text.encode("utf-16")
 
 
-def register_command(name: str, definition: Path) -> str:
-    return list2cmdline(["schtasks", *_creating(name, definition)])
+def register_command(name: str, file: Path) -> str:
+    return list2cmdline(["schtasks", *_creating(name, file)])
 
 
-def register(name: str, definition: Path, run: Run) -> None:
+def register(name: str, file: Path, run: Run) -> None:
     """A task of that name is replaced."""
-    if not (outcome := _schtasks(run, *_creating(name, definition))).ok:
+    if not (outcome := _schtasks(run, *_creating(name, file))).ok:
         raise _failure("register", name, outcome)
+
+
+def is_registered(name: str, run: Run) -> bool:
+    return _schtasks(run, "/Query", "/TN", name).ok
 
 
 def remove(name: str, run: Run) -> None:
@@ -67,8 +75,8 @@ def remove(name: str, run: Run) -> None:
         raise _failure("remove", name, outcome)
 
 
-def _creating(name: str, definition: Path) -> list[str]:
-    return ["/Create", "/TN", name, "/XML", str(definition), "/F"]
+def _creating(name: str, file: Path) -> list[str]:
+    return ["/Create", "/TN", name, "/XML", str(file), "/F"]
 
 
 def _schtasks(run: Run, *arguments: str) -> ProgramResult:

@@ -9,6 +9,8 @@ from kubejoin.formats.duration import format_duration
 from kubejoin.options import RenewOptions
 from kubejoin.run import Listener, Run, start_run
 
+TIMER = "renewal timer"
+"""The `what` of the entry in `actions` that `renew --install-timer` adds."""
 _SHORTEST_REST, _LONGEST_REST = 10.0, 3600.0
 _FINAL = (Cause.NODE_NOT_JOINED, Cause.CONTROL_PLANE_HOST, Cause.LAYOUT_UNSUPPORTED)
 
