@@ -109,6 +109,7 @@ ONLY = {
     # These answer another tool's own flag or target, or its objects in the cluster.
     "cli.join._REFUSED_SWITCHES": on("microk8s"),
     "cli.token._REFUSED": on("kubeadm"),
+    "cluster.kubeadm_approval": on("kubeadm"),
     "commands.request._with_configuration": on("kubeadm"),
     "systems.direct._MicroK8s": on("microk8s"),
     "enroll.discovery_findings.not_published_yet": on("puppet"),

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kubejoin.cluster.tokens import delete_tokens as delete_tokens
     from kubejoin.cluster.tokens import list_tokens as list_tokens
     from kubejoin.commands.admin import create_token as create_token
+    from kubejoin.commands.admin import import_bindings as import_bindings
     from kubejoin.commands.admin import prepare_cluster as prepare_cluster
     from kubejoin.commands.admin import set_binding as set_binding
     from kubejoin.commands.ca import ca_pins as ca_pins
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from kubejoin.options import BindingOptions as BindingOptions
     from kubejoin.options import CaOptions as CaOptions
     from kubejoin.options import DeleteOptions as DeleteOptions
+    from kubejoin.options import ImportOptions as ImportOptions
     from kubejoin.options import JoinOptions as JoinOptions
     from kubejoin.options import LeaveOptions as LeaveOptions
     from kubejoin.options import ManifestOptions as ManifestOptions
@@ -66,7 +68,7 @@ else:
         "doctor.node": ["diagnose_node"],
         "findings": ["Finding", "Report"],
         "systems.karmada.register": ["register"],
-        "commands.admin": ["create_token", "prepare_cluster", "set_binding"],
+        "commands.admin": ["create_token", "import_bindings", "prepare_cluster", "set_binding"],
         "commands.ca": ["ca_pins", "fetch_ca"],
         "commands.remove_node": ["remove_node"],
         "options": [
@@ -75,6 +77,7 @@ else:
             "BindingOptions",
             "CaOptions",
             "DeleteOptions",
+            "ImportOptions",
             "JoinOptions",
             "LeaveOptions",
             "ManifestOptions",

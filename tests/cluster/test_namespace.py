@@ -4,6 +4,7 @@ import pytest
 from support.admin import created
 
 from kubejoin.cluster import binding, grants
+from kubejoin.cluster.switches import Switch, read_switches
 from kubejoin.kube.admin import connect_admin
 from kubejoin.lab import wait_for
 from kubejoin.options import AdminOptions
@@ -49,12 +50,11 @@ def test_a_refused_label_is_a_warning_on_a_new_and_an_existing_namespace(kubeadm
     # Under another name, because nothing here finishes deleting a namespace.
     name = f"no-{reason.lower()}"
     monkeypatch.setattr(binding, "NAMESPACE", name)
-    monkeypatch.setattr(grants, "_NAMESPACE", f"{NAMESPACES}/{name}")
     for actions in (["create"], []):
         run, made = Run(30), []
         with connect_admin(AdminOptions(kubeconfig=kubeadm.admin_kubeconfig), run) as api:
-            grants.ensure_namespace(api, dry_run=False, made=made, bound_only=True)
-            assert grants.is_bound_only(api)
+            grants.ensure_namespace(api, dry_run=False, made=made, switches={Switch.BOUND_ONLY: True})
+            assert read_switches(api) == {Switch.BOUND_ONLY}
         assert [each.action for each in made] == actions
         assert [(each.cause, each.severity) for each in run.findings] == [(CAUSES[reason], "warning")]
     assert LABEL not in kubeadm.api("DELETE", f"{NAMESPACES}/{name}")["metadata"]["labels"]

@@ -1,5 +1,6 @@
 """kubejoin binding"""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -51,6 +52,27 @@ def set_(console: Console, **given: Any) -> None:
     console.finish(report, _set)
 
 
+@command.command(
+    "import",
+    cls=flags.Command,
+    epilog="\b\nExamples:\n  kubejoin binding import --dry-run\n  kubejoin binding import worker-7 worker-8",
+)
+@click.argument("nodes", metavar="[NODE]...", nargs=-1)
+@flag("--dry-run", is_flag=True, help="Show what would be trusted; change nothing.")
+@flags.admin
+@flags.timeout
+@flags.with_console
+def import_(console: Console, **given: Any) -> None:
+    """Bind existing Nodes to the names and addresses that they report now.
+
+    A Node writes those itself, so read the list that --dry-run prints first. A Node that clashes with another,
+    or reports what is reserved, is skipped, and the command then exits 1. Existing bindings stay as they are.
+    """
+    with ending_as_ctrl_c():
+        report = kubejoin.import_bindings(kubejoin.ImportOptions(**given), progress=console.progress)
+    console.conclude(report, _imported)
+
+
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin binding delete worker-7")
 @click.argument("names", metavar="NODE...", nargs=-1)
 @flag("--dry-run", is_flag=True, help="Delete nothing.")
@@ -69,6 +91,21 @@ def _listed(result: Mapping[str, Any]) -> Iterator[str]:
         for each in result["bindings"]
     )
     return table(("NODE", "ADDRESSES", "DNS NAMES", "TOKEN", "STATE"), rows)
+
+
+def _imported(result: Mapping[str, Any]) -> Iterator[str]:
+    if not (nodes := result.get("nodes")):
+        yield from ["There is no Node to import."] * ("nodes" in result)
+        return
+    words = {"imported": "would import"} if result["dry_run"] else {}
+    states = [words.get(each["state"], each["state"]) for each in nodes]
+    roles = ["control-plane" if each["control_plane"] else "worker" for each in nodes]
+    rows = (
+        (each["node"], role, ",".join(each["ips"]), ",".join(each["dns"]), state)
+        for each, role, state in zip(nodes, roles, states, strict=True)
+    )
+    yield from table(("NODE", "ROLE", "ADDRESSES", "DNS NAMES", "RESULT"), rows)
+    yield "; ".join(f"{state}: {count}" for state, count in sorted(Counter(states).items()))
 
 
 def _set(result: Mapping[str, Any]) -> Iterator[str]:

@@ -21,7 +21,8 @@ def command() -> None:
     cls=flags.Command,
     epilog="\b\nExamples:\n"
     "  kubejoin cluster prepare --dry-run\n"
-    "  kubejoin cluster prepare --endpoint https://10.0.0.10:6443 --bound-only",
+    "  kubejoin cluster prepare --endpoint https://10.0.0.10:6443 --bound-only\n"
+    "  kubejoin cluster prepare --serving-certs --bound-only",
 )
 @flag(
     "--endpoint",
@@ -33,6 +34,13 @@ def command() -> None:
     is_flag=True,
     default=None,
     help="Do not have plain tokens approved automatically. Later runs keep this, until one has --bound-only=false.",
+)
+@flag(
+    "--serving-certs",
+    is_flag=True,
+    default=None,
+    help="Make kubelets ask for CA-signed serving certificates. With --bound-only, also withdraw kubeadm's "
+    "automatic approval. Later runs keep this, until one has --serving-certs=false.",
 )
 @flag("--dry-run", is_flag=True, help="Show the changes; make none, and probe nothing.")
 @flags.admin
@@ -57,6 +65,11 @@ def _prepared(result: Mapping[str, Any], ok: bool) -> Iterator[str]:
         yield f"{verb} {change['kind']} {name}: {change['purpose']}"
     if ok and not result["changes"]:
         yield f"{result['endpoint']} is already prepared. Nothing was changed."
+    elif ok and not result["dry_run"] and "serving-certs" in result["switches"]:
+        yield f"{result['endpoint']} is prepared. For the kubelets that are still self-signed, next:"
+        yield "  1. kubejoin binding import"
+        yield "  2. kubejoin approver manifests --image IMAGE | kubectl apply -f -"
+        yield "  3. on each node: kubejoin repair"
     elif ok and not result["dry_run"]:
         bound = " --node NAME --ip IP" if result["admits"] == "nodes" else ""
         yield f"{result['endpoint']} is prepared. Next: kubejoin token create{bound}"

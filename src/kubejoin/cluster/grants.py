@@ -1,13 +1,14 @@
 """The RBAC that joining needs, and the changes that give it to a cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kubejoin.cluster import binding, rbac
 from kubejoin.cluster.rbac import RBACSubject, Right, RoleSet, subjects_of
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_roles
 from kubejoin.cluster.session import name_of, remove, write
+from kubejoin.cluster.switches import Switch, annotations_for, namespace_path, switches_of
 from kubejoin.cluster.token_secret import PLAIN_GROUP
 from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Finding, Json, warning
@@ -19,8 +20,6 @@ from kubejoin.pki.names import NODES_GROUP
 
 OWN_LABELS = {"app.kubernetes.io/managed-by": "kubejoin"}
 
-_NAMESPACE = path_of("/api/v1/namespaces/{}", binding.NAMESPACE)
-_BOUND_ONLY = "kubejoin/bound-only"
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 _PRIVILEGED = {_POD_SECURITY: "privileged"}
 _HOST_NETWORK = "the approver's pods may use the host's network"
@@ -82,6 +81,8 @@ AUTO_APPROVAL = Grant(
     BE_ANY_NODE,
     f"{_CSR_ROLES}:nodeclient",
 )
+# `kubeadm init` makes it, and every `kubeadm upgrade apply` makes it again.
+KUBEADM_APPROVAL = replace(AUTO_APPROVAL, name="kubeadm:node-autoapprove-bootstrap")
 FOR_BOUND_TOKENS = (
     Grant("kubejoin:bound-tokens", "bound tokens may ask for a certificate", _BOUND, ASK, BOOTSTRAPPER),
     Grant(
@@ -151,31 +152,43 @@ def ensure_grants(
     api.run.retry(attempt)
 
 
-def is_bound_only(api: Api) -> bool:
-    """The operator's last choice."""
-    return _is_marked(api.get_or_none(_NAMESPACE))
+def withdrawn_by(switches: Collection[Switch]) -> list[Grant]:
+    """The automatic approvals that `cluster prepare` deletes.
+
+    kubeadm's goes only with both switches: while it stands, no control plane's kubelet gets a serving certificate.
+    """
+    if Switch.BOUND_ONLY not in switches:
+        return []
+    return [AUTO_APPROVAL, *([KUBEADM_APPROVAL] if Switch.SERVING_CERTS in switches else [])]
 
 
-def ensure_namespace(api: Api, *, dry_run: bool, made: list[Change], bound_only: bool | None = None) -> None:
+def ensure_namespace(
+    api: Api, *, dry_run: bool, made: list[Change], switches: Mapping[Switch, bool] | None = None
+) -> None:
     """Create kubejoin's namespace if it is missing, and make it fit for the bindings and the approver.
 
-    It also remembers `bound_only`, so that preparing for another reason does not open the cluster.
+    It also remembers `switches`, so that preparing for another reason does not undo them.
     """
-    mark = {"annotations": {_BOUND_ONLY: "true" if bound_only else None}}
+    path = namespace_path()
 
     def attempt() -> None:
-        if (found := api.get_or_none(_NAMESPACE)) is None:
+        found = api.get_or_none(path)
+        flipped = {each: on for each, on in (switches or {}).items() if on != (each in switches_of(found))}
+        mark = {"annotations": annotations_for(flipped)} if flipped else {}
+        if found is None:
             if not dry_run:
-                _create_namespace(api, mark if bound_only else {})
+                _create_namespace(api, mark)
             made.append(Change("create", "Namespace", "", binding.NAMESPACE, "it holds the bindings"))
             return
-        if bound_only not in (None, _is_marked(found)):
+        if flipped:
             if not dry_run:
-                write(api, "PATCH", _NAMESPACE, {"metadata": mark})
-            purpose = f"it {'remembers' if bound_only else 'forgets'} --bound-only"
+                write(api, "PATCH", path, {"metadata": mark})
+            purpose = "; ".join(
+                f"it {'remembers' if on else 'forgets'} {each.flag}" for each, on in flipped.items()
+            )
             made.append(Change("update", "Namespace", "", binding.NAMESPACE, purpose))
         for purpose, patch in _namespace_repairs(found):
-            reply = None if dry_run else api.call("PATCH", _NAMESPACE, {"metadata": patch})
+            reply = None if dry_run else api.call("PATCH", path, {"metadata": patch})
             if reply and _is_refusal(reply):
                 api.run.note(_unchanged(purpose, reply))
                 continue
@@ -219,10 +232,6 @@ def _namespace_repairs(namespace: Json) -> Iterator[tuple[str, Json]]:
         yield _HOST_NETWORK, {"labels": _PRIVILEGED}
     if marks := {kind: {key: None} for kind, key in _PRUNED_BY if text_at(namespace, "metadata", kind, key)}:
         yield "kubectl apply --prune leaves it and its bindings alone", marks
-
-
-def _is_marked(namespace: Json | None) -> bool:
-    return text_at(namespace, "metadata", "annotations", _BOUND_ONLY) == "true"
 
 
 def _apply(api: Api, change: Change, body: Json) -> None:

@@ -1,22 +1,25 @@
 """Makes any cluster joinable."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Literal, TypedDict
 
-from kubejoin.cluster import grants, probes, publication
+from kubejoin.cluster import binding, grants, kubeadm_approval, kubelet_config, probes, publication
 from kubejoin.cluster.client_cas import read_client_cas
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
-from kubejoin.cluster.grants import AUTO_APPROVAL, Change
+from kubejoin.cluster.grants import AUTO_APPROVAL, KUBEADM_APPROVAL, Change
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.cluster.session import eventually
 from kubejoin.cluster.signer import stopped_by_a_bundle
-from kubejoin.findings import Cause, Json, Report, warning
+from kubejoin.cluster.switches import Switch, given_in, read_switches
+from kubejoin.cluster.token_secret import server_time
+from kubejoin.findings import Cause, Failure, Json, Report, warning
 from kubejoin.kube import cluster_info
-from kubejoin.kube.api import Api, config_map_path
+from kubejoin.kube.api import Api, config_map_path, path_of
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import read_endpoint
+from kubejoin.kube.leases import is_held
 from kubejoin.options import PrepareOptions
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run
@@ -30,6 +33,7 @@ class PrepareResult(TypedDict, total=False):
     changes: list[Json]
     dry_run: bool
     admits: Literal["nodes", "members"]
+    switches: list[str]
 
 
 def prepare_cluster(options: PrepareOptions, recognise: Recogniser, progress: Listener | None) -> Report:
@@ -41,26 +45,74 @@ def prepare_cluster(options: PrepareOptions, recognise: Recogniser, progress: Li
         given = None if options.endpoint is None else read_endpoint(options.endpoint, "--endpoint")
         made: list[Change] = []
         with connect(options, run, recognise) as (api, distribution):
-            chosen = options
-            if options.bound_only:
-                distribution.require_nodes("--bound-only")
-            if options.bound_only is None and not distribution.members and grants.is_bound_only(api):
-                run.say("check", "Keeping --bound-only from an earlier run; --bound-only=false ends it")
-                chosen = replace(options, bound_only=True)
+            choices = given_in(options)
+            before = frozenset() if distribution.members else read_switches(api)
+            switches = _settle_switches(api, distribution, choices, before)
+            result["switches"] = sorted(each.value for each in switches)
             try:
                 found = publication.survey(api)
                 endpoint = given or found.advertised or api.server.endpoint
                 ca = found.ca_for(endpoint)
                 result["endpoint"], result["ca_cert_hashes"] = endpoint.url, list(pins_of(ca))
                 result["admits"] = "members" if distribution.members else "nodes"
-                _publish(api, chosen, found, endpoint, made)
-                _grant(api, chosen, distribution, made)
+                _set_serving_certs(api, options, before, switches, made)
+                _publish(api, options, found, endpoint, made)
+                _grant(api, options, distribution, switches, made)
             finally:
                 result["changes"] = [change.to_dict() for change in made]
                 result["dry_run"] = options.dry_run
-            _examine(api, chosen, found)
+            if any(change.name == KUBEADM_APPROVAL.name for change in made):
+                prepare = distribution.advice.prepare
+                run.note(kubeadm_approval.was_withdrawn(before, prepare, dry_run=options.dry_run))
+            _examine(api, options, found, switches)
 
     return run.report(everything, result)
+
+
+def _settle_switches(
+    api: Api, distribution: Distribution, choices: Mapping[Switch, bool], before: frozenset[Switch]
+) -> frozenset[Switch]:
+    """Those that are on after this run."""
+    for switch in Switch:
+        if choices.get(switch):
+            distribution.require_nodes(switch.flag)
+        elif switch in before and switch not in choices:
+            api.run.say("check", f"Keeping {switch.flag} from an earlier run; {switch.flag}=false ends it")
+    return frozenset(each for each in Switch if choices.get(each, each in before))
+
+
+def _set_serving_certs(
+    api: Api, options: PrepareOptions, before: frozenset[Switch], after: frozenset[Switch], made: list[Change]
+) -> None:
+    """It comes before the switch is stored, so that a run that ends between the two can be repeated."""
+    run, was_on, is_on = api.run, Switch.SERVING_CERTS in before, Switch.SERVING_CERTS in after
+    if not (was_on or is_on):
+        return  # A serverTLSBootstrap that the operator set is not kubejoin's to remove.
+    if is_on and not kubelet_config.read_kubelet_configs(api):
+        raise Failure(Remedies(run.advice.control_plane).no_kubelet_config(is_remembered=was_on))
+    count = len(made)
+    kubelet_config.set_serving_certs(api, is_on, dry_run=options.dry_run, made=made)
+    if not is_on and made[count:]:
+        run.note(
+            warning(
+                Cause.SERVING_CERT_SELF_SIGNED,
+                "A kubelet that had the setting from kubelet-config goes back to a self-signed certificate at "
+                "its node's next upgrade.",
+                fix="To keep a node's signed one, run there: kubejoin repair",
+            )
+        )
+    lease = path_of("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", binding.NAMESPACE, binding.LEASE)
+    if is_on and not is_held(api.get_or_empty(lease), server_time(api)):
+        run.note(
+            warning(
+                Cause.APPROVER_ABSENT,
+                "No approver of kubejoin's runs yet, and Kubernetes never approves a serving certificate.",
+                "a kubelet takes the setting when its node joins, is upgraded or is repaired",
+                "it then has no serving certificate until its CSR is approved, so kubectl logs and exec fail",
+                fix="Unless another approver runs, bind the Nodes with `kubejoin binding import`, then deploy "
+                "`kubejoin approver manifests --image IMAGE` or run: kubejoin approver run",
+            )
+        )
 
 
 def info_change(found: Survey, endpoint: Endpoint) -> Change | None:
@@ -84,7 +136,13 @@ def _publish(
         made.append(change)
 
 
-def _grant(api: Api, options: PrepareOptions, distribution: Distribution, made: list[Change]) -> None:
+def _grant(
+    api: Api,
+    options: PrepareOptions,
+    distribution: Distribution,
+    switches: frozenset[Switch],
+    made: list[Change],
+) -> None:
     wanted = grants.for_joining(_kubelet_config_name(api))
     if members := distribution.members:
         # It has no nodes, so their rights go. It gets no namespace either, for it copies each into its members.
@@ -92,9 +150,9 @@ def _grant(api: Api, options: PrepareOptions, distribution: Distribution, made: 
         for_nodes = [grant for grant in (*wanted, AUTO_APPROVAL) if grant.name not in kept]
         grants.ensure_grants(api, members.grants, for_nodes, dry_run=options.dry_run, made=made)
         return
-    grants.ensure_namespace(api, dry_run=options.dry_run, made=made, bound_only=options.bound_only)
-    withdrawn = [AUTO_APPROVAL] if options.bound_only else []
-    wanted += [] if options.bound_only else [AUTO_APPROVAL]
+    grants.ensure_namespace(api, dry_run=options.dry_run, made=made, switches=given_in(options))
+    withdrawn = grants.withdrawn_by(switches)
+    wanted += [] if AUTO_APPROVAL in withdrawn else [AUTO_APPROVAL]
     grants.ensure_grants(api, wanted, withdrawn, dry_run=options.dry_run, made=made)
 
 
@@ -104,22 +162,16 @@ def _kubelet_config_name(api: Api) -> str:
     return versioned if api.get_or_empty(config_map_path("kube-system", versioned)) else "kubelet-config"
 
 
-def _examine(api: Api, options: PrepareOptions, found: Survey) -> None:
+def _examine(api: Api, options: PrepareOptions, found: Survey, switches: frozenset[Switch]) -> None:
     run, remedies = api.run, Remedies(api.run.advice.control_plane)
     if allows_everything(api):
         run.note(remedies.authorization_off())
-    elif options.bound_only:
+    elif switches & {Switch.BOUND_ONLY, Switch.SERVING_CERTS}:
         # The authorizer's cache may still hold the binding that was just deleted.
         eventually(run, probes.CACHE_SECONDS, lambda: all(each.binding for each in openings(api)))
-        if others := [each for each in openings(api) if each.binding != AUTO_APPROVAL.name]:
-            run.note(
-                warning(
-                    Cause.PLAIN_TOKENS_APPROVED,
-                    "Some tokens are still approved as any node, by a grant that kubejoin did not make.",
-                    *(each.description for each in others),
-                    fix=remedies.closing(others),
-                )
-            )
+        withdrawn = {grant.name for grant in grants.withdrawn_by(switches)}  # A dry run leaves them.
+        if others := [each for each in openings(api) if each.binding not in withdrawn]:
+            run.note(remedies.plain_tokens_approved(others, switches))
     if not options.dry_run:
         run.say("probe", "Trying a token, a CSR and an anonymous request")
         run.note(*probes.probe_tokens(api, remedies))

@@ -1,9 +1,13 @@
 """Findings about a control plane's own settings, which no API request can change."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from kubejoin.cluster import kubeadm_approval
+from kubejoin.cluster.grants import KUBEADM_APPROVAL, withdrawn_by
 from kubejoin.cluster.publication import PATH
 from kubejoin.cluster.rights import ALWAYS_ALLOW, Opening
+from kubejoin.cluster.switches import Switch
 from kubejoin.findings import Cause, Finding, command, error, info, operands, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
 
@@ -70,6 +74,37 @@ class Remedies:
             "Any node may change any other's Node, its addresses included.",
             "in a dry run, one node was allowed to register another",
             fix=self.advice.setting("kube-apiserver", "NodeRestriction among its --enable-admission-plugins"),
+        )
+
+    def plain_tokens_approved(self, found: list[Opening], switches: Collection[Switch]) -> Finding:
+        """Tokens can become any node, on a cluster that has these `switches` on."""
+        waiting = "until that ends, the control planes' kubelets wait for their serving certificates"
+        finding = warning(
+            Cause.PLAIN_TOKENS_APPROVED,
+            "Whoever holds a plain token can become any node, whatever the bindings say.",
+            *(each.description for each in found),
+            waiting if Switch.SERVING_CERTS in switches else "",
+            fix=self.ending_approval(found, switches),
+        )
+        is_kubeadms = any(each.binding == KUBEADM_APPROVAL.name for each in found)
+        return kubeadm_approval.is_present(finding, switches) if is_kubeadms else finding
+
+    def ending_approval(self, found: list[Opening], switches: Collection[Switch]) -> str:
+        """`closing`, but by `cluster prepare` for the grants that it would withdraw."""
+        ours = {grant.name for grant in withdrawn_by({*switches, Switch.BOUND_ONLY})}
+        others = [each for each in found if each.binding not in ours]
+        prepare = f"{self.advice.prepare} {Switch.BOUND_ONLY.flag}"
+        if not others:
+            return f"Run: {prepare}"
+        return f"Run `{prepare}`. " * (others != found) + self.closing(others)
+
+    def no_kubelet_config(self, *, is_remembered: bool) -> Finding:
+        return error(
+            Cause.KUBELET_CONFIG_MISSING,
+            "The cluster has no ConfigMap kube-system/kubelet-config, so --serving-certs reaches no kubelet.",
+            fix="Give each node its certificate with `kubejoin repair --serving-cert always` on it. Here, run: "
+            + self.advice.prepare
+            + " --serving-certs=false" * is_remembered,
         )
 
     def closing(self, openings: list[Opening]) -> str:

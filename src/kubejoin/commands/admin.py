@@ -1,8 +1,8 @@
 """The administrator's commands that depend on the control plane's distribution."""
 
-from kubejoin.cluster import bindings, prepare, token_create
+from kubejoin.cluster import binding_import, bindings, prepare, token_create
 from kubejoin.findings import Report
-from kubejoin.options import BindingOptions, PrepareOptions, TokenOptions
+from kubejoin.options import BindingOptions, ImportOptions, PrepareOptions, TokenOptions
 from kubejoin.run import Listener
 from kubejoin.systems.control_planes import recognise
 
@@ -20,3 +20,8 @@ def create_token(options: TokenOptions, *, progress: Listener | None = None) -> 
 def set_binding(options: BindingOptions, *, progress: Listener | None = None) -> Report:
     """Replace a node's addresses and DNS names. A node without a binding gets one that has no token."""
     return bindings.set_binding(options, recognise, progress)
+
+
+def import_bindings(options: ImportOptions, *, progress: Listener | None = None) -> Report:
+    """Bind existing Nodes to the names and addresses that they report. Each that is skipped is an error."""
+    return binding_import.import_bindings(options, recognise, progress)

@@ -9,9 +9,10 @@ from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path, path_of
 from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.nodes import CONTROL_PLANE_ROLES
 from kubejoin.kube.settings import read_settings
 from kubejoin.pki.names import SubjectAltNames
-from kubejoin.pki.reserved import Network, Reserved
+from kubejoin.pki.reserved import Network, Reserved, truly_shared
 
 _SERVICE = "/api/v1/namespaces/default/services/kubernetes"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
@@ -43,9 +44,9 @@ def load_reserved(api: Api, *others: Api, strict: bool = False) -> Reserved:
     hosts = SubjectAltNames.of(_api_addresses(read))
     info = cluster_info.ClusterInfo.of(read(config_map_path(cluster_info.NAMESPACE, cluster_info.NAME)))
     # With one control plane, cluster-info names that host's own address.
-    shared = SubjectAltNames.of(endpoint.host for endpoint in [info.advertised()] if endpoint) - hosts
+    endpoints = SubjectAltNames.of(endpoint.host for endpoint in [info.advertised()] if endpoint) - hosts
     with suppress(Malformed):
-        shared |= SubjectAltNames.of(
+        endpoints |= SubjectAltNames.of(
             [Endpoint.parse(text_at(settings.kubeadm, "controlPlaneEndpoint"), default_port=443).host]
         )
     named = [api.server.endpoint.host, *texts_at(settings.kubeadm, "apiServer", "certSANs")]
@@ -58,13 +59,39 @@ def load_reserved(api: Api, *others: Api, strict: bool = False) -> Reserved:
     return Reserved(
         api_servers=served
         | hosts
-        | shared
+        | endpoints
         | SubjectAltNames.of(name.lower().removesuffix(".") for name in named),
         service_networks=_networks(ranges),
         domains=tuple(domain.lower().strip(".") for domain in domains if domain),
         hosts=hosts,
-        shared=shared,
+        shared=truly_shared(endpoints, hosts, _control_planes(read) if endpoints else ()),
     )
+
+
+def service_names(service: Json) -> tuple[list[str], list[str]]:
+    """The names and addresses by which pods reach a Service, and those that may also be a machine's."""
+    name, namespace = (text_at(service, "metadata", key) for key in ("name", "namespace"))
+    inner = [
+        f"{name}.{namespace}",
+        text_at(service, "spec", "clusterIP"),
+        *texts_at(service, "spec", "clusterIPs"),
+    ]
+    ingresses = objects_at(service, "status", "loadBalancer", "ingress")
+    outer = [name, *texts_at(service, "spec", "externalIPs")]
+    outer += [text_at(each, key) for each in ingresses for key in ("ip", "hostname")]
+    return _spelled(inner), _spelled(outer)
+
+
+def _spelled(names: Iterable[str]) -> list[str]:
+    return SubjectAltNames.of(name.lower() for name in names if name not in ("", "None")).texts()
+
+
+def _control_planes(read: Callable[[str], Json]) -> set[str]:
+    """The names of their Nodes. Version 0 lets the API server answer from its cache."""
+    lists = (
+        read(path_of("/api/v1/nodes", labelSelector=role, resourceVersion=0)) for role in CONTROL_PLANE_ROLES
+    )
+    return {text_at(node, "metadata", "name") for each in lists for node in objects_at(each, "items")}
 
 
 def _api_addresses(read: Callable[[str], Json]) -> list[str]:

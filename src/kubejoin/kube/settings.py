@@ -46,10 +46,15 @@ class ClusterSettings:
 def read_settings(readers: Sequence[Api], release: Release | None) -> ClusterSettings:
     """Read each ConfigMap with the first of `readers` that may."""
     kubeadm, _ = _read(readers, ["kubeadm-config"], "ClusterConfiguration")
+    kubelet, refusal = _read(readers, kubelet_config_names(kubeadm, release), "kubelet")
+    return ClusterSettings(kubeadm, kubelet, refusal)
+
+
+def kubelet_config_names(kubeadm: Json | None, release: Release | None) -> list[str]:
+    """The names that the kubelet's ConfigMap may have, in the order in which to try them."""
     releases = dict.fromkeys([Release.find(text_at(kubeadm, "kubernetesVersion")), release])
     versioned = [f"kubelet-config-{each}" for each in releases if each and each <= _LAST_VERSIONED]
-    kubelet, refusal = _read(readers, ["kubelet-config", *versioned], "kubelet")
-    return ClusterSettings(kubeadm, kubelet, refusal)
+    return ["kubelet-config", *versioned]
 
 
 def _read(readers: Sequence[Api], names: list[str], key: str) -> tuple[Json | None, Reply | None]:

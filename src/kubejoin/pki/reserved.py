@@ -4,6 +4,7 @@ One CA usually signs for kubelets and for the API server, and TLS clients check 
 with one of these names could pose as the API server, or as a service, to its own pods.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
@@ -12,6 +13,20 @@ from kubejoin.pki.names import Address, SubjectAltNames
 Network = IPv4Network | IPv6Network
 
 _ALWAYS = {"kubernetes", "kubernetes.default", "localhost"}
+
+
+def truly_shared(
+    endpoints: SubjectAltNames, hosts: SubjectAltNames, control_planes: Collection[str]
+) -> SubjectAltNames:
+    """Those of the cluster's `endpoints` that are not one control plane's own name or address.
+
+    An address is a host's own if its API server advertises it, and a name if its Node has it. What a Node
+    reports shows nothing, since a virtual address is on some host's interface too. Where fewer addresses are
+    advertised than there are control planes, several may advertise the virtual one, so none counts as own.
+    """
+    if not 0 < len(control_planes) <= len(hosts.ips):
+        return endpoints
+    return endpoints - hosts - SubjectAltNames(dns=tuple(control_planes))
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from kubejoin.cluster.claims import read_bindings
-from kubejoin.cluster.grants import AUTO_APPROVAL
+from kubejoin.cluster.kubelet_config import read_kubelet_configs
 from kubejoin.cluster.rights import allows_everything, openings
+from kubejoin.cluster.switches import Switch, read_switches
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.findings import Cause, Finding, info, warning
@@ -27,23 +28,19 @@ def check(cluster: Cluster) -> str:
     if restricted is False:
         run.note(remedies.node_restriction_off())
     told = "NodeRestriction is on" if restricted else "whether NodeRestriction is on could not be told"
-    if not (cluster.has_bindings or cluster.approver_runs):
+    switches = frozenset() if cluster.distribution.members else read_switches(api)
+    if Switch.SERVING_CERTS in switches:
+        run.note(_lost_serving_certs(cluster))
+    if not (switches or cluster.has_bindings or cluster.approver_runs):
         return f"{told}; kubejoin's approver is not in use"
     if not everything and (found := openings(api)):
-        own = [each.binding for each in found] == [AUTO_APPROVAL.name]
-        run.note(
-            warning(
-                Cause.PLAIN_TOKENS_APPROVED,
-                "Whoever holds a plain token can become any node, whatever the bindings say.",
-                *(each.description for each in found),
-                fix="Run: kubejoin cluster prepare --bound-only" if own else remedies.closing(found),
-            )
-        )
+        run.note(remedies.plain_tokens_approved(found, switches))
     if cluster.has_bindings:
         run.note(*read_bindings(api).findings())
     run.note(second_approver(cluster.csrs))
-    if not cluster.approver_runs:
-        summary = "There are bindings, and no approver holds the Lease."
+    if not cluster.approver_runs and (cluster.has_bindings or Switch.SERVING_CERTS in switches):
+        why = "There are bindings" if cluster.has_bindings else "Kubelets ask for serving certificates"
+        summary = f"{why}, and no approver holds the Lease."
         run.note(
             info(
                 Cause.APPROVER_ABSENT,
@@ -52,6 +49,20 @@ def check(cluster: Cluster) -> str:
             )
         )
     return f"{told}; nothing else approves nodes' requests"
+
+
+def _lost_serving_certs(cluster: Cluster) -> Finding | None:
+    settings = cluster.settings
+    if settings.kubelet_asks or settings.refusal:
+        return None
+    if not read_kubelet_configs(cluster.api):
+        return cluster.remedies.no_kubelet_config(is_remembered=True).as_warning()
+    return warning(
+        Cause.SERVING_CERT_SELF_SIGNED,
+        "The cluster was prepared with --serving-certs, and its kubelet-config has lost serverTLSBootstrap.",
+        "a node that joins or is upgraded now serves a self-signed certificate",
+        fix=cluster.remedies.prepare,
+    )
 
 
 def restricts_nodes(api: Api) -> bool | None:
