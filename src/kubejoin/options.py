@@ -117,12 +117,16 @@ class PrepareOptions(AdminOptions):
     recovery: bool | None = None
 
 
+class UsualTtl(float):
+    """The default of `TokenOptions.ttl`, which can be told from the same number when a caller gives it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TokenOptions(AdminOptions):
-    """The flags of `kubejoin token create`. `ttl` is in seconds, and 0 is for ever."""
+    """The flags of `kubejoin token create`. `ttl` is in seconds, and 0 is for ever, as is a pool's default."""
 
     token: str | None = field(default=None, repr=False)
-    ttl: float = 24 * 3600.0
+    ttl: float = UsualTtl(24 * 3600)
     usages: Sequence[str] = ("signing", "authentication")
     groups: Sequence[str] = ()
     description: str = ""

@@ -7,16 +7,20 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from kubejoin.approver.decisions import Stale, carry_out, consider, explain
+from kubejoin.approver.decisions import carry_out, consider, explain
 from kubejoin.approver.informer import Informer
 from kubejoin.approver.lease import Election
-from kubejoin.approver.model import Policy, Verdict
-from kubejoin.approver.policy import in_scope
+from kubejoin.approver.model import Policy, Stale, Verdict
+from kubejoin.approver.places import tend_places
+from kubejoin.approver.policy import SHARED, in_scope, lane_of
+from kubejoin.approver.surplus import Surplus
 from kubejoin.approver.trim_for_cache import in_full, trim_for_cache
 from kubejoin.approver.view import View
 from kubejoin.approver.work_queue import Entry, WorkQueue
+from kubejoin.cluster.pool import MOST_NODES
 from kubejoin.findings import Failure, Json, TransientFailure
 from kubejoin.formats.fields import dig
+from kubejoin.kube.admission import REGISTRATION_SIGNER, kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr, Csrs
 from kubejoin.pki.reserved import Reserved
@@ -24,6 +28,8 @@ from kubejoin.pki.reserved import Reserved
 _WORKERS = 8
 _TICK = 0.1
 _LOOK_AGAIN_SECONDS = 60.0  # For what no watch reports, such as DNS.
+_LEASE_SECONDS = 2.0  # No watch reports a Node's Lease either, and a node that recovers waits for it.
+_CHORE_SECONDS = 0.5
 _EVENT_SECONDS = 1800.0  # The server forgets an Event after an hour.
 
 
@@ -43,6 +49,8 @@ class Controller:
         self._policy = policy
         self._dry_run = dry_run
         self._csrs = Csrs(api)
+        self._surplus = Surplus()
+        self._chores = [partial(tend_places, api, self.view), partial(self._surplus.delete, self._csrs)]
         self._lock = threading.Lock()
         self._stale_rules: set[str] | None = set()
         self._threads: list[threading.Thread] = []
@@ -75,7 +83,7 @@ class Controller:
     def load(self) -> None:
         self._csrs.api.expect(self._csrs.list(limit=1))  # Settles the API version.
         self.view.load()
-        for signer in (SERVING_SIGNER, CLIENT_SIGNER):
+        for signer in (SERVING_SIGNER, CLIENT_SIGNER, REGISTRATION_SIGNER):
             informer = Informer(
                 self._csrs.api, self._csrs.path, self._take, fieldSelector=f"spec.signerName={signer}"
             )
@@ -83,16 +91,19 @@ class Controller:
             self.informers.append(informer)
 
     def run_once(self, stop: threading.Event) -> None:
-        self._watches = False
+        self._watches = self.view.cache.is_watched = False
+        for chore in () if self._dry_run else self._chores:
+            chore()
         self._start(stop, [self._work] * _WORKERS)
         while not self.is_done and self.alive and not stop.wait(0.01):
             if self.queue.is_idle():
                 self.queue.wake(())
 
     def run_until(self, stop: threading.Event) -> None:
-        jobs = [
+        jobs: list[Callable[[threading.Event], None]] = [
             *(informer.follow for informer in self.informers),
             self.view.keep_fresh,
+            *(partial(self._repeat, chore) for chore in self._chores if not self._dry_run),
             *[self._work] * _WORKERS,
         ]
         self._start(
@@ -114,6 +125,18 @@ class Controller:
             thread.start()
             self._threads.append(thread)
 
+    def _repeat(self, chore: Callable[[], None], stop: threading.Event) -> None:
+        pause = _CHORE_SECONDS
+        while not stop.wait(pause):
+            pause = _CHORE_SECONDS
+            try:
+                if self.leading:
+                    chore()
+            except Failure as failure:
+                pause, finding = 10.0, failure.finding
+                said = " ".join((finding.summary, *finding.evidence))
+                self._run.say("clean-up", said, level="error", cause=finding.cause)
+
     def _changed(self, rules: tuple[str, ...]) -> None:
         with self._lock:
             self._stale_rules = (
@@ -122,15 +145,20 @@ class Controller:
 
     def _take(self, name: str, item: Json | None) -> None:
         csr = Csr(item or {})
-        if (
-            item
-            and csr.undecided
-            and in_scope(csr, self._policy)
-            and not dig(item, "metadata", "deletionTimestamp")
-        ):
-            self.queue.put(trim_for_cache(csr))
+        is_ours = item and in_scope(csr, self._policy) and not dig(item, "metadata", "deletionTimestamp")
+        is_shared = kind_of(csr) in SHARED
+        if is_ours and csr.undecided:
+            lane = lane_of(csr, self.view.cache.bindings)
+            if is_shared and self.queue.size(lane) > MOST_NODES:
+                self._surplus.discard(csr)
+            else:
+                self.queue.put(trim_for_cache(csr), lane)
+            return
+        self.queue.drop(name)
+        if is_ours and is_shared and csr.refusal:
+            self._surplus.keep(csr)
         else:
-            self.queue.drop(name)
+            self._surplus.forget(name)
 
     def _work(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -168,20 +196,22 @@ class Controller:
                 "decision", f"Passed over: {type(problem).__name__}", level="error", csr=entry.csr.name
             )
         entry.is_unfinished = False
-        return _LOOK_AGAIN_SECONDS
+        return _LEASE_SECONDS if "lease" in entry.rules else _LOOK_AGAIN_SECONDS
 
     def _decide(self, entry: Entry) -> None:
         if (csr := in_full(self._csrs, entry.csr)) is None:
             raise Stale
-        verdict, snapshot = consider(csr, self._policy, self.view)
+        is_new = entry.outcome != "wait" and kind_of(csr) in SHARED
+        others = self.queue.held_back(entry.lane) if is_new else 0
+        verdict, snapshot = consider(csr, self._policy, self.view, others_waiting=others)
         if verdict.outcome == "deny":  # A denial is for ever, so it does not rest on a cache.
-            verdict, snapshot = consider(csr, self._policy, self.view, live=True)
+            verdict, snapshot = consider(csr, self._policy, self.view, live=True, others_waiting=others)
         entry.rules = frozenset(ruling.rule for ruling in verdict.rulings if ruling.objections)
         entry.outcome, is_news = verdict.outcome, verdict.message != entry.said
         if verdict.outcome != "wait" and not self._dry_run:
             if not self.synced:  # The judgement may have waited on DNS or on the server.
                 raise Stale
-            carry_out(self._csrs, csr, verdict, snapshot)
+            carry_out(self._csrs, csr, verdict, snapshot, self._policy, self.view)
             self.queue.drop(csr.name)
         elif not is_news and time.monotonic() - entry.said_at < _EVENT_SECONDS:
             return

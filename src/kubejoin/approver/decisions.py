@@ -6,14 +6,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from kubejoin.approver.model import ClusterSnapshot, Policy, Verdict
-from kubejoin.approver.policy import judge, node_asked_for
+from kubejoin.approver.model import ClusterSnapshot, Policy, Stale, Verdict
+from kubejoin.approver.places import take_place
+from kubejoin.approver.policy import SHARED, judge, node_asked_for
+from kubejoin.approver.surplus import delete_csr
 from kubejoin.approver.view import View
 from kubejoin.background import Background
-from kubejoin.cluster.binding import binding_path
+from kubejoin.cluster.binder import unless_changed
+from kubejoin.cluster.binding import Binding, binding_path
 from kubejoin.findings import Json, printable
 from kubejoin.formats.fields import text_at
 from kubejoin.kube import csr as csr_api
+from kubejoin.kube.admission import Kind, kind_of
+from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr, Csrs
 from kubejoin.kube.faults import InDoubt
 from kubejoin.pki.certificate import stamp
@@ -23,21 +28,27 @@ _DNS_SECONDS = 2.0
 _MOST_LOOK_UPS = 16
 
 
-class Stale(Exception):
-    """The request or its binding changed after it was judged."""
-
-
-def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tuple[Verdict, ClusterSnapshot]:
+def consider(
+    csr: Csr, policy: Policy, view: View, *, live: bool = False, others_waiting: int = 0
+) -> tuple[Verdict, ClusterSnapshot]:
     """Judge a CSR, with whatever look-ups the policy needs. Returns the verdict and what it rests on.
 
-    With `live`, and for a client request, the node's binding and Node come from the server. An approval
+    With `live`, and for a bound token's request, the node's binding and Node come from the server. An approval
     never rests on a cached binding.
     """
-    node = node_asked_for(csr)
-    snapshot = view.snapshot(node)
-    if is_fresh := live or csr.signer == csr_api.CLIENT_SIGNER:
-        snapshot = view.afresh(snapshot, node, with_node=True)
+    node, kind = node_asked_for(csr), kind_of(csr)
+    snapshot = replace(view.snapshot(csr, node), others_waiting=others_waiting)
+
+    def afresh(*, with_node: bool) -> ClusterSnapshot:
+        fresh = view.afresh(snapshot, node, with_node=with_node)
+        return view.with_pool_token(fresh, csr) if kind is Kind.POOL else fresh
+
+    if is_fresh := live or kind is Kind.BOUND:
+        snapshot = afresh(with_node=kind not in SHARED)
     verdict = judge(csr, policy, snapshot)
+    if verdict.needs_lease and node:
+        snapshot = view.with_lease(snapshot, node)
+        verdict = judge(csr, policy, snapshot)
     if verdict.look_up:
         snapshot = replace(snapshot, resolved=_resolve(verdict.look_up[:_MOST_LOOK_UPS]))
         verdict = judge(csr, policy, snapshot)
@@ -52,20 +63,24 @@ def consider(csr: Csr, policy: Policy, view: View, *, live: bool = False) -> tup
         snapshot, is_fresh = replace(snapshot, open_bootstrap=view.check_bootstrap()), False
         verdict = judge(csr, policy, snapshot)
     if verdict.outcome == "approve" and binding and not is_fresh:
-        snapshot = view.afresh(snapshot, node)
+        snapshot = afresh(with_node=False)
         verdict = judge(csr, policy, snapshot)
     return verdict, snapshot
 
 
-def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, snapshot: ClusterSnapshot) -> None:
-    """Approve or deny. Both writes name the version that was judged, which makes replicas safe."""
-    api, binding = csrs.api, snapshot.binding
-    if verdict.outcome == "approve" and verdict.key and binding and not binding.key:
-        # The token is spent first: of two keys that race, only one write succeeds.
-        reply = api.call("PATCH", binding_path(binding.node), replace(binding, key=verdict.key).config_map())
-        if reply.status in (404, 409):
-            raise Stale
-        api.expect(reply)
+def carry_out(
+    csrs: Csrs, csr: Csr, verdict: Verdict, snapshot: ClusterSnapshot, policy: Policy, view: View
+) -> None:
+    """Approve or deny. Every write names the version that was judged, which makes replicas safe."""
+    api, binding = csrs.api, verdict.binding
+    # The binding is written first: of two requests that race, only one gets that far.
+    if binding and not binding.version:
+        take_place(api, view, csr, binding, partial(judge, csr, policy))
+    elif binding and binding != snapshot.binding:
+        _rewrite(api, binding)
+    if kind_of(csr) is Kind.REGISTRATION:  # Nothing is to be signed, and the node reads its binding.
+        delete_csr(csrs, csr.name, csr.uid)
+        return
     kind = "Approved" if verdict.outcome == "approve" else "Denied"
     try:
         reply = csrs.decide(csr, kind, _reason(verdict), printable(verdict.message))
@@ -79,6 +94,11 @@ def carry_out(csrs: Csrs, csr: Csr, verdict: Verdict, snapshot: ClusterSnapshot)
     api.expect(reply)
 
 
+def _rewrite(api: Api, binding: Binding) -> None:
+    if not unless_changed(api, "PATCH", binding_path(binding.node), binding.config_map()):
+        raise Stale
+
+
 def explain(csrs: Csrs, csr: Csr, verdict: Verdict) -> None:
     """Say in the request's Event why it waits."""
     now = stamp(datetime.now(UTC))
@@ -87,7 +107,7 @@ def explain(csrs: Csrs, csr: Csr, verdict: Verdict) -> None:
         "apiVersion": csrs.path.split("/", 2)[2].rpartition("/")[0],
         "kind": "CertificateSigningRequest",
         "name": csr.name,
-        "uid": text_at(csr.body, "metadata", "uid"),
+        "uid": csr.uid,
     }
     event = news | {
         "metadata": {"name": csr.event_path.rpartition("/")[2]},

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from kubejoin.approver import settings
 from kubejoin.approver.placement import placement
+from kubejoin.cluster.approver_check import ROLE
 from kubejoin.cluster.binding import LEASE, NAMESPACE
 from kubejoin.findings import Json, Report, as_input, bad_input
 from kubejoin.kube import csr
@@ -15,7 +16,6 @@ from kubejoin.options import ManifestOptions
 from kubejoin.run import Run
 
 _NAME = "kubejoin-approver"
-_ROLE = "kubejoin:approver"
 _LABELS = {"app.kubernetes.io/name": _NAME}
 _RBAC = "rbac.authorization.k8s.io"
 # The pod is on the host's network, where 8080 and 8081 are often taken.
@@ -65,7 +65,7 @@ def _rule(group: str, resource: str, verbs: str, *names: str) -> Json:
 def _account_and_rights() -> list[Json]:
     rights = {
         None: [
-            _rule(csr.GROUP, csr.RESOURCE, "get list watch"),
+            _rule(csr.GROUP, csr.RESOURCE, "get list watch delete"),
             _rule(csr.GROUP, f"{csr.RESOURCE}/approval", "update"),
             _rule(csr.GROUP, "signers", "approve", csr.SERVING_SIGNER, csr.CLIENT_SIGNER),
             _rule("", "nodes services", "get list watch"),
@@ -75,7 +75,7 @@ def _account_and_rights() -> list[Json]:
             _rule("authorization.k8s.io", "subjectaccessreviews", "create"),
         ],
         NAMESPACE: [
-            _rule("", "configmaps", "get list watch patch"),
+            _rule("", "configmaps", "get list watch create patch delete"),
             _rule("coordination.k8s.io", "leases", "create"),
             _rule("coordination.k8s.io", "leases", "get update", LEASE),
         ],
@@ -84,15 +84,16 @@ def _account_and_rights() -> list[Json]:
             _rule("", "endpoints", "get", "kubernetes"),
             _rule("discovery.k8s.io", "endpointslices", "list"),
         ],
+        "kube-node-lease": [_rule("coordination.k8s.io", "leases", "get")],
         "kube-public": [_rule("", "configmaps", "get", "cluster-info")],
         "kube-system": [_rule("", "configmaps", "get", "kubeadm-config", "kubelet-config")],
     }
     objects: list[Json] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(_NAME)}]
     for namespace, rules in rights.items():
         kind = "Role" if namespace else "ClusterRole"
-        common = {"metadata": _metadata(_ROLE, namespace)}
+        common = {"metadata": _metadata(ROLE, namespace)}
         binding = {
-            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": _ROLE},
+            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": ROLE},
             "subjects": [{"kind": "ServiceAccount", "name": _NAME, "namespace": NAMESPACE}],
         }
         objects.append({"apiVersion": f"{_RBAC}/v1", "kind": kind, **common, "rules": rules})

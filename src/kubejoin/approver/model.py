@@ -1,13 +1,15 @@
 """What the policy is given, and what it answers."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from kubejoin.approver.go_regexp import GoRegexp
 from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.pool import PoolToken
+from kubejoin.formats.go_regexp import GoRegexp
+from kubejoin.kube.leases import NodeLease
 from kubejoin.pki.names import Address
 from kubejoin.pki.reserved import Network, Reserved
 
@@ -63,6 +65,16 @@ class ClusterSnapshot:
     open_bootstrap: Collection[str] = ()
     resolved: Mapping[str, tuple[Address, ...] | None] = field(default_factory=dict)
     now: datetime | None = None
+    pool_token: PoolToken | None = None
+    """The rules that are stored under the requester's token id."""
+    pool_size: Callable[[str], int] = lambda _: 0
+    """The places that are taken, or being taken by other requests."""
+    being_bound: Callable[[str], bool] = lambda _: False
+    """Whether someone else has announced a binding with that name or address."""
+    lease: NodeLease | None = None
+    """None until it has been read."""
+    others_waiting: int = 0
+    """How many of the requester's other CSRs wait."""
 
 
 @dataclass(frozen=True)
@@ -75,16 +87,33 @@ class Ruling:
 
 
 @dataclass(frozen=True)
+class Judgement:
+    """What the rules for one kind of request say, and the node's binding after an approval or a denial."""
+
+    rulings: Sequence[Ruling]
+    on_approval: Binding | None = None
+    on_denial: Binding | None = None
+    look_up: tuple[str, ...] = ()
+    needs_lease: bool = False
+
+
+class Stale(Exception):
+    """The request or its binding changed after it was judged."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     """The policy's decision on one CSR.
 
-    `look_up` are names whose addresses could change it. `key` is what spends a bound token.
+    `look_up` are names whose addresses could change it, as the Node's Lease could with `needs_lease`. `binding`
+    is to be stored before the decision is: it spends a token, takes a place in a pool, or retires a recovery key.
     """
 
     outcome: Outcome
     rulings: tuple[Ruling, ...]
     look_up: tuple[str, ...] = ()
-    key: str = ""
+    binding: Binding | None = None
+    needs_lease: bool = False
 
     @property
     def stopped_by(self) -> Ruling | None:

@@ -1,86 +1,141 @@
 """The policy, as pure functions. docs/approver.md lists the rules in this order."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
 
-from kubejoin.approver.model import ClusterSnapshot, Outcome, Policy, Ruling, Verdict
+from kubejoin.approver.model import ClusterSnapshot, Judgement, Policy, Ruling, Verdict
 from kubejoin.approver.ownership import claims, names_to_look_up, ownership, reserved
+from kubejoin.approver.pool_rule import pool_token
+from kubejoin.approver.recovery_rule import proves_the_key, recovery, registration
 from kubejoin.approver.request import Requested, parse_csr
 from kubejoin.approver.token_rule import bound_token
-from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.cluster.binding import Binding
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig, texts_at
+from kubejoin.kube.admission import Kind, kind_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, is_numeric, node_name_of, parse_dns_name
 
 # Kubernetes' rule for a Node's name, which does not limit the length of a label.
 _NODE_USER = re.compile(r"system:node:(?=.{1,253}$)[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 
+SHARED = (Kind.POOL, Kind.RECOVERY)
+"""Many machines hold one of these tokens, so its requests are denied and do not pile up."""
+MOST_WAITING = 100
+LONGEST_WAIT = timedelta(minutes=15)
+
 
 def in_scope(csr: Csr, policy: Policy) -> bool:
     """Whether this approver is the one to decide on a CSR."""
-    if csr.signer == SERVING_SIGNER:
+    if (kind := kind_of(csr)) is Kind.SERVING:
         return bool(node_name_of(csr.requester)) or not policy.ignore_non_nodes
-    return csr.signer == CLIENT_SIGNER and BOUND_GROUP in csr.groups
+    return kind is not None
 
 
 def node_asked_for(csr: Csr) -> str | None:
     """Whose binding the policy will need."""
-    if csr.signer == SERVING_SIGNER:
+    if csr.signer != CLIENT_SIGNER:
         return node_name_of(csr.requester)
     try:
-        return node_name_of(next(iter(parse_csr(csr.request).common_names), ""))
+        return _node_in(parse_csr(csr.request))
     except Malformed:
         return None
 
 
+def lane_of(csr: Csr, bindings: Mapping[str, Binding]) -> str:
+    """Whose turn a request takes. All nodes share the recovery token, so one that proves its key has its own."""
+    with suppress(Malformed):
+        if kind_of(csr) is Kind.RECOVERY:
+            node = _node_in(requested := parse_csr(csr.request)) or ""
+            if proves_the_key(csr, node, requested, bindings.get(node)):
+                return f"{csr.requester} for {node}"
+    return csr.requester
+
+
 def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
     """Apply every rule to a CSR. It reads nothing but its arguments."""
-    if not in_scope(csr, policy):
-        why = "it is neither a kubelet's serving request nor a bound token's client request"
+    if (kind := kind_of(csr)) is None or not in_scope(csr, policy):
+        why = "it is neither a node's serving request nor a client request from one of kubejoin's tokens"
         return Verdict("not-ours", (Ruling("scope", (why,)),))
     try:
         requested = parse_csr(csr.request)
     except Malformed as problem:
-        return _verdict(
-            [Ruling("scope"), _ruling("shape", [f"the request cannot be read: {problem}"])], policy
-        )
-    rulings = [
-        Ruling("scope"),
-        _ruling("identity", _identity(csr, requested)),
-        _ruling("shape", _shape(csr, requested, policy)),
-    ]
-    node = node_name_of(next(iter(requested.common_names), "")) or ""
-    if csr.signer == CLIENT_SIGNER:
-        rulings += [reserved(node, SubjectAltNames(), snapshot), bound_token(csr, node, requested, snapshot)]
-        return _verdict(rulings, policy, key=requested.key)
+        found = Judgement([_ruling("shape", [f"the request cannot be read: {problem}"])])
+    else:
+        form = [
+            _ruling("identity", _identity(csr, requested)),
+            _ruling("shape", _shape(csr, requested, policy)),
+        ]
+        if kind is Kind.SERVING:
+            found = _serving(requested, form, policy, snapshot)
+        elif kind is Kind.BOUND or not any(ruling.objections for ruling in form):
+            found = _for_a_client(kind, csr, requested, snapshot)
+        else:
+            found = Judgement([])
+        found = replace(found, rulings=[*form, *found.rulings])
+    rulings = [Ruling("scope"), *found.rulings]
+    if kind in SHARED:
+        rulings.append(_ruling("backlog", _backlog(csr, rulings, snapshot)))
+    denies = kind in SHARED or (policy.deny and kind is not Kind.REGISTRATION)
+    stops = [ruling for ruling in rulings if ruling.objections]
+    if not stops:
+        return Verdict("approve", tuple(rulings), found.look_up, found.on_approval)
+    if denies and not all(ruling.patient for ruling in stops):
+        return Verdict("deny", tuple(rulings), found.look_up, found.on_denial, found.needs_lease)
+    return Verdict("wait", tuple(rulings), found.look_up, needs_lease=found.needs_lease)
 
+
+def _serving(
+    requested: Requested, form: list[Ruling], policy: Policy, snapshot: ClusterSnapshot
+) -> Judgement:
+    node = _node_in(requested) or ""
     names, spelling = _normalise(requested, node)
-    rulings += [
+    rulings = [
         _ruling("names", spelling),
         reserved(node, names, snapshot),
         claims(node, names, policy, snapshot),
     ]
     # DNS is asked only about a request that nothing else stops, so a bad one cannot tie up a worker.
-    hopeful = not any(ruling.objections for ruling in rulings)
+    hopeful = not any(ruling.objections for ruling in (*form, *rulings))
     # The rule `names` has the only word on a malformed name, which no pattern is made for.
     written = () if spelling else requested.dns
     look_up = names_to_look_up(node, names, written, policy, snapshot) if hopeful else ()
-    return _verdict([*rulings, *ownership(node, names, written, policy, snapshot)], policy, look_up=look_up)
+    return Judgement([*rulings, *ownership(node, names, written, policy, snapshot)], look_up=look_up)
+
+
+def _for_a_client(kind: Kind, csr: Csr, requested: Requested, snapshot: ClusterSnapshot) -> Judgement:
+    node, binding = _node_in(requested) or "", snapshot.binding
+    if kind is Kind.BOUND:
+        rulings = [reserved(node, SubjectAltNames(), snapshot), bound_token(csr, node, requested, snapshot)]
+        return Judgement(rulings, binding and replace(binding, key=requested.key))
+    if kind is Kind.REGISTRATION:
+        return registration(csr, node, requested, snapshot)
+    if snapshot.now is None:
+        return Judgement([Ruling("token", ("the API server's time is not known",), patient=True)])
+    return (pool_token if kind is Kind.POOL else recovery)(csr, node, requested, snapshot, snapshot.now)
+
+
+def _backlog(csr: Csr, rulings: Sequence[Ruling], snapshot: ClusterSnapshot) -> Iterator[str]:
+    """The machine behind an old request has mostly given up, and approving it would hold a place for nobody."""
+    stops = [ruling for ruling in rulings if ruling.objections]
+    if not all(ruling.patient for ruling in stops):
+        return
+    waits = f", and waits because {stops[0].objections[0]}" if stops else ""
+    if csr.created and snapshot.now and snapshot.now - csr.created > LONGEST_WAIT:
+        yield f"it is more than {LONGEST_WAIT.seconds // 60} minutes old{waits}"
+    elif stops and snapshot.others_waiting >= MOST_WAITING:
+        yield f"it has {MOST_WAITING} of this token's requests before it{waits}"
+
+
+def _node_in(requested: Requested) -> str | None:
+    return node_name_of(next(iter(requested.common_names), ""))
 
 
 def _ruling(rule: str, objections: Iterable[str]) -> Ruling:
     return Ruling(rule, tuple(objections))
-
-
-def _verdict(
-    rulings: Sequence[Ruling], policy: Policy, *, look_up: tuple[str, ...] = (), key: str = ""
-) -> Verdict:
-    stops = [ruling for ruling in rulings if ruling.objections]
-    outcome: Outcome = "wait" if stops else "approve"
-    if policy.deny and not all(ruling.patient for ruling in stops):
-        outcome = "deny"
-    return Verdict(outcome, tuple(rulings), look_up, key)
 
 
 def _identity(csr: Csr, requested: Requested) -> Iterator[str]:
@@ -90,9 +145,9 @@ def _identity(csr: Csr, requested: Requested) -> Iterator[str]:
         yield "it must have exactly one CN, system:node:NAME"
     elif not _NODE_USER.fullmatch(requested.common_names[0]):
         yield f"no Node can have the name in its CN, {requested.common_names[0][:100]!a}"
-    elif csr.signer == SERVING_SIGNER and requested.common_names[0] != csr.requester:
+    elif csr.signer != CLIENT_SIGNER and requested.common_names[0] != csr.requester:
         yield f"{csr.requester} asks in the name of {requested.common_names[0]}"
-    if csr.signer == SERVING_SIGNER and NODES_GROUP not in csr.groups:
+    if csr.signer != CLIENT_SIGNER and NODES_GROUP not in csr.groups:
         yield f"{csr.requester} is not in group {NODES_GROUP}"
 
 

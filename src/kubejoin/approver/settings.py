@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from ipaddress import ip_network
 
-from kubejoin.approver.go_regexp import GoRegexp
 from kubejoin.approver.model import Policy, Provider
 from kubejoin.findings import Malformed, as_input
+from kubejoin.formats.go_regexp import GoRegexp
 from kubejoin.kube.endpoint import split_authority
-from kubejoin.kube.inputs import listed
+from kubejoin.kube.inputs import RANGES, listed, parse_network, read_networks
 from kubejoin.options import ApproverOptions, PolicyOptions
-from kubejoin.pki.names import SubjectAltNames, parse_dns_name, unwrapped
+from kubejoin.pki.names import SubjectAltNames, parse_dns_name
 from kubejoin.pki.reserved import Network, Reserved
-
-_RANGES = "Give ranges such as 10.0.0.0/24 or 2001:db8::/64."
 
 
 def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Policy:
@@ -21,11 +18,11 @@ def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Polic
     prefixes = () if options.allow_cidrs else _prefixes(environment.get("PROVIDER_IP_PREFIXES", ""))
     migrated = not options.allow_names and (prefixes or environment.get("PROVIDER_REGEX"))
     return Policy(
-        networks=prefixes or _networks(options.allow_cidrs, "--allow-cidr"),
+        networks=prefixes or read_networks(options.allow_cidrs, "--allow-cidr"),
         patterns=_patterns(options.allow_names),
         verify_dns=options.verify_dns,
         provider=_provider(environment) if migrated else None,
-        shared_networks=_networks(options.shared_cidrs, "--shared-cidr"),
+        shared_networks=read_networks(options.shared_cidrs, "--shared-cidr"),
         longest_lifetime=options.max_lifetime
         or _number(environment, "MAX_EXPIRATION_SEC", Policy.longest_lifetime),
         most_dns_names=int(_number(environment, "ALLOWED_DNS_NAMES", Policy.most_dns_names)),
@@ -52,7 +49,7 @@ def read_reserved(options: PolicyOptions) -> Reserved:
         names = SubjectAltNames.parse(listed(options.reserve))
     with as_input("--cluster-domain", fix="Give a domain such as cluster.local."):
         domains = tuple(map(parse_dns_name, listed(options.cluster_domains)))
-    return Reserved(names, _networks(options.service_cidrs, "--service-cidr"), domains)
+    return Reserved(names, read_networks(options.service_cidrs, "--service-cidr"), domains)
 
 
 def wants_election(options: ApproverOptions, environment: Mapping[str, str]) -> bool:
@@ -79,30 +76,10 @@ def bind_address(
         return None if text == "0" else split_authority(text, None)
 
 
-def _networks(values: Sequence[str], what: str) -> tuple[Network, ...]:
-    with as_input(what, fix=_RANGES):
-        return tuple(_unwrapped(_network(text, strict=True)) for text in listed(values))
-
-
 def _prefixes(value: str) -> tuple[Network, ...]:
     """Go drops a prefix's host bits, and finds no IPv4 address in a prefix that is written as IPv6."""
-    with as_input("PROVIDER_IP_PREFIXES", fix=_RANGES):
-        return tuple(_network(text, strict=False) for text in listed([value]))
-
-
-def _network(text: str, *, strict: bool) -> Network:
-    if "%" in text:
-        raise Malformed(f"{text!r} has a zone, which no address in a certificate has")
-    try:
-        return ip_network(text, strict=strict)
-    except ValueError as problem:
-        raise Malformed(str(problem)) from None
-
-
-def _unwrapped(network: Network) -> Network:
-    """Addresses are judged without their IPv6 wrapping, so a range that kept it would hold none."""
-    first = unwrapped(network.network_address)
-    return network if first.version == network.version else ip_network((first, network.prefixlen - 96))
+    with as_input("PROVIDER_IP_PREFIXES", fix=RANGES):
+        return tuple(parse_network(text, strict=False) for text in listed([value]))
 
 
 def _patterns(values: Sequence[str]) -> tuple[re.Pattern[str], ...]:

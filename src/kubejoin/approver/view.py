@@ -4,51 +4,29 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from kubejoin.approver.binding_cache import BindingCache
+from kubejoin.approver.index import Index
 from kubejoin.approver.informer import Informer
 from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.cluster import binding as bindings
 from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.binding_parts import Place
 from kubejoin.cluster.claims import read_bindings
 from kubejoin.cluster.intent import Intent
+from kubejoin.cluster.pool import PoolToken, pool_token_path
 from kubejoin.cluster.rights import open_bootstrap
-from kubejoin.cluster.token_secret import server_time
+from kubejoin.cluster.token_secret import USER_PREFIX, server_time
 from kubejoin.findings import Failure, Json, Malformed
 from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.csr import Csr
 from kubejoin.kube.identities import load_reserved
-from kubejoin.kube.nodes import Node
+from kubejoin.kube.leases import NodeLease
+from kubejoin.kube.nodes import Node, lease_path
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved
 
 _REFRESH_SECONDS = 20.0
-
-
-class Index:
-    """Which owners have a name or an address. Readers need no lock: entries are replaced whole."""
-
-    def __init__(self) -> None:
-        self._held: dict[str, tuple[str, ...]] = {}
-        self._owners: dict[str, tuple[str, ...]] = {}
-
-    def put(self, owner: str, names: Iterable[str]) -> bool:
-        """Says whether anything changed."""
-        old, new = self._held.get(owner, ()), tuple(names)
-        if old == new:
-            return False
-        for name in set(new) - set(old):
-            self._owners[name] = (*self.owners(name), owner)
-        for name in set(old) - set(new):
-            if rest := tuple(other for other in self.owners(name) if other != owner):
-                self._owners[name] = rest
-            else:
-                del self._owners[name]
-        self._held[owner] = new
-        if not new:
-            del self._held[owner]
-        return True
-
-    def owners(self, name: str) -> tuple[str, ...]:
-        return self._owners.get(name, ())
 
 
 class View:
@@ -61,14 +39,14 @@ class View:
         self._api = api
         self._extra = extra
         self._changed = changed
-        self._nodes, self._bound, self._services, self._aliases = Index(), Index(), Index(), Index()
-        self._bindings: dict[str, Binding] = {}
-        self._unreadable: frozenset[str] = frozenset()
+        self._nodes, self._services, self._aliases = Index(), Index(), Index()
+        self._departed: dict[str, Place] = {}  # The place that each deleted Node of a pool had.
+        self.cache = BindingCache(api, changed)
         self._reserved: Reserved | None = None
         self._api_servers = extra.api_servers
         self._open_bootstrap: list[str] = []
         self.informers = [
-            Informer(api, bindings.COLLECTION, self._take_binding, labelSelector=bindings.SELECTOR),
+            self.cache.informer,
             Informer(api, "/api/v1/nodes", self._take_node),
             Informer(api, "/api/v1/services", self._take_service),
         ]
@@ -90,19 +68,37 @@ class View:
                 self._reserved = None
                 self._api.run.say("reserved", f"Approving nothing: {failure.finding.summary}", level="error")
 
-    def snapshot(self, node: str | None) -> ClusterSnapshot:
-        """The cluster as the watches have it."""
-        return ClusterSnapshot(
+    def snapshot(self, csr: Csr, node: str | None, own_run: str | None = None) -> ClusterSnapshot:
+        """The cluster as the watches have it, for a request about `node`."""
+        outside = ClusterSnapshot(
             reserved=self._reserved,
-            binding=self._bindings.get(node or ""),
-            bound_to=self._bound.owners,
             reported_by=self._nodes.owners,
             services_at=self._services.owners,
             aliased_by=self._aliases.owners,
-            unreadable=self._unreadable,
             open_bootstrap=self._open_bootstrap,
             now=server_time(self._api),
         )
+        return self.cache.add_to(outside, node or "", csr.requester.removeprefix(USER_PREFIX), own_run)
+
+    def has_node(self, name: str) -> bool:
+        return self._nodes.has(name)
+
+    def has_registered(self, binding: Binding) -> bool:
+        """Whether a pool's machine has a Node, or had one while this process watched."""
+        return self.has_node(binding.node) or self._departed.get(binding.node) == binding.place
+
+    def with_lease(self, snapshot: ClusterSnapshot, node: str) -> ClusterSnapshot:
+        lease = NodeLease.of(self._api.get_or_none(lease_path(node)) or {})
+        return replace(snapshot, lease=lease, now=server_time(self._api))
+
+    def with_pool_token(self, snapshot: ClusterSnapshot, csr: Csr) -> ClusterSnapshot:
+        """`snapshot` with the requester's rules as the server has them now."""
+        token_id = csr.requester.removeprefix(USER_PREFIX)
+        stored = self._api.get_or_none(pool_token_path(token_id)) if _is_path_segment(token_id) else None
+        try:
+            return replace(snapshot, pool_token=PoolToken.of(stored) if stored else None)
+        except Malformed:
+            return replace(snapshot, pool_token=None)
 
     def afresh(
         self, snapshot: ClusterSnapshot, node: str | None, *, with_node: bool = False
@@ -147,32 +143,14 @@ class View:
         if (self._reserved, self._open_bootstrap) != before:
             self._changed(())
 
-    def _take_binding(self, key: str, item: Json | None) -> None:
-        node = bindings.node_of({"metadata": {"name": key.removesuffix(f".{bindings.NAMESPACE}")}})
-        try:
-            binding = Binding.of(item) if item else None
-        except Malformed as problem:
-            self._unreadable |= {node}
-            self._bindings.pop(node, None)
-            self._api.run.say("binding", f"The binding of {node} cannot be read: {problem}", level="error")
-            return
-        same = self._bindings.get(node)
-        if binding:
-            self._bindings[node] = binding
-        else:
-            self._bindings.pop(node, None)
-        self._bound.put(node, binding.names.texts() if binding else ())
-        if node in self._unreadable:
-            self._unreadable -= {node}
-            self._changed(())
-        elif binding != same:
-            self._changed(("binding", "ownership", "consistency", "reserved", "control-plane", "token"))
-
     def _take_node(self, key: str, item: Json | None) -> None:
+        if item is None and (binding := self.cache.bindings.get(key)) and binding.place:
+            kept = {node: held for node, held in self._departed.items() if node in self.cache.bindings}
+            self._departed = kept | {key: binding.place}
         if self._nodes.put(
             key, (SubjectAltNames.of([key]) | Node.of(item).addresses).texts() if item else ()
         ):
-            self._changed(("consistency", "token"))
+            self._changed(("consistency", "token", "vacancy"))
 
     def _take_service(self, key: str, item: Json | None) -> None:
         """Pods reach a Service as NAME.NAMESPACE too, and older clusters do not publish their service range."""

@@ -17,13 +17,15 @@ _AT_ONCE = 2  # For one requester, so that a flood never holds every worker.
 class Entry:
     """One CSR in the work queue.
 
-    `outcome`, `rules` and `said` are from the last look; `due` is when to look again whatever happens.
+    `lane` is whose turn it takes: as a rule, its requester's. `outcome`, `rules` and `said` are from the last
+    look; `due` is when to look again whatever happens.
     `trouble` is why the last look failed. It `is_unfinished` if another look may get further, and
     `is_stale` if the server has something newer than what was judged.
     """
 
     csr: Csr
     arrived: float
+    lane: str
     outcome: str = ""
     rules: frozenset[str] = frozenset()
     said: str = ""
@@ -42,11 +44,12 @@ class WorkQueue:
         self._entries: dict[str, Entry] = {}
         # Requesters in turn, each with its requests oldest first.
         self._queued: OrderedDict[str, dict[str, None]] = OrderedDict()
+        self._lanes: dict[str, set[str]] = {}
         self._busy: Counter[str] = Counter()
         self._working: set[str] = set()
         self._again: set[str] = set()
 
-    def put(self, csr: Csr) -> None:
+    def put(self, csr: Csr, lane: str = "") -> None:
         with self._lock:
             entry = self._entries.get(csr.name)
             if entry and entry.csr.version == csr.version:
@@ -55,16 +58,22 @@ class WorkQueue:
                 entry.csr = csr
             else:
                 self.drop(csr.name)
-                self._entries[csr.name] = entry = Entry(csr, time.monotonic())
+                self._entries[csr.name] = entry = Entry(csr, time.monotonic(), lane or csr.requester)
+                self._lanes.setdefault(entry.lane, set()).add(csr.name)
             self._enqueue(entry)
 
     def drop(self, name: str) -> None:
         with self._lock:
+            if (entry := self._entries.pop(name, None)) is None:
+                return
+            self._lanes[entry.lane].remove(name)
+            if not self._lanes[entry.lane]:
+                del self._lanes[entry.lane]
             # A replica that stands by takes nothing, so its queue must shrink here.
-            if (entry := self._entries.pop(name, None)) and (queue := self._queued.get(entry.csr.requester)):
+            if queue := self._queued.get(entry.lane):
                 queue.pop(name, None)
                 if not queue:
-                    del self._queued[entry.csr.requester]
+                    del self._queued[entry.lane]
 
     def wake(self, rules: Collection[str] | None) -> None:
         """Queue what is due, and what one of `rules` stopped; None stands for every rule."""
@@ -84,15 +93,24 @@ class WorkQueue:
 
     def done(self, entry: Entry) -> None:
         with self._lock:
-            name, requester = entry.csr.name, entry.csr.requester
+            name, lane = entry.csr.name, entry.lane
             self._working.discard(name)
-            self._busy[requester] -= 1
-            if not self._busy[requester]:
-                del self._busy[requester]
+            self._busy[lane] -= 1
+            if not self._busy[lane]:
+                del self._busy[lane]
             if name in self._again and name in self._entries:
                 self._enqueue(self._entries[name])
             self._again.discard(name)
             self._lock.notify()
+
+    def size(self, lane: str) -> int:
+        with self._lock:
+            return len(self._lanes.get(lane, ()))
+
+    def held_back(self, lane: str) -> int:
+        """How many of a lane's requests were told to wait."""
+        with self._lock:
+            return sum(self._entries[name].outcome == "wait" for name in self._lanes.get(lane, ()))
 
     def is_idle(self) -> bool:
         with self._lock:
@@ -103,23 +121,23 @@ class WorkQueue:
             return list(self._entries.values())
 
     def _enqueue(self, entry: Entry) -> None:
-        name, requester = entry.csr.name, entry.csr.requester
+        name, lane = entry.csr.name, entry.lane
         if name in self._working:
             self._again.add(name)
             return
         entry.due = 0.0
-        self._queued.setdefault(requester, {})[name] = None
+        self._queued.setdefault(lane, {})[name] = None
         self._lock.notify()
 
     def _next(self) -> Entry | None:
-        requester = next((each for each in self._queued if self._busy[each] < _AT_ONCE), None)
-        if requester is None:
+        lane = next((each for each in self._queued if self._busy[each] < _AT_ONCE), None)
+        if lane is None:
             return None
-        name, _ = self._queued[requester].popitem()
-        if self._queued[requester]:
-            self._queued.move_to_end(requester)
+        name, _ = self._queued[lane].popitem()
+        if self._queued[lane]:
+            self._queued.move_to_end(lane)
         else:
-            del self._queued[requester]
-        self._busy[requester] += 1
+            del self._queued[lane]
+        self._busy[lane] += 1
         self._working.add(name)
         return self._entries[name]

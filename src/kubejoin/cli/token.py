@@ -33,6 +33,7 @@ def command() -> None:
     epilog="\b\nExamples:\n"
     "  kubejoin token create --node worker-7 --ip 10.0.0.17\n"
     "  kubejoin token create --node cp-2 --ip 10.0.0.11 --control-plane\n"
+    "  kubejoin token create --pool web --allow-name 'web-[0-9]+' --allow-cidr 10.0.1.0/24\n"
     "  kubejoin token create --ttl 1h --discovery-file cluster.conf",
 )
 @click.argument("token", required=False)
@@ -45,7 +46,21 @@ def command() -> None:
     is_flag=True,
     help="Admit the bound node to the control plane, for 2h at most. Run it on a control-plane host.",
 )
-@flag("--ttl", type=flags.Duration(), default="24h", help="How long it lasts; 0 is for ever.  [default: 24h]")
+@click.option("--pool", metavar="NAME", help="Make a token for machines whose names are not known yet.")
+@click.option("--allow-name", metavar="REGEX", help="What the whole name of a pool's machine must match.")
+@click.option(
+    "--allow-cidr",
+    "allow_cidrs",
+    metavar="CIDR",
+    multiple=True,
+    help="Where its addresses lie. May be repeated.",
+)
+@click.option(
+    "--max-nodes", type=int, metavar="N", help="The most nodes in the pool at a time.  [default: 1000]"
+)
+@flag(
+    "--ttl", type=flags.Duration(), help="How long it lasts; 0 is for ever.  [default: 24h, and 0 for a pool]"
+)
 @flag(
     "--usages",
     metavar="LIST",
@@ -69,8 +84,8 @@ def command() -> None:
 def create(console: Console, cloud_init: bool, **given: Any) -> None:
     """Create a token, and print the join command that uses it.
 
-    A plain token admits any number of machines, under any names. With --node it admits one, and
-    `kubejoin approver run` must be running to approve it.
+    A plain token admits any number of machines, under any names. With --node it admits one, and with
+    --pool those that meet the pool's rules. For these two, `kubejoin approver run` must be running.
     """
     if refused := flags.refusal(given, _REFUSED):
         console.finish(refused)
@@ -78,6 +93,8 @@ def create(console: Console, cloud_init: bool, **given: Any) -> None:
         raise Unprinted(unprinted(fault, "No token was made."))
     from kubejoin.cli.delivery import create_and_print
 
+    if given["ttl"] is None:
+        del given["ttl"]
     options, field = kubejoin.TokenOptions(**given), "cloud_init" if cloud_init else "join_command"
     with ending_as_ctrl_c():
         exit_code = create_and_print(console, options, lambda result: result[field].splitlines())
@@ -131,7 +148,7 @@ def _listed(result: Mapping[str, Any]) -> Iterator[str]:
             else "<forever>",
             each["expires"] or "<never>",
             ",".join(each["usages"]),
-            each["node"],
+            "pool {pool} ({nodes} of {max_nodes})".format(**each["pool"]) if each["pool"] else each["node"],
             each["description"],
             ",".join(each["groups"]),
         )

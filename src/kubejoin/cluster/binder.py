@@ -10,6 +10,7 @@ from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.intent import ANNOTATION, PLACEHOLDER, Intent, next_move
 from kubejoin.findings import Cause, Failure, Json, error
 from kubejoin.kube.api import Api
+from kubejoin.kube.transport import Reply
 
 _GIVE_WAY_SECONDS = 0.1
 
@@ -50,14 +51,14 @@ class Binder:
                 api.run.sleep(_GIVE_WAY_SECONDS)
             elif move == "remove":
                 for each in others:
-                    _remove(api, each)
+                    remove_intent(api, each)
             elif move == "announce":
                 self.has_written = True
                 _announce(api, own, stored)
             else:
                 self.replaced += [stored] if stored and stored not in self.replaced else []
                 self.sent = wanted
-                if _write(api, wanted, found.intents[self.node]):
+                if write_over(api, wanted, found.intents[self.node]):
                     return wanted
             if not api.run.left():
                 summary = f"The time ran out before the binding of {self.node} was known to be written."
@@ -69,25 +70,21 @@ class Binder:
             intent = Intent.of(found)
             if not intent or intent.run != self._run:
                 return Bindings.of([found]).readable.get(self.node)
-            _remove(api, intent)
+            remove_intent(api, intent)
         return None
 
     def _withdraw(self, api: Api, intent: Intent | None) -> None:
         if intent and intent.run == self._run:
-            _remove(api, intent)
+            remove_intent(api, intent)
 
 
 def _announce(api: Api, intent: Intent, stored: Binding | None) -> None:
     metadata: Json = {"annotations": {ANNOTATION: intent.annotation()}}
     if stored:
         metadata["resourceVersion"] = stored.version
-        _unless_changed(api, "PATCH", binding_path(intent.node), {"metadata": metadata})
+        unless_changed(api, "PATCH", binding_path(intent.node), {"metadata": metadata})
         return
-    metadata |= {
-        "name": binding_path(intent.node).rpartition("/")[2],
-        "labels": LABELS | {COMPONENT: PLACEHOLDER},
-    }
-    reply = api.call("POST", COLLECTION, {"metadata": metadata})
+    reply = hold_the_place(api, intent)
     if reply.status != 409:
         api.expect(reply)
     elif (found := api.get_or_none(binding_path(intent.node))) and not Bindings.lists(found):
@@ -95,20 +92,35 @@ def _announce(api: Api, intent: Intent, stored: Binding | None) -> None:
         raise Failure(replace(unlabelled.complaint(intent.node), severity="error"))
 
 
-def _write(api: Api, wanted: Binding, intent: Intent) -> bool:
+def hold_the_place(api: Api, intent: Intent) -> Reply:
+    """Announce `intent` for a node that has no ConfigMap."""
+    metadata = {
+        "name": binding_path(intent.node).rpartition("/")[2],
+        "labels": LABELS | {COMPONENT: PLACEHOLDER},
+        "annotations": {ANNOTATION: intent.annotation()},
+    }
+    return api.call("POST", COLLECTION, {"metadata": metadata})
+
+
+def write_over(api: Api, wanted: Binding, intent: Intent) -> bool:
+    """Put the binding in the place of its intent. False if another run has removed that."""
     body = replace(wanted, version=intent.version).config_map()
     body["metadata"]["annotations"] = {ANNOTATION: None}
-    return _unless_changed(api, "PATCH", binding_path(wanted.node), body)
+    return unless_changed(api, "PATCH", binding_path(wanted.node), body)
 
 
-def _remove(api: Api, intent: Intent) -> None:
+def remove_intent(api: Api, intent: Intent) -> None:
     path, version = binding_path(intent.node), {"resourceVersion": intent.version}
     if intent.alone:
-        _unless_changed(api, "DELETE", path, {"preconditions": version})
+        unless_changed(api, "DELETE", path, {"preconditions": version})
     else:
-        _unless_changed(api, "PATCH", path, {"metadata": version | {"annotations": {ANNOTATION: None}}})
+        unless_changed(api, "PATCH", path, {"metadata": version | {"annotations": {ANNOTATION: None}}})
 
 
-def _unless_changed(api: Api, method: str, path: str, body: Json) -> bool:
+def unless_changed(api: Api, method: str, path: str, body: Json) -> bool:
+    """A write that names a version. False if the object has another, or is gone."""
     reply = api.call(method, path, body)
     return reply.status not in (404, 409) and bool(api.expect(reply))
+
+
+_remove, _write = remove_intent, write_over

@@ -1,6 +1,6 @@
 """Bindings: what the operator says that one node may be. docs/tokens.md has the stored format.
 
-Each is a ConfigMap in kubejoin's own namespace, where no node and no token has any right.
+Each is a ConfigMap in kubejoin's own namespace, where no node and no token may write.
 """
 
 import json
@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.cluster.binding_parts import Place, RecoveryKey
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields, text_at
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import config_map_path
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.names import SubjectAltNames, parse_address, parse_dns_name, parse_node_name
@@ -29,6 +30,8 @@ SERIAL_PREFIX = f"{BOUND_GROUP}:"
 _PREFIX = "node."
 _KEY = "binding.json"
 _TOKEN_KEY = "token.json"  # Apart, because earlier releases rewrite the other without what they do not know.
+_PLACE_KEY = "place.json"
+_RECOVERY_KEY = "recovery.json"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Binding:
     serial: str = ""
     expires: datetime | None = None
     version: str = field(default="", compare=False)
+    place: Place | None = None
+    recovery: RecoveryKey | None = None
 
     @property
     def names(self) -> SubjectAltNames:
@@ -87,8 +92,25 @@ class Binding:
             key=fields.text("key"),
             version=text_at(config_map, "metadata", "resourceVersion"),
         )
+        place, recovery = (binding._part(config_map, key) for key in (_PLACE_KEY, _RECOVERY_KEY))
+        binding = replace(
+            binding,
+            place=Place.of(place) if place else None,
+            recovery=RecoveryKey.of(recovery) if recovery else None,
+        )
         token = text_at(config_map, "data", _TOKEN_KEY)
         return binding._with_token(Fields(documents.load(token)), fields.text("serial")) if token else binding
+
+    @property
+    def _admission(self) -> str:
+        """It changes when the node's name is given to another machine."""
+        return f"{self.token_id}/{self.key}"
+
+    def _part(self, config_map: Json, key: str) -> Fields | None:
+        """An earlier release leaves these keys in place when it binds a new token. They then no longer count."""
+        text = text_at(config_map, "data", key)
+        fields = Fields(documents.load(text)) if text else None
+        return fields if fields and fields.text("of") == self._admission else None
 
     def _with_token(self, token: Fields, echoed_serial: str) -> "Binding":
         """Adds what `token.json` says, unless an earlier release has since bound another token.
@@ -115,7 +137,7 @@ class Binding:
         }
 
     def config_map(self) -> Json:
-        """For a POST, a PUT or a merge patch."""
+        """For a POST or, with a `version`, for a merge patch."""
         metadata: Json = {"name": _PREFIX + self.node, "namespace": NAMESPACE, "labels": LABELS}
         if self.version:
             metadata["resourceVersion"] = self.version
@@ -126,7 +148,12 @@ class Binding:
             "expires": self.expires and stamp(self.expires),
             "names": self.listed.texts(),
         }
-        data = {_KEY: json.dumps(stored, indent=2), _TOKEN_KEY: json.dumps(token, indent=2)}
+        data: Json = {_KEY: json.dumps(stored, indent=2), _TOKEN_KEY: json.dumps(token, indent=2)}
+        for key, part in ((_PLACE_KEY, self.place), (_RECOVERY_KEY, self.recovery)):
+            if part:
+                data[key] = json.dumps({"of": self._admission, **part.stored()}, indent=2)
+            elif self.version:
+                data[key] = None
         return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 

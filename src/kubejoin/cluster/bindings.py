@@ -51,9 +51,14 @@ def list_bindings(options: AdminOptions, *, progress: Listener | None = None) ->
         with connect_admin(options, run) as api:
             found = claims.read_bindings(api)
             tokens, now = {each.id: each for each in read_tokens(api)}, server_time(api)
-        run.note(*found.findings())
+        run.note(*found.findings(), *found.copies(now))
         result["bindings"] = [
-            binding.described() | {"state": state_of(binding, tokens.get(binding.token_id), now)}
+            binding.described()
+            | {
+                "state": state_of(binding, tokens.get(binding.token_id), now),
+                "pool": binding.place and binding.place.pool,
+                "recovery_counter": binding.recovery and binding.recovery.counter,
+            }
             for binding in found.readable.values()
         ]
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from kubejoin.cluster import key_secret
 from kubejoin.cluster.binding import COLLECTION, COMPONENT, LABELS, Binding, node_of
 from kubejoin.cluster.intent import PLACEHOLDER, Intent
+from kubejoin.cluster.recovery import copy_warning
 from kubejoin.cluster.session import list_all, remove
 from kubejoin.cluster.token_secret import StoredToken, secret_path
 from kubejoin.enroll.bootstrap import BOUND_GROUP
@@ -83,6 +85,9 @@ class Bindings:
             )
             for nodes, held in shared.items()
         ]
+
+    def copies(self, now: datetime) -> list[Finding]:
+        return [finding for each in self.readable.values() if (finding := copy_warning(each, now))]
 
     def complaint(self, node: str) -> Finding:
         return warning(

@@ -1,4 +1,4 @@
-"""Creates a bootstrap token, plain or bound, whose join command works at once."""
+"""Creates a bootstrap token, plain, bound or a pool's, whose join command works at once."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TypedDict
 
 from kubejoin.cluster import grants, key_secret, probes, publication, shared_keys
-from kubejoin.cluster.binding import LEASE, NAMESPACE, Binding
+from kubejoin.cluster.approver_check import approver_finding, culprits
 from kubejoin.cluster.cloud_init import cloud_config
 from kubejoin.cluster.control_plane import read_configuration
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.new_token import NewToken
+from kubejoin.cluster.pool_tokens import NewPoolToken
 from kubejoin.cluster.publication import Survey
 from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
@@ -23,13 +24,12 @@ from kubejoin.cluster.token_request import TokenRequest, read_token_request
 from kubejoin.cluster.token_secret import StoredToken, server_time
 from kubejoin.cluster.tokens import drop_signatures
 from kubejoin.cluster.undoing import clean_up, left_behind
-from kubejoin.findings import Cause, Failure, Report, error, info, warning
+from kubejoin.findings import Cause, Failure, Finding, Report, error, warning
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
 from kubejoin.host.root import Root
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.api import Api
-from kubejoin.kube.leases import is_held
 from kubejoin.kube.server import Server
 from kubejoin.options import TokenOptions
 from kubejoin.pki.certificate import stamp
@@ -49,6 +49,7 @@ class TokenResult(TypedDict, total=False):
     join_command: str
     cloud_init: str
     node: str | None
+    pool: str | None
     discovery_file: str | None
     dry_run: bool
 
@@ -66,8 +67,8 @@ def create_token(
     def everything() -> None:
         request = read_token_request(options)
         with connect(options, run, recognise) as (api, distribution):
-            if request.binding:
-                distribution.require_nodes("A bound token")
+            if request.needs_the_approver:
+                distribution.require_nodes("A pool" if request.pool else "A bound token")
             if distribution.members:
                 request = request.for_members(distribution.members.group)
             creation = _Creation(api, options, request, distribution)
@@ -100,6 +101,7 @@ class _Creation:
         self.remedies = Remedies(distribution.advice)
         self._members = distribution.members
         self._binding: TokenBinding | None = None
+        self._pool: NewPoolToken | None = None
         self._is_signed = False
         self.found = found = publication.survey(api)
         endpoint = request.endpoint or found.join_endpoint()
@@ -113,7 +115,13 @@ class _Creation:
         expires = expires and expires.replace(microsecond=0)  # As it is stored.
         keys = self._shared_keys() if request.key else None
         if request.binding:
-            self._binding = self._admit(replace(request.binding, expires=expires))
+            open_to_all = self._check_it_is_limited(f"{request.binding.node} alone", request.binding.node)
+            self._binding = TokenBinding(api, options, replace(request.binding, expires=expires))
+            self.run.note(open_to_all)
+        elif request.pool:
+            open_to_all = self._check_it_is_limited("one of the pool's alone", "the pool's")
+            self._pool = NewPoolToken(api, replace(request.pool, expires=expires))
+            self.run.note(open_to_all)
 
         if options.dry_run:
             self.run.say("token", "Dry run: nothing was created, so the command below will not work")
@@ -134,6 +142,7 @@ class _Creation:
             join_command=line,
             cloud_init=cloud_config(line, self._discovery_file(server) if request.file else None),
             node=request.binding.node if request.binding else None,
+            pool=request.pool.pool if request.pool else None,
             discovery_file=str(request.file) if request.file else None,
             dry_run=options.dry_run,
         )
@@ -173,34 +182,30 @@ class _Creation:
     def _discovery_file(self, server: Server) -> str:
         return kubeconfig.render(server, {"token": self.token.reveal()})
 
-    def _admit(self, binding: Binding) -> TokenBinding:
-        """Refuses a bound token before anything has been changed."""
+    def _check_it_is_limited(self, limit: str, whose: str) -> Finding | None:
+        """Refuses a token that Kubernetes would approve. The warning is for other tokens that it would."""
         api = self.api
         found = openings(api)
         if decision := token_may(api, BE_ANY_NODE, self.token.id, self.request.groups):
-            named = [each for each in found if each.binding and f'"{each.binding}"' in decision.reason]
-            culprits = named or [each for each in found if not each.binding] or found
+            blamed = culprits(decision, found)
             raise Failure(
                 error(
                     Cause.BOUND_TOKEN_UNSAFE,
-                    f"Kubernetes itself would approve this token as any node, and not as {binding.node} alone.",
-                    *(each.description for each in culprits),
+                    f"Kubernetes itself would approve this token as any node, and not as {limit}.",
+                    *(each.description for each in blamed),
                     fix=("Leave out --groups. Or: " if self.options.groups else "")
-                    + self.remedies.closing(culprits),
+                    + self.remedies.closing(blamed),
                 )
             )
-        admitted = TokenBinding(api, self.options, binding)
-        if found:
-            own = [each.binding for each in found] == [grants.AUTO_APPROVAL.name]
-            self.run.note(
-                warning(
-                    Cause.PLAIN_TOKENS_APPROVED,
-                    f"Whoever holds a plain token can still become any node, {binding.node} included.",
-                    *(each.description for each in found),
-                    fix=f"{self.remedies.prepare} --bound-only" if own else self.remedies.closing(found),
-                )
-            )
-        return admitted
+        if not found:
+            return None
+        own = [each.binding for each in found] == [grants.AUTO_APPROVAL.name]
+        return warning(
+            Cause.PLAIN_TOKENS_APPROVED,
+            f"Whoever holds a plain token can still become any node, {whose} included.",
+            *(each.description for each in found),
+            fix=f"{self.remedies.prepare} --bound-only" if own else self.remedies.closing(found),
+        )
 
     def _create(self, expires: datetime | None, binding: TokenBinding | None, undo: ExitStack) -> None:
         api, request, token = self.api, self.request, self.token
@@ -210,6 +215,8 @@ class _Creation:
         undo.callback(self._unsign)
         if binding:
             undo.callback(binding.undo)
+        if self._pool:
+            undo.callback(self._pool.undo)
         undo.callback(new.discard)  # The last to be added is the first to run.
         new.store()
         if "authentication" in request.usages and not probes.authenticates(api, token, request.groups):
@@ -218,6 +225,9 @@ class _Creation:
             self._write(request.file, self._discovery_file(self.server).encode())
         if binding:
             binding.bind(new)
+        if self._pool:
+            self._pool.store()
+            new.confirm()
         self._sign()
 
     def _write(self, path: Path, content: bytes) -> None:
@@ -259,11 +269,13 @@ class _Creation:
 
     def _check_rights(self) -> None:
         api, request, run = self.api, self.request, self.run
-        retry_for = probes.CACHE_SECONDS if request.binding else 0  # Its grant may be a moment old.
+        retry_for = (
+            probes.CACHE_SECONDS if request.needs_the_approver else 0
+        )  # Its grant may be a moment old.
         if "authentication" not in request.usages:
             summary = "This token only signs, so a join needs another in --tls-bootstrap-token."
             run.note(warning(Cause.BOOTSTRAP_AUTH_DISABLED, summary, fix="Leave out --usages."))
-        elif request.binding and self.options.dry_run:
+        elif request.needs_the_approver and self.options.dry_run:
             self._check_approver()
         elif not eventually(run, retry_for, lambda: token_may(api, ASK, self.token.id, request.groups)):
             own_groups = (
@@ -277,7 +289,7 @@ class _Creation:
                     fix=own_groups if self.options.groups else self.remedies.prepare,
                 )
             )
-        elif request.binding:
+        elif request.needs_the_approver:
             self._check_approver()
         elif allows_everything(api):
             run.note(self.remedies.authorization_off())
@@ -296,16 +308,6 @@ class _Creation:
             )
 
     def _check_approver(self) -> None:
-        if self.request.key:
-            return  # A control-plane host signs its own certificates.
-        lease = self.api.get_or_empty(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{LEASE}")
-        if not is_held(lease, server_time(self.api)):
-            self.run.note(
-                info(
-                    Cause.APPROVER_ABSENT,
-                    "No approver seems to run, and a bound token's join waits until one does.",
-                    f"nothing holds Lease {NAMESPACE}/{LEASE}",
-                    fix="Run `kubejoin approver run` here, or deploy it: "
-                    "kubejoin approver manifests --image IMAGE | kubectl apply -f -",
-                )
-            )
+        if not self.request.key:  # A control-plane host signs its own certificates.
+            whose = "a pool's joins wait" if self.request.pool else "a bound token's join waits"
+            self.run.note(approver_finding(self.api, whose, needs_new_rights=self.request.pool is not None))

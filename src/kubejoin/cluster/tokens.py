@@ -1,5 +1,6 @@
 """Lists and deletes bootstrap tokens."""
 
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +10,14 @@ from typing import TypedDict
 from kubejoin.cluster import key_secret
 from kubejoin.cluster.binding import COLLECTION, binding_path
 from kubejoin.cluster.claims import read_bindings
+from kubejoin.cluster.pool import pool_token_path
+from kubejoin.cluster.pool_tokens import read_pool_tokens
 from kubejoin.cluster.publication import publish
 from kubejoin.cluster.session import remove, write
 from kubejoin.cluster.token_secret import ID, LONG_AGO, StoredToken, read_tokens, secret_path, server_time
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Failure, Json, Report, as_input, bad_input, error, printable
 from kubejoin.kube.admin import connect_admin
+from kubejoin.kube.admission import BOUND_GROUP, POOL_GROUP
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.inputs import listed
 from kubejoin.options import AdminOptions, DeleteOptions
@@ -47,19 +50,29 @@ def list_tokens(options: AdminOptions, *, progress: Listener | None = None) -> R
         with connect_admin(options, run) as api:
             tokens, now = read_tokens(api), server_time(api)
             bound = {each.id: each.groups for each in tokens if BOUND_GROUP in each.groups}
-            bindings = read_bindings(api).readable.values() if bound else ()
+            pooled = {each.id: each.groups for each in tokens if POOL_GROUP in each.groups}
+            bindings = read_bindings(api).readable.values() if bound or pooled else ()
+            rules = read_pool_tokens(api).values() if pooled else ()
+        sizes = Counter(each.place.pool for each in bindings if each.place)
+        pools = {
+            each.token_id: each.described() | {"nodes": sizes[each.pool]}
+            for each in rules
+            if each.is_for(pooled.get(each.token_id, ()))
+        }
         nodes = {
             each.token_id: each.node
             for each in bindings
             if each.is_for(each.token_id, bound.get(each.token_id, ()))
         }
-        result["tokens"] = [_described(each, nodes.get(each.id), now) for each in tokens]
+        result["tokens"] = [
+            _described(each, nodes.get(each.id), now) | {"pool": pools.get(each.id)} for each in tokens
+        ]
 
     return run.report(everything, result)
 
 
 def delete_tokens(options: DeleteOptions, *, progress: Listener | None = None) -> Report:
-    """Delete the tokens in `names`, each given by its id or in full. A bound token's binding stays."""
+    """Delete the tokens in `names`, each given by its id or in full. The bindings of their nodes stay."""
     run = start_run(options, progress)
     result: DeleteResult = {}
 
@@ -107,11 +120,15 @@ def drop_signatures(api: Api) -> None:
 def _unbind(api: Api, ids: Collection[str], *, dry_run: bool) -> set[str]:
     """The approver cannot see Secrets, so a request that a deleted token has filed must lose its binding.
 
-    Gives the ids whose binding it changed.
+    So must a pool token lose its rules. Gives the ids for which it changed either.
     """
     changed: set[str] = set()
 
     def attempt() -> None:
+        for token_id in ids:
+            path = pool_token_path(token_id)
+            if api.get_or_none(path) if dry_run else remove(api, path):
+                changed.add(token_id)
         for binding in read_bindings(api).readable.values():
             if binding.token_id not in ids:
                 continue

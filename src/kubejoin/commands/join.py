@@ -6,11 +6,11 @@ from dataclasses import replace
 from kubejoin.commands.request import JoinRequest, read_join_request
 from kubejoin.commands.results import ActionResult, ChangeResult, actions, note_changes
 from kubejoin.enroll.base import ClusterFacts, Identity, Session
-from kubejoin.findings import Report
+from kubejoin.findings import Failure, Report
 from kubejoin.host.pending import PendingStore
 from kubejoin.lifecycle.desires import with_control_plane
 from kubejoin.lifecycle.engine import RESTART_SECONDS, Lifecycle
-from kubejoin.options import JoinOptions
+from kubejoin.options import JoinOptions, RenewOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.run import Listener, Run, start_run
 from kubejoin.systems.advice import with_targets
@@ -63,6 +63,8 @@ def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResu
         if lock_error and first.actions and not first.refusals:
             raise lock_error
         lifecycle.dry_run() if dry_run else lifecycle.converge(wait=not request.options.no_wait)
+        if not dry_run:
+            _set_up_the_timer(lifecycle, run)
     finally:
         note_changes(result, lifecycle, run)
         result.update(_described(request, first.identity))
@@ -71,6 +73,19 @@ def _join(request: JoinRequest, run: Run, resources: ExitStack, result: JoinResu
         result.update({"server": session.contact.endpoint.url, "files": list(map(str, node.profile.paths()))})
     elif first.enrolment and not lifecycle.changes.started:
         result["start_command"] = node.profile.start_command(first.identity)
+
+
+def _set_up_the_timer(lifecycle: Lifecycle, run: Run) -> None:
+    """Where the cluster offers recovery, which needs something that runs `renew`. A timer that is there stays."""
+    observed = lifecycle.observed
+    has_one = observed.record and observed.record.timer
+    if observed.host.live and observed.recovery and observed.recovery.offer and not has_one:
+        from kubejoin.commands import timer  # Most joins have no use for it.
+
+        try:
+            timer.install(lifecycle, run.at_least(RESTART_SECONDS), RenewOptions(), [])
+        except Failure as failure:
+            run.note(failure.finding.as_warning())
 
 
 def _join_the_control_plane(

@@ -52,7 +52,7 @@ class ClusterFacts:
 
 @dataclass(frozen=True)
 class IssuedCredentials:
-    """A node's credentials. `bound` means that the operator made the token for this very name.
+    """A node's credentials. `bound` means that kubejoin's approver gave the machine this very name.
 
     `serving` is for all the identity's names. Credentials that spent their secret are not `replaceable`.
     """

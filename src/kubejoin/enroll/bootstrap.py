@@ -8,13 +8,15 @@ from functools import cached_property
 
 from kubejoin.enroll import discovery_file, discovery_findings
 from kubejoin.enroll.base import ClusterFacts, Identity, IssuedCredentials
-from kubejoin.enroll.csr_enrollment import START_APPROVER, CSREnrollment, approve_command, held_by_policy
+from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command, held_by_policy, not_looked_at
 from kubejoin.enroll.discovery import Trust, Verified, discover
 from kubejoin.enroll.discovery_file import DiscoveryFile, Download
 from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailure, bad_input, command, error
 from kubejoin.formats.fields import text_at
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
+from kubejoin.kube.admission import BOUND_GROUP as BOUND_GROUP
+from kubejoin.kube.admission import NAMES_ANNOTATION, kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr
 from kubejoin.kube.endpoint import Endpoint
@@ -22,12 +24,12 @@ from kubejoin.kube.server import Credential, Server, UnverifiedServer
 from kubejoin.kube.transport import Reply, parse_object
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair
+from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.pin import pins_of
 from kubejoin.pki.request import Subject
 from kubejoin.pki.token import BootstrapToken
 from kubejoin.run import Run
 
-BOUND_GROUP = "system:bootstrappers:kubejoin:bound"
 NODE_CLIENT_ROLE = "system:certificates.k8s.io:certificatesigningrequests:nodeclient"
 
 
@@ -154,7 +156,7 @@ class BootstrapSession:
         return None
 
     def obtain(self, identity: Identity, pending: PendingStore) -> IssuedCredentials:
-        label = self._label(identity)
+        label, further = self._label(identity), SubjectAltNames.of(identity.ips) | identity.extra
         enrollment = CSREnrollment(
             self.api,
             pending,
@@ -163,10 +165,12 @@ class BootstrapSession:
             csr_api.CLIENT_SIGNER,
             requester=self._user,
             refusal=self._refusal,
+            # A pool's approver binds the node to these. Any other pays them no attention.
+            annotations={NAMES_ANNOTATION: ",".join(further.texts())},
         )
         self._run.say("client", f"Asked for a client certificate in CSR {enrollment.csr.name}")
         pair = enrollment.wait(self._why_pending)
-        bound = BOUND_GROUP in enrollment.csr.groups
+        bound = kind_of(enrollment.csr) is not None
         # Kept, because the token may have expired by the time that an unfinished join is run again.
         saved = {"certificate": enrollment.csr.certificate.decode(errors="replace"), "bound": bound}
         pending.write(f"{label}.json", json.dumps(saved).encode())
@@ -209,12 +213,8 @@ class BootstrapSession:
         return self.api.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
 
     def _why_pending(self, csr: Csr) -> Finding:
-        if BOUND_GROUP in csr.groups:
-            return held_by_policy(csr, [self.api]) or error(
-                Cause.CLIENT_CSR_UNAPPROVED,
-                f"CSR {csr.name} is from a bound token, and kubejoin's approver has not looked at it.",
-                fix=START_APPROVER,
-            )
+        if kind_of(csr):
+            return held_by_policy(csr, [self.api]) or not_looked_at(csr)
         if self._approved_automatically:
             return error(
                 Cause.CLIENT_CSR_UNAPPROVED,

@@ -1,13 +1,14 @@
 """Applies for one certificate through the CSR API, in a way that a second run can take up."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
 from kubejoin.findings import Cause, Failure, Finding, Malformed, Pending, command, error, operands
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.host.pending import PendingStore, label_for
+from kubejoin.kube.admission import PROOF_ANNOTATION, Kind, kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
 from kubejoin.kube.transport import Reply
@@ -16,6 +17,15 @@ from kubejoin.pki.keys import KeyPair, PrivateKey
 from kubejoin.pki.request import Subject, requested_key, signing_request
 
 START_APPROVER = "On the control plane, start it: kubejoin approver run"
+START_OR_UPGRADE = f"{START_APPROVER}. If it runs, upgrade it, and apply its new manifests."
+
+_TOKENS: dict[Kind | None, str] = {Kind.BOUND: "bound", Kind.POOL: "pool", Kind.RECOVERY: "recovery"}
+_WHILE_HELD = {
+    Kind.POOL: "On the control plane, see who has the pool's places, names and addresses: kubejoin binding list. "
+    "Deleting the Node of a machine that is gone frees them. For more places, make the pool a token with a "
+    "larger --max-nodes.",
+    Kind.RECOVERY: "If this machine has only just stopped being that Node, wait: its Lease runs out within a minute.",
+}
 
 _QUIET_SECONDS = 0.7  # A healthy cluster has signed by then; after it, the wait is explained.
 _LOOK_SECONDS = 3.0
@@ -28,7 +38,8 @@ class CSREnrollment:
     """`label` names the pending key. `refusal` words a 401 or 403 for the credential in use.
 
     The CSR's name follows from the key and the requester, so a rerun finds the same object, and a new
-    token files a new one: approval depends on who asked.
+    token files a new one: approval depends on who asked. So do other `annotations`, while the first CSR waits.
+    `proof` gives one more annotation, for a CSR's name and key.
     """
 
     def __init__(
@@ -42,7 +53,10 @@ class CSREnrollment:
         requester: str,
         refusal: Callable[[Reply], Failure] | None = None,
         lifetime: int | None = None,
+        annotations: Mapping[str, str] | None = None,
+        proof: Callable[[str, PrivateKey], str] | None = None,
     ) -> None:
+        self._annotations, self._proof = dict(annotations or {}), proof
         self.csrs = Csrs(api)
         self.subject = subject
         self._run = api.run
@@ -120,8 +134,18 @@ class CSREnrollment:
         return key, self._file(key, is_new=True)
 
     def _file(self, key: PrivateKey, *, is_new: bool = False) -> Csr:
-        name = label_for(f"kubejoin-{self._label.partition('-')[0]}", key.public_key.hex(), self._requester)
-        reply = self.csrs.create(name, signing_request(self.subject, key), self._signer, self._lifetime)
+        csr = self._file_as(key, (), is_new=is_new)
+        is_outdated = any(csr.annotation(name) != value for name, value in self._annotations.items())
+        if is_outdated and csr.undecided and kind_of(csr) is Kind.POOL:
+            return self._file_as(key, tuple(self._annotations.values()), is_new=False)
+        return csr
+
+    def _file_as(self, key: PrivateKey, facts: tuple[str, ...], *, is_new: bool) -> Csr:
+        kind = f"kubejoin-{self._label.partition('-')[0]}"
+        name = label_for(kind, key.public_key.hex(), self._requester, *facts)
+        annotations = self._annotations | ({PROOF_ANNOTATION: self._proof(name, key)} if self._proof else {})
+        request = signing_request(self.subject, key)
+        reply = self.csrs.create(name, request, self._signer, self._lifetime, annotations)
         if reply.status == 409:
             reply = self.csrs.get(name)
         elif is_new and not reply.ok:
@@ -251,6 +275,8 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
     if said is None:
         return None
     summary = f"The approver holds back CSR {csr.name}, by {said}."
+    if (kind := kind_of(csr)) and kind in _WHILE_HELD:
+        return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_WHILE_HELD[kind])
     if csr.signer != SERVING_SIGNER:
         # Approving it by hand would undo the token's single use.
         return error(
@@ -265,6 +291,16 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
         summary,
         fix="On the control plane, list the node's names with `kubejoin binding set`, or widen the approver's "
         f"--allow-cidr or --allow-name. To overrule the policy: {approve_command(csr.name)}",
+    )
+
+
+def not_looked_at(csr: Csr) -> Finding:
+    """For a client request that only kubejoin's approver decides on, and about which it has said nothing."""
+    is_bound = kind_of(csr) is Kind.BOUND
+    return error(
+        Cause.CLIENT_CSR_UNAPPROVED,
+        f"CSR {csr.name} is from a {_TOKENS[kind_of(csr)]} token, and kubejoin's approver has not looked at it.",
+        fix=START_APPROVER if is_bound else START_OR_UPGRADE,
     )
 
 

@@ -1,5 +1,6 @@
 """Typed access to parsed documents."""
 
+import re
 from typing import Any
 
 from kubejoin.findings import Json, Malformed
@@ -31,6 +32,11 @@ class Fields:
         if isinstance(value, str) and value in BOOLEANS:
             return BOOLEANS[value]
         raise Malformed(f"{self.name(key)} must be true or false")
+
+    def count(self, key: str) -> int:
+        if not re.fullmatch("[0-9]{1,9}", text := self.text(key)):
+            raise Malformed(f"{self.name(key)} must be a whole number")
+        return int(text)
 
     def child(self, key: str) -> "Fields":
         return Fields(self.values.get(key), self.name(key))

@@ -2,10 +2,14 @@
 
 import base64
 import binascii
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 
-from kubejoin.findings import Json
+from kubejoin.findings import Json, Malformed
 from kubejoin.formats.fields import objects_at, text_at, texts_at
+from kubejoin.formats.rfc3339 import parse_time
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.transport import Reply
 
@@ -31,6 +35,19 @@ class Csr:
         return text_at(self.body, "metadata", "resourceVersion")
 
     @property
+    def uid(self) -> str:
+        return text_at(self.body, "metadata", "uid")
+
+    @property
+    def created(self) -> datetime | None:
+        with suppress(Malformed):
+            return parse_time(text_at(self.body, "metadata", "creationTimestamp"))
+        return None
+
+    def annotation(self, key: str) -> str:
+        return text_at(self.body, "metadata", "annotations", key)
+
+    @property
     def signer(self) -> str:
         return text_at(self.body, "spec", "signerName")
 
@@ -53,7 +70,7 @@ class Csr:
     @property
     def event_path(self) -> str:
         """Where kubejoin's approver says why this request waits. A fixed name needs no right to list."""
-        return path_of(EVENTS + "/kubejoin.{}", text_at(self.body, "metadata", "uid"))
+        return path_of(EVENTS + "/kubejoin.{}", self.uid)
 
     def condition(self, kind: str) -> Json | None:
         conditions = objects_at(self.body, "status", "conditions")
@@ -87,7 +104,14 @@ class Csrs:
     def path(self) -> str:
         return f"/apis/{GROUP}/{self._version}/{RESOURCE}"
 
-    def create(self, name: str, request: str, signer: str, lifetime: int | None = None) -> Reply:
+    def create(
+        self,
+        name: str,
+        request: str,
+        signer: str,
+        lifetime: int | None = None,
+        annotations: Mapping[str, str] | None = None,
+    ) -> Reply:
         # Releases before 1.25 leave a request without key encipherment pending, whatever the key.
         purpose = "server auth" if signer == SERVING_SIGNER else "client auth"
         spec: Json = {
@@ -97,7 +121,8 @@ class Csrs:
         }
         if lifetime:
             spec["expirationSeconds"] = lifetime
-        return self._on_collection("POST", {"metadata": {"name": name}, "spec": spec})
+        metadata = {"name": name, **({"annotations": dict(annotations)} if annotations else {})}
+        return self._on_collection("POST", {"metadata": metadata, "spec": spec})
 
     def list(self, **query: str | int) -> Reply:
         return self._on_collection("GET", None, **query)

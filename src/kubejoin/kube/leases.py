@@ -1,9 +1,40 @@
 """What a Lease says."""
 
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
-from kubejoin.findings import Json
-from kubejoin.formats.fields import dig, text_at
+from kubejoin.findings import Json, Malformed
+from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.formats.rfc3339 import parse_time
+
+_USUAL_SECONDS, _MOST_SECONDS = 40, 3600
+
+
+@dataclass(frozen=True)
+class NodeLease:
+    """When a Node was last heard from, if ever, and for how long that counts."""
+
+    renewed: datetime | None = None
+    lasts: timedelta = timedelta(seconds=_USUAL_SECONDS)
+
+    @classmethod
+    def of(cls, lease: Json) -> "NodeLease":
+        """`renewTime` is by the node's clock, which may be far off. The server dates a kubelet's writes by its own."""
+        written = [
+            text_at(entry, "time")
+            for entry in objects_at(lease, "metadata", "managedFields")
+            # MicroK8s's kubelet writes as kubelite.
+            if text_at(entry, "manager").startswith(("kubelet", "kubelite"))
+            and dig(entry, "fieldsV1", "f:spec", "f:renewTime") is not None
+        ]
+        renewed, seconds = None, dig(lease, "spec", "leaseDurationSeconds")
+        with suppress(Malformed):
+            renewed = parse_time(max(written, default="") or text_at(lease, "spec", "renewTime"))
+        seconds = (
+            min(max(seconds, _USUAL_SECONDS), _MOST_SECONDS) if isinstance(seconds, int) else _USUAL_SECONDS
+        )
+        return cls(renewed, timedelta(seconds=seconds))
 
 
 def is_held(lease: Json, now: datetime) -> bool:

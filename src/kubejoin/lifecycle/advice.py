@@ -47,11 +47,15 @@ class Advice:
             source, target = self.target_from
             repair = self.kubejoin("repair", target)
             return f"To keep the Node and its pods, run `{source}` on the control plane, then here: {repair}"
-        pin = () if self.kubeconfig_is_trusted else (PIN_FLAG, "PIN")
         return (
             "To keep the Node and its pods, make a token on the control plane (kubejoin token create), "
-            f"then run here: {self.kubejoin('repair', '--token', 'TOKEN', *pin)}"
+            f"then run here: {self.repair_with_a_token}"
         )
+
+    @property
+    def repair_with_a_token(self) -> str:
+        pin = () if self.kubeconfig_is_trusted else (PIN_FLAG, "PIN")
+        return self.kubejoin("repair", "--token", "TOKEN", *pin)
 
     @property
     def server_does_not_verify(self) -> str:

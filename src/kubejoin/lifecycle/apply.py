@@ -19,6 +19,7 @@ from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Adjustment, Credentials, Enrolment
+from kubejoin.lifecycle.recovery.apply import register
 from kubejoin.lifecycle.renewal import due_in
 from kubejoin.lifecycle.requests import Request, file_request
 from kubejoin.lifecycle.writer import Changes, Writer
@@ -108,6 +109,8 @@ class Applier:
         plan, installed = self._plan, self._observed.installed
         if any(action.step in _FILE_STEPS for action in plan.actions):
             self._store(installed, self._next_server(), {CLIENT: self._issued.client} if self._issued else {})
+        if plan.action(Step.REGISTER):
+            register(self._observed, self._as_the_node(installed), self._ledger, self._changes)
         pin = plan.action(Step.PIN_ADDRESS)
         if pin or plan.action(Step.SERVE_STORED):
             self._adjust(signed_serving=plan.action(Step.SERVE_STORED) is not None, pin=pin)

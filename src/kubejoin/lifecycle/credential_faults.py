@@ -11,6 +11,7 @@ from kubejoin.lifecycle.certificates import CA_NOTICE, CLIENT, Validity, date_fi
 from kubejoin.lifecycle.installed import is_denied
 from kubejoin.lifecycle.membership import Membership, unfinished
 from kubejoin.lifecycle.model import Access, Check, Desired, Fault, Observed, Step, Waiver
+from kubejoin.lifecycle.recovery.plan import can_recover
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.pin import pins_of
 from kubejoin.pki.succession import with_successors
@@ -102,7 +103,8 @@ def client_faults(observed: Observed, member: Membership, now: datetime | None) 
     cluster, client = observed.cluster, member.credential.pair
     obstacle = observed.installed.settings.obstacles.get(CLIENT)
     expired = bool(client and now and validity(client.leaf, now) is Validity.EXPIRED)
-    fix = observed.advice.new_client_certificate if expired else observed.advice.run("renew")
+    needs_a_token = expired and not can_recover(observed)
+    fix = observed.advice.new_client_certificate if needs_a_token else observed.advice.run("renew")
     fix = obstacle.fix if obstacle else fix
     dated = date_finding(client.leaf, now, CLIENT, "the node's", fix=fix) if client and now else None
     if dated:

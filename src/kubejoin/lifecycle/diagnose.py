@@ -17,6 +17,7 @@ from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Check, ClusterView, Desired, Fault, Observed, Step
 from kubejoin.lifecycle.proxy_faults import backend_faults
+from kubejoin.lifecycle.recovery.plan import recovery_faults
 from kubejoin.lifecycle.serving_faults import serving_faults
 
 
@@ -47,7 +48,11 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
     ]
     # What keeps the other advice from working comes first. The serving certificate stops only logs and exec.
     ranked = sorted([*roots, *way, *agent, *settings, *serving], key=lambda fault: not fault.blocking)
-    faults = [*clock_faults(observed, desired), *ranked]
+    faults = [
+        *clock_faults(observed, desired),
+        *ranked,
+        *recovery_faults(observed, desired, true_time or now),
+    ]
     if unsupported:
         if observed.other_server:
             unsupported = replace(unsupported, fix=observed.other_server.fix)

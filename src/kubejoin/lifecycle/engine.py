@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from kubejoin.enroll.base import Session
+from kubejoin.enroll.base import IssuedCredentials, Session
 from kubejoin.findings import Cause, Failure, Finding, error, info
 from kubejoin.host.files import State
 from kubejoin.lifecycle.apply import Applier
@@ -15,6 +15,7 @@ from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Pl
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe import Observer
 from kubejoin.lifecycle.plan import after, after_control_plane, plan
+from kubejoin.lifecycle.recovery.apply import recover
 from kubejoin.lifecycle.writer import Changes, Writer
 from kubejoin.run import Run
 
@@ -73,10 +74,13 @@ class Lifecycle:
             self.observed, self.plan = observed, planned
         self.plan = replace(self.plan, faults=tuple(map(self._with_log, self.plan.faults)))
         for note in self.plan.notes:
-            if note not in self._said:
-                self._said.add(note)
-                run.say(*note)
+            self._say_once(*note)
         return self.plan
+
+    def _say_once(self, step: str, message: str) -> None:
+        if (step, message) not in self._said:
+            self._said.add((step, message))
+            self._run.say(step, message)
 
     def _look(self, run: Run) -> tuple[Observed, Plan]:
         observed = self.observer.observe(self.desired, run)
@@ -112,7 +116,8 @@ class Lifecycle:
     def dry_run(self) -> None:
         """Take the latest plan as what would be done."""
         self.report()
-        if self.session and self.plan.enrols and self.observed.cluster.issued is None:
+        needs_the_secret = self.plan.enrols and not self.plan.recovers
+        if self.session and needs_the_secret and self.observed.cluster.issued is None:
             self.session.check_rights()
         self._announce("Would replace", self.plan.actions)
 
@@ -126,10 +131,8 @@ class Lifecycle:
         with self._dropping_a_refused_certificate():
             if self.plan.enrols and not self.plan.refusals and self.observed.cluster.issued is None:
                 # Some of what decides the rest can be read only with the new certificate.
-                assert self.session
-                pending = self.node.ledger.pending
                 with self._run.at_most(self._run.limits.certificates):
-                    self.observer.cluster.issued = self.session.obtain(self.plan.identity, pending)
+                    self.observer.cluster.issued = self._obtain()
                 self.examine()
             while self.plan.actions and not self.plan.refusals:
                 done = {action.what for action in self.changes.actions}
@@ -144,6 +147,12 @@ class Lifecycle:
         self.report()
         if self.desired.repairs and applier is None and self.observed.cluster.server:
             self._applier().drop_pending()  # A run that was killed at its very end may have left its keys.
+
+    def _obtain(self) -> IssuedCredentials:
+        if self.plan.recovers:
+            return recover(self.observed, self.connections, self.node.ledger, self.changes, self._run)
+        assert self.session
+        return self.session.obtain(self.plan.identity, self.node.ledger.pending)
 
     def _apply_to_the_control_plane(self) -> None:
         """The plan is made again once it is this host's turn, since another may have changed things meanwhile."""
@@ -211,12 +220,13 @@ class Lifecycle:
             applier.drop_pending()
         started = self._restarted is not None
         self.desired = after(self.desired, applied, went_without=unanswered is not None, restarted=started)
+        self.observer.cluster.knows_offer = False
         self.examine()
         is_sound = not self.plan.has_error
         if applied.enrolment and is_sound and (started or not self.observed.host.live):
             writer.save(replace(writer.record, phase="joined"))
         if started and is_sound and self.plan.agent_works and (node := self.observed.cluster.node):
-            self._run.say(
+            self._say_once(
                 "confirm", f"{self.observed.advice.unit} works, as Node {node.name} with {node.addresses}"
             )
         if unanswered:

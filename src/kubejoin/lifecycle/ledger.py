@@ -23,7 +23,7 @@ _RELOCK_SECONDS = 30.0
 
 
 class Ledger:
-    """The record, the backups, the pending keys and the lock of one agent.
+    """The record, the backups, the pending keys, the recovery keys and the lock of one agent.
 
     The kubelet's has no `name`, and is kubejoin's folder itself. Each profile in `apart` has a folder inside.
     Version 0.1.0 kept their records in the kubelet's. They are read there until a command takes a lock.
@@ -38,6 +38,7 @@ class Ledger:
         self._made: list[Path] = []
         self._lock = ExitStack()
         self.pending = PendingStore(self._folder / "private" / "pending")
+        self.recovery_keys = self._folder / "private" / "recovery.json"
 
     def has_a_folder(self) -> bool:
         return os.path.lexists(self._folder)
@@ -92,6 +93,13 @@ class Ledger:
         if not files.satisfies(files.observe(self._record), wanted):
             files.apply(wanted)
 
+    def save_recovery_keys(self, content: bytes) -> bool:
+        """Says whether they changed. No backup is made: an earlier key is of use only to a thief."""
+        changes = outstanding([files.File(self.recovery_keys, content)])
+        files.make_folders(self.recovery_keys.parent, 0o700)
+        files.apply_all(changes)
+        return bool(changes)
+
     def install(self, record: Record, wanted: Sequence[files.State], private: Sequence[Path] = ()) -> Record:
         """Back up, write the record, and only then make each change, in order.
 
@@ -144,6 +152,7 @@ class Ledger:
     def forget(self, record: Record) -> None:
         """Drop `record` and its backups, once its files are restored. The record before it comes back."""
         self.save(replace(record, originals=()))
+        files.apply_all([files.Absent(files.draft_of(self.recovery_keys)), files.Absent(self.recovery_keys)])
         self._drop_backups(but=record.previous)
         self.pending.discard()
         self._save_or_remove(record.previous)

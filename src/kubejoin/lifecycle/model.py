@@ -20,6 +20,7 @@ from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.profile import Enrolment
 from kubejoin.lifecycle.record import Record
+from kubejoin.lifecycle.recovery.model import Recovery
 from kubejoin.pki.certificate import Bundle, Certificate
 from kubejoin.pki.names import Address, SubjectAltNames
 
@@ -107,6 +108,8 @@ class Observed:
     control_plane: ControlPlane | None = None
     other_server: Finding | None = None
     """Set on the server of a distribution that looks after its own control plane."""
+    recovery: Recovery | None = None
+    """None for a user who may not read the node's recovery keys."""
 
 
 class Need(Enum):
@@ -195,6 +198,8 @@ class Desired:
     """Whether this run has done its work on the control plane."""
     is_held_back: bool = False
     """Whether that work stopped short, so that no further component is to be restarted."""
+    has_registered: bool = False
+    """Whether this run has tried to register a recovery key."""
 
     @property
     def control_plane(self) -> bool:
@@ -229,13 +234,15 @@ class Step(Enum):
     MOVE_ENDPOINT = auto()
     REWRITE = auto()
     ENROL = auto()
-    """Get a client certificate with the run's secret."""
+    """Get a client certificate with the run's secret, or with the node's recovery key."""
     REQUEST = auto()
     """Get a certificate as the node itself."""
     SERVE_STORED = auto()
     PIN_ADDRESS = auto()
     ANNOTATE = auto()
     RESTART = auto()
+    REGISTER = auto()
+    """Bring the recovery key up to date, on the node and in its binding."""
     TAKE_UP_CA = auto()
     """Replace a CA's certificate with a later one for the same key."""
     # The rest are for a control plane.
@@ -284,6 +291,8 @@ class Action:
     """Whether the command goes on without it."""
     is_signed_here: bool = False
     """Whether this host has the CA's key, and so files no CSR."""
+    is_recovery: bool = False
+    """Whether the recovery key stands in for a secret."""
     ends: datetime | None = None
     given: Certificate | None = None
     """The new certificate, where it exists already."""
@@ -334,3 +343,7 @@ class Plan:
     @property
     def enrols(self) -> bool:
         return self.action(Step.ENROL, CLIENT) is not None
+
+    @property
+    def recovers(self) -> bool:
+        return any(action.is_recovery for action in self.actions)

@@ -23,6 +23,7 @@ from kubejoin.lifecycle.model import ClusterView, Desired, Host, Observed, Proce
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe_cluster import ClusterObserver
 from kubejoin.lifecycle.profile import Credentials
+from kubejoin.lifecycle.recovery.observe import read_keys
 from kubejoin.lifecycle.service import AgentService
 from kubejoin.pki.certificate import Bundle
 from kubejoin.run import Run
@@ -63,6 +64,7 @@ class Observer:
             has_pending_serving=pending_serving,
             control_plane=ControlPlane(held) if held else None,
             other_server=self._node.other_server,
+            recovery=read_keys(ledger.recovery_keys),
         )
 
     def observe(self, desired: Desired, run: Run) -> Observed:
@@ -97,6 +99,7 @@ class Observer:
         service = self.service(run)
         return replace(
             observed,
+            recovery=observed.recovery and replace(observed.recovery, offer=self.cluster.offer),
             advice=self._node.advice(service, holds_ca_key=observed.advice.holds_ca_key),
             stale_files=self._stale_files(observed.installed),
             process=self._process(observed, service, run) if live and desired.watches_agent else None,

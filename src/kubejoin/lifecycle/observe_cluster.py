@@ -19,6 +19,9 @@ from kubejoin.lifecycle.endpoint import probe
 from kubejoin.lifecycle.membership import Membership
 from kubejoin.lifecycle.model import Access, ClusterView, Desired, Observed
 from kubejoin.lifecycle.node import LocalNode
+from kubejoin.lifecycle.recovery.model import Offer
+from kubejoin.lifecycle.recovery.observe import read_offer
+from kubejoin.lifecycle.recovery.plan import takes_part
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import node_name_of
 from kubejoin.pki.succession import with_successors
@@ -34,6 +37,9 @@ class ClusterObserver:
         """A doctor's way to tell before there is a CSR to show it."""
         self.node_apis: list[Api] = []
         """The client with the node's own identity, if the last view had one."""
+        self.offer: Offer | None = None
+        self.knows_offer = False
+        """What the cluster offers for recovery is read once, and again after the node has changed."""
         self._node, self._session, self._connections = node, session, connections
         self._settings = ClusterSettings()
         self._node_has_read_settings = False
@@ -61,11 +67,17 @@ class ClusterObserver:
                 readers += [api] if view.access is Access.ACCEPTED else []
             if self._session and desired.has_secret and (member.is_new or not readers):
                 view = self._with_the_secret(self._session, view, observed, desired, member)
-                if view.issued and not readers:
-                    readers.append(
-                        self._connections.api(view.issued.server, Credential(pair=view.issued.client), run)
-                    )
+            elif self.issued and not readers and self.issued.client != member.credential.pair:
+                # It was obtained with the recovery key, and is not stored yet.
+                view = replace(view, issued=self.issued, bound_token=self.issued.bound)
+            if view.issued and not readers:
+                readers.append(
+                    self._connections.api(view.issued.server, Credential(pair=view.issued.client), run)
+                )
             self.node_apis = readers
+            is_a_member = view.access is Access.ACCEPTED and not member.is_new
+            if not self.knows_offer and is_a_member and observed.recovery and takes_part(observed):
+                self.offer, self.knows_offer = read_offer(readers[0], member.name), True
             return self._as_far_as_allowed(view, readers, observed, desired, member)
         except Failure as failure:
             may_pass = isinstance(failure, TransientFailure) or isinstance(

@@ -44,9 +44,10 @@ from kubejoin.lifecycle.model import (
     Waiver,
 )
 from kubejoin.lifecycle.profile import Enrolment
+from kubejoin.lifecycle.recovery.plan import can_recover, registration
 from kubejoin.pki.names import SubjectAltNames
 
-_WITHOUT_RESTART = (Step.ANNOTATE,)
+_WITHOUT_RESTART = (Step.ANNOTATE, Step.REGISTER)
 
 
 def plan(observed: Observed, desired: Desired, now: datetime) -> Plan:
@@ -177,7 +178,7 @@ def _joined_node(
     has_other_work: bool,
 ) -> Plan:
     spec = desired.spec(SERVING)
-    enrol = _enrolment(desired, faults)
+    enrol = _enrolment(observed, desired, faults)
     follows_input = desired.repairs or enrol is not None
     wanted_pin = address.pin_for_a_joined_node(observed, desired.ips)
     pin = wanted_pin if follows_input else ()
@@ -201,7 +202,9 @@ def _joined_node(
         actions.append(Action(Step.PIN_ADDRESS, "node's address", why, Cause.NODE_IP_WRONG, ips=pin))
     elif unapplied := address.not_applied(observed, desired.ips, would_pin=bool(wanted_pin)):
         faults.append(Fault(Check.ADDRESSES, unapplied))
-    actions += renewal.requests(observed, desired, due_in)
+    actions += [
+        each for each in renewal.requests(observed, desired, due_in) if not (enrol and each.role == CLIENT)
+    ]
 
     asked = SubjectAltNames.of(desired.ips) | spec.extra_names
     # With --approve nobody is waited for, so a restart loses nothing by following the request.
@@ -222,6 +225,9 @@ def _joined_node(
         actions.append(replace(request, ips=awaited))
     actions += filter(None, [_restart(observed, desired, faults, actions)])
     actions += _annotations(desired, faults)
+    goes_without = actions and not request and spec.need is Need.FIT
+    if all(action.role != CLIENT for action in actions):  # The key follows the certificate, in the next plan.
+        actions += filter(None, [registration(observed, desired)])
 
     return Plan(
         identity,
@@ -229,7 +235,7 @@ def _joined_node(
         _remaining(faults, actions, desired),
         caveats=(_settings_kept(observed),) if enrol and desired.join and desired.join.has_settings else (),
         notes=tuple(_notes(observed, desired, due_in, now, enrols=enrol is not None)),
-        explained=frozenset({SERVING} if actions and not request and spec.need is Need.FIT else ()),
+        explained=frozenset({SERVING} if goes_without else ()),
         grace=max((fault.grace for fault in faults), default=0.0),
         agent_works=_agent_works(observed, faults),
         due_in=due_in,
@@ -257,11 +263,16 @@ def _agent_works(observed: Observed, faults: Sequence[Fault]) -> bool:
     return runs and errors <= {Check.SERVING}
 
 
-def _enrolment(desired: Desired, faults: Sequence[Fault]) -> Action | None:
+def _enrolment(observed: Observed, desired: Desired, faults: Sequence[Fault]) -> Action | None:
+    """Only expiry is recovered from. A certificate that is missing or refused may have been taken away on purpose."""
     finding = next((fault.finding for fault in faults if fault.remedy is Step.ENROL), None)
-    if finding is None or not desired.has_secret:
+    if finding is None:
         return None
-    return Action(Step.ENROL, "client certificate", finding.summary, finding.cause, CLIENT)
+    action = Action(Step.ENROL, "client certificate", finding.summary, finding.cause, CLIENT)
+    if desired.has_secret:
+        return action
+    recovers = desired.certificates and finding.cause is CLIENT.expired and can_recover(observed)
+    return replace(action, is_recovery=True) if recovers else None
 
 
 def _rewrites(desired: Desired, faults: Sequence[Fault], *, follows_input: bool) -> Iterator[Action]:
@@ -364,6 +375,7 @@ def after(desired: Desired, done: Plan, *, went_without: bool, restarted: bool) 
         certificates=certificates,
         join=desired.join and replace(desired.join, configured=True),
         has_secret=False,
+        has_registered=desired.has_registered or done.action(Step.REGISTER) is not None,
         start=Start.AFTER_CHANGE if desired.start is Start.WHENEVER_NEEDED else desired.start,
         waivers=desired.waivers - {Waiver.OUTAGE} - ({Waiver.STOPPED} if restarted else set()),
     )

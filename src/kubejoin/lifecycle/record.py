@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import Any, Literal, get_args
 
 from kubejoin.findings import Json, Malformed
@@ -10,6 +11,7 @@ from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
 
 FORMAT = 1
+TIMER_NAME = "kubejoin-renew"
 
 Origin = Literal["join", "repair"]
 Phase = Literal["installing", "installed", "joined", "mending", "leaving"]
@@ -54,6 +56,14 @@ class Record:
     def is_complete(self) -> bool:
         """Whether the join itself got to its end, and no `leave` has begun."""
         return self.phase in ("joined", "mending")
+
+    @property
+    def timer(self) -> str | None:
+        """The name of the renewal timer, or scheduled task, that is among its files."""
+        paths = (PurePosixPath(original.path) for original in self.originals)
+        return next(
+            (p.stem for p in paths if p.stem.startswith(TIMER_NAME) and p.suffix in (".timer", ".xml")), None
+        )
 
     def dump(self) -> bytes:
         return (json.dumps(self._stored(), indent=2) + "\n").encode()

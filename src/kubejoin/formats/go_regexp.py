@@ -64,11 +64,11 @@ class GoRegexp:
     _root: _Choice
 
     @classmethod
-    def parse(cls, pattern: str) -> "GoRegexp":
+    def parse(cls, pattern: str, *, ignore_case: bool = False) -> "GoRegexp":
         """Raises `Malformed` for what Go refuses, and for Unicode classes, octal escapes and non-ASCII."""
         if not pattern.isascii():
             raise Malformed("it is not ASCII, as DNS names are")
-        root = _Parser(pattern).choice(fold=False, depth=0)
+        root = _Parser(pattern).choice(fold=ignore_case, depth=0)
         if _copies(root) > _MOST_REPEATS:
             raise Malformed(f"it repeats something more than {_MOST_REPEATS} times")
         return cls(root)
@@ -76,6 +76,14 @@ class GoRegexp:
     def found_in(self, text: str) -> bool:
         """As Go's `MatchString`: a match may start and end anywhere."""
         return bool(_ends(self._root, text, set(range(len(text) + 1))))
+
+    def matches(self, text: str) -> bool:
+        """Whether the whole of `text` is a match."""
+        return len(text) in _ends(self._root, text, {0})
+
+    def most_steps(self, length: int) -> int:
+        """A bound on the work for a text of `length`. A step moves every start on by one character."""
+        return _steps(self._root, length)
 
 
 def _ends(part: _Part, text: str, starts: set[int]) -> set[int]:
@@ -115,6 +123,15 @@ def _copies(part: _Part) -> int:
         return max(part.most or part.least, 1) * _copies(part.part)
     if isinstance(part, _Choice):
         return max((_copies(each) for branch in part.branches for each in branch), default=1)
+    return 1
+
+
+def _steps(part: _Part, length: int) -> int:
+    if isinstance(part, _Repeat):
+        rounds = part.least + length + 1
+        return min(rounds, rounds if part.most is None else part.most) * _steps(part.part, length) + 1
+    if isinstance(part, _Choice):
+        return 1 + sum(_steps(each, length) for branch in part.branches for each in branch)
     return 1
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubejoin.approver.go_regexp import GoRegexp
 from kubejoin.findings import Malformed
+from kubejoin.formats.go_regexp import GoRegexp
 
 READ = [
     (r"^node-", "node-1.example.com", "a.node-1"),

@@ -1,0 +1,114 @@
+"""The rules for a node's recovery key: registering one, and using it once the node's certificate has expired. Pure."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from kubejoin.approver.model import ClusterSnapshot, Judgement, Ruling
+from kubejoin.approver.request import Requested
+from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.binding_parts import MOST_REQUESTS, RecoveryKey
+from kubejoin.findings import Malformed
+from kubejoin.kube.admission import PROOF_ANNOTATION
+from kubejoin.kube.csr import Csr
+from kubejoin.pki.recovery_proof import Statement, verify
+
+_BETWEEN_REPORTS = timedelta(hours=1)  # A copy that keeps trying does not keep rewriting the binding.
+_SAME_MOMENT = timedelta(seconds=5)
+
+
+def registration(csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot) -> Judgement:
+    """A node that has a certificate registers its first key, or hands on from its key to a new one.
+
+    It cannot replace a key that it does not have, or an earlier machine of that name could.
+    """
+    try:
+        statement = _statement(csr, node, requested)
+    except Malformed as problem:
+        return _stopped("recovery-key", str(problem))
+    if (binding := snapshot.binding) is None:
+        return _stopped("recovery-key", f"node {node} has no binding that can be read")
+    held = binding.recovery
+    if held is None and (statement.key, statement.counter) == ("", 1):
+        return Judgement([Ruling("recovery-key")], replace(binding, recovery=RecoveryKey(statement.next_key)))
+    if held and _hands_on(statement, held):
+        return Judgement(
+            [Ruling("recovery-key")], replace(binding, recovery=held.followed_by(statement.next_key))
+        )
+    if held and held.key == statement.next_key:
+        return Judgement([Ruling("recovery-key")])
+    return _stopped("recovery-key", f"it does not follow on from the recovery key in the binding of {node}")
+
+
+def recovery(
+    csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot, now: datetime
+) -> Judgement:
+    """Whether the request proves the node's present key, while the node is silent. Who filed it does not count."""
+    try:
+        statement = _statement(csr, node, requested)
+    except Malformed as problem:
+        return _stopped("recovery-key", str(problem))
+    if (binding := snapshot.binding) is None or (held := binding.recovery) is None:
+        return _stopped("recovery-key", f"node {node} has no binding with a recovery key")
+    if _hands_on(statement, held):
+        after = held.followed_by(statement.next_key, (csr.uid,))
+    elif _is_repeated(statement, held):
+        after = replace(held, requests=tuple(dict.fromkeys([*held.requests, csr.uid])))
+    elif statement.key in held.retired and statement.next_key not in (held.key, *held.retired):
+        return _older_copy(statement, binding, held, now)
+    else:
+        return _stopped("recovery-key", f"it does not prove the recovery key in the binding of {node}")
+    if len(after.requests) > MOST_REQUESTS:
+        return _stopped("recovery-key", f"this recovery has had {MOST_REQUESTS} certificates")
+    rulings = [Ruling("recovery-key"), _silence(csr, node, snapshot, now)]
+    return Judgement(rulings, replace(binding, recovery=after), needs_lease=snapshot.lease is None)
+
+
+def proves_the_key(csr: Csr, node: str, requested: Requested, binding: Binding | None) -> bool:
+    """Whether the holder of the node's present key made the request."""
+    try:
+        held = binding and binding.recovery
+        statement = _statement(csr, node, requested) if held else None
+    except Malformed:
+        return False
+    return bool(held and statement and held.key in (statement.key, statement.next_key))
+
+
+def _statement(csr: Csr, node: str, requested: Requested) -> Statement:
+    return verify(csr.annotation(PROOF_ANNOTATION), node, csr.name, requested.key)
+
+
+def _hands_on(statement: Statement, held: RecoveryKey) -> bool:
+    is_new = statement.next_key not in (held.key, *held.retired)
+    return is_new and (statement.key, statement.counter) == (held.key, held.counter + 1)
+
+
+def _is_repeated(statement: Statement, held: RecoveryKey) -> bool:
+    """The node asks again for a step whose answer it never saw. It has both keys, and a later copy has one."""
+    earlier = held.retired[0] if held.retired else ""
+    return (statement.key, statement.next_key, statement.counter) == (earlier, held.key, held.counter)
+
+
+def _older_copy(statement: Statement, binding: Binding, held: RecoveryKey, now: datetime) -> Judgement:
+    had = held.counter - 1 - held.retired.index(statement.key)
+    why = (
+        f"it comes from an older copy of the disk of {binding.node}: "
+        f"it has recovery key {had}, and the node has moved on to key {held.counter}"
+    )
+    is_news = held.copy_seen is None or now - held.copy_seen >= _BETWEEN_REPORTS
+    reported = replace(binding, recovery=replace(held, copy_seen=now))
+    return Judgement([Ruling("recovery-counter", (why,))], on_denial=reported if is_news else None)
+
+
+def _silence(csr: Csr, node: str, snapshot: ClusterSnapshot, now: datetime) -> Ruling:
+    """A node that has only just stopped is waited for. One that is heard from after the request is another machine."""
+    if (lease := snapshot.lease) is None:
+        return Ruling("lease", (f"the Lease of Node {node} has not been read",), patient=True)
+    if lease.renewed is None or now - lease.renewed > lease.lasts:
+        return Ruling("lease")
+    if lease.renewed > (csr.created or now) + _SAME_MOMENT:
+        return Ruling("lease", (f"Node {node} is running, for its Lease is still being renewed",))
+    return Ruling("lease", (f"the Lease of Node {node} is still fresh",), patient=True)
+
+
+def _stopped(rule: str, objection: str) -> Judgement:
+    return Judgement([Ruling(rule, (objection,))])
