@@ -1,7 +1,5 @@
 """Tells an administrator which approver, if any, will answer the requests that a command is about to allow."""
 
-from collections.abc import Sequence
-
 from kubejoin.cluster.binding import LEASE, NAMESPACE
 from kubejoin.cluster.rbac import Right, collection
 from kubejoin.cluster.rights import AccessReview, Opening
@@ -16,7 +14,7 @@ ROLE = "kubejoin:approver"
 _DEPLOY = "kubejoin approver manifests --image IMAGE | kubectl apply -f -"
 
 
-def culprits(decision: AccessReview, found: Sequence[Opening]) -> Sequence[Opening]:
+def culprits(decision: AccessReview, found: list[Opening]) -> list[Opening]:
     """The openings by which Kubernetes' own approver would get to a token's request first."""
     named = [each for each in found if each.binding and f'"{each.binding}"' in decision.reason]
     return named or [each for each in found if not each.binding] or found
