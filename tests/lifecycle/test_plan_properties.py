@@ -87,10 +87,12 @@ def test_each_step_has_the_permission_that_it_needs(changes, desired):
     planned = plan(node, desired, NOW)
     taken = steps(planned)
     assert Step.REPLACE_CA not in taken or desired.names_a_ca
-    assert Step.ENROL not in taken or desired.has_secret
+    assert Step.ENROL not in taken or desired.has_secret or planned.recovers
+    assert not planned.recovers or (node.recovery.keys and node.installed.client.leaf.not_after < NOW)
     assert Step.CONFIGURE not in taken or desired.join
     assert Step.PIN_ADDRESS not in taken or desired.ips
-    assert desired.join or desired.repairs or taken <= {Step.REQUEST, Step.RESTART, Step.TAKE_UP_CA}
+    upkeep = {Step.REQUEST, Step.RESTART, Step.TAKE_UP_CA, Step.REGISTER}
+    assert desired.join or desired.repairs or planned.recovers or taken <= upkeep
     assert not (taken and node.installed.control_plane_file)
     if planned.enrolment and node.installed.settings.external_cloud:
         assert planned.enrolment.pinned_ips == desired.ips

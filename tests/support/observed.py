@@ -6,6 +6,8 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from kubejoin import lab
+from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.binding_parts import RecoveryKey
 from kubejoin.enroll.base import ClusterFacts, IssuedCredentials
 from kubejoin.findings import Cause, Malformed, error, warning
 from kubejoin.host.machine import Machine
@@ -19,11 +21,14 @@ from kubejoin.lifecycle.certificates import CLIENT, SERVING
 from kubejoin.lifecycle.installed import AgentSettings, Installed, LocalProxy
 from kubejoin.lifecycle.model import Access, ClusterView, Host, Observed, Process
 from kubejoin.lifecycle.record import Record
+from kubejoin.lifecycle.recovery.keys import RecoveryKeys, id_of
+from kubejoin.lifecycle.recovery.model import Offer, Recovery
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.pin import pins_of
 from kubejoin.pki.signing import renew_ca
+from kubejoin.pki.token import BootstrapToken
 
 NOW = datetime(2030, 6, 1, tzinfo=UTC)
 NAME = "w1"
@@ -72,6 +77,11 @@ FACTS = ClusterFacts(ENDPOINT, pair(name="kube-apiserver").chain, True, IP, None
 ISSUED = IssuedCredentials(SERVER, GOOD_CLIENT)
 RECORD = Record("join", "joined", "kubelet", NAME, ENDPOINT.url, pins_of(CA), serving_names=(NAME, str(IP)))
 NODE = Node(NAME, SubjectAltNames.of([NAME, IP]), True, "a" * 32, "", NOW - timedelta(seconds=200), False)
+RECOVERY_KEY = PrivateKey.generate()
+KEYS = RecoveryKeys(
+    NAME, pins_of(CA), BootstrapToken("kjrcvr", "0" * 16), 1, RECOVERY_KEY, client_key=id_of(GOOD_CLIENT.key)
+)
+REGISTERED = RecoveryKey(id_of(RECOVERY_KEY))
 
 WORKING = Observed(
     profile="kubelet",
@@ -142,6 +152,15 @@ def proxied(*backends, dials_ipv6=False, **more):
     server = Server(proxy.preferred, CA)
     seen = {"installed__server": server, "cluster__server": server, "process__behind_proxy": FACTS.chain}
     return change(installed__proxy=proxy, **seen | more)
+
+
+def recovery(held=KEYS, registered=REGISTERED, *, offered=True, bound=True, **more):
+    """The node has the keys `held`, and its binding has `registered`."""
+    binding = Binding(NAME, SubjectAltNames.of([IP]), recovery=registered) if bound else None
+    offer = Offer(KEYS.token, binding) if offered else None
+    return change(
+        recovery=Recovery(Path("/var/lib/kubejoin/private/recovery.json"), held, offer=offer, **more)
+    )
 
 
 _NO_ROTATION = {"installed__settings__rotates": frozenset({CLIENT})}
@@ -269,6 +288,10 @@ CHANGES = {
     "proxy-down": proxied(ENDPOINT, process__behind_proxy=None),
     "proxy-port-taken": proxied(ENDPOINT, process__behind_proxy=pair(ca=FORMER).chain),
     "proxy-has-only-ipv6": proxied(ENDPOINT6, process__behind_proxy=None),
+    "recovery-registered": recovery(),
+    "recovery-unregistered": recovery(None, None),
+    "recovery-unbound": recovery(None, bound=False),
+    "recovery-key-retired": recovery(registered=REGISTERED.followed_by("later")),
     "token-redeemed": change(cluster__issued=ISSUED),
     "token-bound": change(cluster__bound_token=True),
 }

@@ -109,6 +109,8 @@ class Applier:
         plan, installed = self._plan, self._observed.installed
         if any(action.step in _FILE_STEPS for action in plan.actions):
             self._store(installed, self._next_server(), {CLIENT: self._issued.client} if self._issued else {})
+        if plan.recovers:
+            self._changes.certificates.append(CLIENT)
         if plan.action(Step.REGISTER):
             register(self._observed, self._as_the_node(installed), self._ledger, self._changes)
         pin = plan.action(Step.PIN_ADDRESS)

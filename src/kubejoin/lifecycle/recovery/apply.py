@@ -7,6 +7,7 @@ from kubejoin.cluster.session import eventually
 from kubejoin.enroll.base import IssuedCredentials
 from kubejoin.enroll.csr_enrollment import CSREnrollment, held_by_policy, not_looked_at
 from kubejoin.findings import Cause, Failure, Malformed, command, error, warning
+from kubejoin.formats.fields import text_at
 from kubejoin.host.pending import label_for
 from kubejoin.kube.admission import PROOF_ANNOTATION, REGISTRATION_SIGNER
 from kubejoin.kube.api import Api
@@ -65,23 +66,23 @@ def recover(
         why = "that is so once recovery has been switched off, or its token has been replaced"
         return _refused(keys, observed.advice, summary, str(reply), why)
 
+    label, subject = label_for("client", "recovery", id_of(keys.next_key)), Subject.node(keys.node)
+    enrollment = CSREnrollment(
+        api,
+        ledger.pending,
+        label,
+        subject,
+        CLIENT_SIGNER,
+        requester=keys.token.id,
+        refusal=refusal,
+        proof=keys.proof,
+    )
+    run.say("client", f"Asked for a client certificate in CSR {enrollment.csr.name}, with the recovery key")
     try:
-        enrollment = CSREnrollment(
-            api,
-            ledger.pending,
-            label_for("client", "recovery", id_of(keys.next_key)),
-            Subject.node(keys.node),
-            CLIENT_SIGNER,
-            requester=keys.token.id,
-            refusal=refusal,
-            proof=keys.proof,
-        )
-        run.say(
-            "client", f"Asked for a client certificate in CSR {enrollment.csr.name}, with the recovery key"
-        )
         pair = enrollment.wait(lambda csr: held_by_policy(csr, [api]) or not_looked_at(csr))
     except Failure as failure:
-        if failure.finding.cause is not Cause.CSR_DENIED:
+        # A request that only grew too old needs no token, but another run.
+        if text_at(enrollment.csr.condition("Denied"), "reason") in ("", "KubejoinBacklog"):
             raise
         summary = "The node's client certificate has expired, and the approver refuses its recovery."
         raise _refused(keys, observed.advice, summary, *failure.finding.evidence) from None
