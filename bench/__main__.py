@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import approver, chart, doctor_cluster, faults, fleet, join, log
+from bench import approver, chart, doctor_cluster, faults, fleet, join, log, pool
 from bench.measure import cache_bytecode
 from bench.results import Result, bars_of, with_table
 from kubejoin.lab import LabError
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "join": join.run,
     "faults": faults.run,
     "fleet": fleet.run,
+    "pool": pool.run,
     "approver": approver.run,
     "doctor_cluster": doctor_cluster.run,
     "log": log.run,

@@ -80,34 +80,39 @@ def join_all(batch: Sequence[kubejoin.JoinOptions]) -> Batch:
     return Batch(starts[0], time.monotonic(), time.process_time(), faults)
 
 
-def run(nodes: int = NODES) -> Result:
-    with ControlPlane() as cluster, tempfile.TemporaryDirectory(dir="/dev/shm") as roots:
+def timed_joins(cluster: ControlPlane, tokens: Sequence[str], measure: str) -> Row:
+    """Join a node with each of `tokens`, all at once. An approver must be running."""
+    nodes = len(tokens)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as roots:
         common = kubejoin.JoinOptions(
             targets=[cluster.endpoint], pins=[cluster.pin], serving_cert="always", timeout=TIMEOUT
         )
         joins = [
             replace(
-                common,
-                token=token.reveal(),
-                node_name=f"n{n}",
-                node_ips=[address_of(n)],
-                root=Path(roots, f"n{n}"),
+                common, token=token, node_name=f"n{n}", node_ips=[address_of(n)], root=Path(roots, f"n{n}")
             )
-            for n, token in enumerate(bound_tokens(cluster, nodes))
+            for n, token in enumerate(tokens)
         ]
-        with approver(cluster), ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn")) as pool:
+        with ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn")) as pool:
             batches = list(pool.map(join_all, [joins[n::PROCESSES] for n in range(PROCESSES)]))
-        issued = sum("certificate" in csr["status"] for csr in cluster.csrs())
         stored = Counter(
             path.parts[-6] for path in Path(roots).glob("*/var/lib/kubelet/pki/kubelet-*-current.pem")
         )
-        faults = [fault for batch in batches for fault in batch.faults]
-        if faults or issued != 2 * nodes or list(stored.values()) != [2] * nodes:
-            raise LabError(
-                f"{len(faults)} joins failed; {issued} certificates issued, {stored.total()} stored: {faults[:3]}"
-            )
-        seconds = max(batch.ended for batch in batches) - min(batch.started for batch in batches)
-        cpu = f"none lost, {1000 * sum(batch.cpu for batch in batches) / nodes:.0f} ms of CPU each"
-        floor = Figure((issued - BURST) / QPS, "s", f"{issued:,} certificates")
-        row = Row(f"{nodes:,} concurrent joins", floor, Figure(seconds, "s", cpu), Target(1.2, of_ratio=True))
+    issued = sum("certificate" in csr["status"] for csr in cluster.csrs())
+    faults = [fault for batch in batches for fault in batch.faults]
+    if faults or issued != 2 * nodes or list(stored.values()) != [2] * nodes:
+        raise LabError(
+            f"{len(faults)} joins failed; {issued} certificates issued, {stored.total()} stored: {faults[:3]}"
+        )
+    seconds = max(batch.ended for batch in batches) - min(batch.started for batch in batches)
+    cpu = f"none lost, {1000 * sum(batch.cpu for batch in batches) / nodes:.0f} ms of CPU each"
+    floor = Figure((issued - BURST) / QPS, "s", f"{issued:,} certificates")
+    return Row(measure, floor, Figure(seconds, "s", cpu), Target(1.2, of_ratio=True))
+
+
+def run(nodes: int = NODES) -> Result:
+    with ControlPlane() as cluster:
+        tokens = [token.reveal() for token in bound_tokens(cluster, nodes)]
+        with approver(cluster):
+            row = timed_joins(cluster, tokens, f"{nodes:,} concurrent joins")
         return Result("The signer's limit", [row], f"Kubernetes {cluster.version}, one run, {conditions()}")

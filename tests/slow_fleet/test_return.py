@@ -1,13 +1,11 @@
 """A real node of a pool that returns by itself, and recovery under kills and beside the released approver."""
 
-import io
 import itertools
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -107,7 +105,7 @@ def released(folder):
         ["git", "archive", RELEASED, "src"], cwd=Path(__file__).parents[2], capture_output=True
     )
     assert archive.returncode == 0, archive.stderr
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder, filter="data")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
     def run(*words):
         environment = os.environ | {"PYTHONPATH": str(folder / "src")}
