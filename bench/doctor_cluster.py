@@ -1,5 +1,6 @@
 """Measures `doctor cluster` on 1,000 Nodes, a tenth of them unreachable, beside a kubectl loop."""
 
+import gzip
 import json
 import socket
 import ssl
@@ -17,6 +18,7 @@ from kubejoin.lab import ControlPlane, LabError, netlink
 from kubejoin.lab.sandbox import finish
 
 NODES, SAMPLE, TARGET, PATIENCE = 1000, 20, 10.0, 3
+LEFT = 200 * 86400
 OPEN, DROPPING = 10250, 10251  # In a namespace of the benchmark's own.
 
 
@@ -37,11 +39,31 @@ def listen(stack: ExitStack) -> socket.socket:
     return stack.enter_context(socket.create_server(("", OPEN), backlog=1024))
 
 
+def metrics_page() -> bytes:
+    """As long as an idle kubelet 1.34's, which has 140 kB, and with its two gauges at the end."""
+    filler = "".join(f'kubelet_runtime_operations_seconds_bucket{{le="{n}"}} {n * n}\n' for n in range(2280))
+    gauges = "".join(
+        f"kubelet_certificate_manager_{kind}_ttl_seconds {LEFT:e}\n" for kind in ("client", "server")
+    )
+    return (filler + gauges).encode()
+
+
+def reply(body: bytes, headers: str = "") -> bytes:
+    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n{headers}\r\n".encode() + body
+
+
 def serve(listener: socket.socket, contexts: dict[str, ssl.SSLContext]) -> None:
+    """Like a kubelet, a stand-in keeps the connection open, and compresses its metrics for whoever asks."""
+    page = metrics_page()
+    whole, compressed = reply(page), reply(gzip.compress(page), "Content-Encoding: gzip\r\n")
+
     def answer(plain: socket.socket) -> None:
         with suppress(OSError), contexts[plain.getsockname()[0]].wrap_socket(plain, server_side=True) as tls:
-            if tls.recv(4096):
-                tls.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok")
+            while request := tls.recv(4096):
+                if request.startswith(b"GET /metrics"):
+                    tls.sendall(compressed if b"gzip" in request else whole)
+                else:
+                    tls.sendall(reply(b"ok"))
 
     with suppress(OSError):
         while True:
@@ -77,8 +99,10 @@ def diagnose(cluster: ControlPlane) -> float:
         finish(cluster._site.popen(sys.executable, "-m", "kubejoin", *words), check=False).stdout
     )
     seconds = time.monotonic() - started
-    seen = Counter((row["through_api"], row["direct"]) for row in report["result"]["nodes"])
-    if seen != {("ok", "ok"): NODES * 9 // 10, ("failed", "unreachable"): NODES // 10}:
+    seen = Counter(
+        (row["through_api"], row["direct"], bool(row["client_expires"])) for row in report["result"]["nodes"]
+    )
+    if seen != {("ok", "ok", True): NODES * 9 // 10, ("failed", "unreachable", False): NODES // 10}:
         raise LabError(f"the doctor's answer is wrong: {dict(seen)}; {report['findings']}")
     return seconds
 

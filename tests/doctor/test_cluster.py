@@ -5,14 +5,17 @@ import json
 import re
 import shlex
 from contextlib import contextmanager
+from datetime import datetime
 
 import pytest
 import yaml
 from support.admin import CLUSTER_INFO, CLUSTER_ROLE_BINDINGS, SECRETS, admin, created
-from support.aging import EXPIRED, approving, minted
+from support.aging import EXPIRED, approving, minted, put_in_store
 from support.approver import Site
 from support.cli import Outcome, kubejoin, trusting
 from support.doctor import warned
+from support.node import CLIENT, SERVING, certificate
+from support.promtool import check_against_rules, samples
 
 from kubejoin import AdminOptions, diagnose_cluster
 from kubejoin.lab import CA, ControlPlane, wait_for
@@ -159,7 +162,7 @@ def test_a_node_that_only_the_api_server_reaches_is_no_fault(plane, w1):
     assert "unknown for 1 node" in note["summary"]
 
 
-def test_the_newest_issued_csr_tells_the_time_left_of_a_node_that_is_not_dialled(plane, site, w1):
+def test_a_csr_can_only_raise_the_alarm_for_a_kubelet_that_tells_nothing(plane, site, w1):
     def issue(node, pair):
         status = {"status": {"certificate": base64.b64encode(pair.cert_pem).decode()}}
         name = site.serving(node, node, w1.ip)
@@ -170,6 +173,10 @@ def test_the_newest_issued_csr_tells_the_time_left_of_a_node_that_is_not_dialled
     issue("w1", minted(plane.ca, "w1", EXPIRED))
     outcome = glance(plane)
     assert (complaints(outcome), outcome.result["nodes"][0]["expires"]) == ([], None)
+
+    plane.api("DELETE", plane.csr_path)
+    issue("w1", minted(plane.ca, "w1", 0.01, ips=[w1.ip]))
+    assert glance(plane).result["nodes"][0]["expires"] is None
 
     plane.api("DELETE", plane.csr_path)
     name = issue("w1", minted(plane.ca, "w1", 0.99, ips=[w1.ip]))
@@ -307,9 +314,52 @@ def test_a_kubelet_that_waits_for_its_certificate(plane, joined):
 
 
 def test_a_self_signed_kubelet_is_repaired(plane, joined):
-    """Last, because the repair changes the kubelet's configuration."""
+    """Late, because the repair changes the kubelet's configuration."""
     serve(joined)
     glance(plane).failed("serving-cert-self-signed")
     finding = doctor(plane, on=joined).failed("serving-cert-self-signed")
     approving(plane, *finding["fix"].partition("run: kubejoin ")[2].split(), on=joined).succeeded()
     cured(plane)
+    (row,) = glance(plane).result["nodes"]
+    for field, store in (("expires", SERVING), ("client_expires", CLIENT)):
+        error = datetime.fromisoformat(row[field]) - certificate(joined.path(store)).not_valid_after_utc
+        assert abs(error.total_seconds()) <= 5
+
+
+def test_a_laptop_sees_the_four_days_that_a_node_has_left(plane, site, joined, tmp_path):
+    """It follows the repair, after which the kubelet rotates both certificates."""
+    names = {"dns": ["w1"], "ips": [joined.ip]}
+    fresh, file = minted(plane.ca, "w1", 0.01, **names), tmp_path / "cluster.prom"
+    issued = {"status": {"certificate": base64.b64encode(fresh.cert_pem).decode()}}
+    plane.stop_controller_manager()  # Or the kubelet would rotate at once.
+    try:
+        put_in_store(joined.path(CLIENT, follow=False), minted(plane.ca, "w1", 0.955))
+        put_in_store(joined.path(SERVING, follow=False), minted(plane.ca, "w1", 0.945, **names))
+        serve(joined)
+        plane.api("PATCH", f"{plane.csr_path}/{site.serving('w1', 'w1', joined.ip)}/status", issued)
+        with created(plane, NODES, {"metadata": {"name": "a-node-without-a-kubelet"}}):
+            outcome = doctor(plane, "--metrics-file", file)
+            text = doctor(plane, output=None).out
+    finally:
+        plane.start_controller_manager()
+    row, silent = outcome.result["nodes"]
+    assert (row["client_seconds_left"] // 86400, row["seconds_left"] // 86400) == (4, 5)
+    assert [each["cause"] for each in row["findings"]] == ["client-cert-expired", "serving-cert-expired"]
+    assert (row["overdue"], silent["expires"], silent["client_expires"]) == (
+        ["client", "serving"],
+        None,
+        None,
+    )
+    assert re.search(r"1 +w1 +ok +skipped +5d +4d ", text)
+
+    check_against_rules("cluster", file.read_text())
+    values, series = (
+        samples(file.read_text()),
+        'kubejoin_cluster_certificate_%s{node="%s",certificate="client"}',
+    )
+    assert (
+        values[series % ("expiry_timestamp_seconds", "w1")]
+        == datetime.fromisoformat(row["client_expires"]).timestamp()
+    )
+    assert (values[series % ("overdue", "w1")], values[series % ("known", silent["name"])]) == (1, 0)
+    assert series % ("overdue", silent["name"]) not in values

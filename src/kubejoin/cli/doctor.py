@@ -1,7 +1,7 @@
 """kubejoin doctor"""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,8 @@ from kubejoin.cli import flags
 from kubejoin.cli.certificates import control_plane_lines
 from kubejoin.cli.console import Console, for_each_agent
 from kubejoin.cli.join import join_flags, with_options
-from kubejoin.cli.table import table
+from kubejoin.cli.node_table import node_table
 from kubejoin.findings import Report, bad_input
-from kubejoin.formats.duration import format_duration
 from kubejoin.run import DOCTOR_TIMEOUT
 
 _MARKS = {"ok": "ok", "warning": "WARN", "failed": "FAIL", "skipped": "-"}
@@ -65,34 +64,23 @@ def _of_an_agent(result: Mapping[str, Any]) -> Iterator[str]:
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin doctor cluster --kubeconfig admin.conf")
 @flags.flag("--no-direct", is_flag=True, help="Reach kubelets only through the API server.")
+@flags.flag("--metrics-file", metavar="FILE", help="Also write Prometheus textfile metrics to FILE.")
 @flags.admin
 @flags.timeout
 @flags.probe_timeout
 @flags.with_diagnosis
-def cluster(console: Console, no_direct: bool, probe_timeout: float, **given: Any) -> None:
-    """Examine joining, CSRs and every Node's serving certificate."""
-    options = kubejoin.AdminOptions(**given)
+def cluster(
+    console: Console, no_direct: bool, probe_timeout: float, metrics_file: str | None, **given: Any
+) -> None:
+    """Examine joining, CSRs and every Node's certificates."""
     report = kubejoin.diagnose_cluster(
-        options, direct=not no_direct, probe_timeout=probe_timeout, progress=console.progress
+        kubejoin.AdminOptions(**given),
+        direct=not no_direct,
+        probe_timeout=probe_timeout,
+        metrics_file=metrics_file,
+        progress=console.progress,
     )
-    console.diagnose(report, lambda result: [*checklist(result), *_nodes(result.get("nodes", ()))])
-
-
-def _nodes(nodes: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """A row for all the nodes that fared alike, with the least time that any of them has left."""
-    groups: dict[tuple[str, ...], list[Mapping[str, Any]]] = {}
-    for each in nodes:
-        found = ", ".join(dict.fromkeys(f"{f['cause']} ({f['severity']})" for f in each["findings"]))
-        groups.setdefault((each["through_api"], each["direct"], found), []).append(each)
-    rows = []
-    for (through_api, direct, found), members in sorted(groups.items(), key=lambda group: not group[0][2]):
-        names = ", ".join(each["name"] for each in members[:3]) + (", ..." if members[3:] else "")
-        least = min((each["seconds_left"] for each in members if each["expires"]), default=None)
-        left = "unknown" if least is None else "expired" if least < 0 else format_duration(least)
-        rows.append((str(len(members)), names, through_api, direct, left, found))
-    if rows:
-        yield ""
-        yield from table(("COUNT", "NODES", "THROUGH API", "DIRECT", "TIME LEFT", "FINDINGS"), rows)
+    console.diagnose(report, lambda result: [*checklist(result), *node_table(result.get("nodes", ()))])
 
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  journalctl -u kubelet | kubejoin doctor log")

@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 
 
 def check_metrics_file(file: StrPath | None) -> None:
-    """Refuse a name that a timer's definition could not hold."""
+    """Refuse a name that is no file's, or that a timer's definition could not hold."""
     if file is not None and not (str(file) and str(file).isprintable()):
         raise bad_input(
             "--metrics-file is empty or holds control characters.", fix="Name a file, or leave it out."
@@ -52,15 +52,13 @@ def with_metrics(
         for profile, each in (agents or {"": report}).items()
         for sample in _samples(each, run.clock.now())
     )
-    return with_textfile(report, file, textfile(_FAMILIES, samples), run)
+    return with_textfile(report, file, textfile(_FAMILIES, samples))
 
 
-def with_textfile(report: Report, file: StrPath, text: str, run: Run) -> Report:
+def with_textfile(report: Report, file: StrPath, text: str) -> Report:
     """Write `text` to `file` atomically. An old file that lacks its first family is kept beside it."""
     mark = next(line for line in text.splitlines(keepends=True) if line.startswith("# TYPE")).encode()
-    part = run.share()
-    part.findings = []
-    written = part.report(
+    written = Run(None).report(
         lambda: write_named(Path(file), text.encode(), files.PUBLIC, is_spent=lambda old: mark in old), {}
     )
     return report if written.ok else Report(report.result, (*written.findings, *report.findings), 1)

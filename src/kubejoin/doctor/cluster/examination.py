@@ -7,10 +7,12 @@ from kubejoin.cluster.distribution import connect
 from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
 from kubejoin.doctor.cluster.facts import Cluster
+from kubejoin.doctor.cluster.metrics import cluster_textfile
 from kubejoin.findings import Cause, Failure, Json, Report, bad_input
 from kubejoin.formats.fields import text_at
-from kubejoin.options import AdminOptions
-from kubejoin.run import Listener, start_run
+from kubejoin.lifecycle.metrics import check_metrics_file, with_textfile
+from kubejoin.options import AdminOptions, StrPath
+from kubejoin.run import Listener, Run, start_run
 from kubejoin.systems.control_planes import recognise
 
 PROBE_TIMEOUT = 3.0
@@ -31,11 +33,13 @@ def diagnose_cluster(
     *,
     direct: bool = True,
     probe_timeout: float = PROBE_TIMEOUT,
+    metrics_file: StrPath | None = None,
     progress: Listener | None = None,
 ) -> Report:
     """Examine a cluster's joining, CSRs and kubelets, without changing anything.
 
     Without `direct`, it connects to nothing but the API server. Each kubelet has `probe_timeout` seconds.
+    `metrics_file` is written however the run ends, so that an earlier run's health does not stand.
     """
     run = start_run(options, progress, retries=False)
     result: ClusterDoctorResult = {}
@@ -46,7 +50,9 @@ def diagnose_cluster(
 
     def check_nodes(cluster: Cluster) -> str:
         result["nodes"] = rows = nodes.check(cluster, direct=direct, probe_timeout=probe_timeout)
-        return f"{len(rows)} examined" if rows else "there is none"
+        unknown = sum(not (row["expires"] and row["client_expires"]) for row in rows)
+        caveat = f", {unknown} with a time left that is unknown" if unknown else ""
+        return f"{len(rows)} examined{caveat}" if rows else "there is none"
 
     steps: dict[str, Callable[[Cluster], str]] = {
         "discovery": joining.check_discovery,
@@ -81,4 +87,9 @@ def diagnose_cluster(
                     checks.found(name, *run.findings[before:])
                     checks.passed(name, detail)
 
-    return run.report(everything, result)
+    if metrics_file is None:
+        return run.report(everything, result)
+    if not (refused := Run(None).report(lambda: check_metrics_file(metrics_file), {})).ok:
+        return refused
+    report = run.report(everything, result)
+    return with_textfile(report, metrics_file, cluster_textfile(report, run.clock.now()))

@@ -1,26 +1,32 @@
 """Asks every Node's kubelet, directly and through the API server, many at a time."""
 
+import math
+import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 from kubejoin.background import Background
-from kubejoin.doctor.certificates import date_faults
-from kubejoin.doctor.cluster import behind, verdict
+from kubejoin.doctor.cluster import behind, time_left, verdict
 from kubejoin.doctor.cluster.facts import Cluster
-from kubejoin.doctor.cluster.grouping import grouped, some
+from kubejoin.doctor.cluster.grouping import grouped
+from kubejoin.doctor.cluster.kubelet_metrics import Told
+from kubejoin.doctor.cluster.scrape import scrape
 from kubejoin.doctor.cluster.sweep import sweep
+from kubejoin.doctor.cluster.time_left import Issued, Lifetime, TimeLeft
 from kubejoin.doctor.cluster.verdict import Answers, ExaminedNode
 from kubejoin.doctor.csrs import chain_of, subject_of
-from kubejoin.findings import Cause, Failure, Finding, Json, error, info, printable, warning
+from kubejoin.findings import Cause, Failure, Finding, Json, error, printable, warning
+from kubejoin.formats.fields import dig
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.ca_names import listen_for_names
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.kube.listing import for_each
 from kubejoin.kube.tls import unverified_context
 from kubejoin.kubelet.port import served_at
-from kubejoin.pki.certificate import Bundle, Certificate, stamp
+from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.pki.names import node_name_of
 from kubejoin.run import Run
 
@@ -30,7 +36,10 @@ _PATIENCE = 10 / 3
 
 
 def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]:
-    """Ask every kubelet, and judge its port, its certificate and its version. Returns a row for each Node."""
+    """Ask every kubelet, and judge its port, its certificates and its version.
+
+    Returns a row for each Node, the one whose certificate ends soonest first.
+    """
     api, run = cluster.api, cluster.run
     nodes: list[ExaminedNode] = []
     for_each(api, "/api/v1/nodes", lambda body: nodes.append(ExaminedNode.of(body)), nodes.clear)
@@ -40,8 +49,8 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
     if not relay:
         summary = "This credential may not use nodes/proxy, so no kubelet was tried through the API server."
         run.note(warning(Cause.PERMISSION_DENIED, summary, fix="Use a credential that may get nodes/proxy."))
-    cas, verifies, now = cluster.authorities, cluster.settings.verifies_kubelets, cluster.now
-    ca, clients = cas.anchors, _client_certificates(cluster) if cas.retiring else {}
+    cas, verifies = cluster.authorities, cluster.settings.verifies_kubelets
+    ca, clients = cas.anchors, _client_csrs(cluster)
     shared = verdict.sharing(nodes)
     by_node: dict[str, list[Finding]] = {}
     rows: list[Json] = []
@@ -51,37 +60,43 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
         examined.node.name: verdict.without_strangers(examined, answers, ca, verifies=verifies)
         for examined, answers in zip(order, _ask(api, order, relay, direct, probe_timeout), strict=True)
     }
-    # A node that the API server cannot reach either has a finding of its own.
-    unseen = sorted(name for name, each in asked.items() if each.chain is None and not each.relayed)
-    issued = _last_issued(cluster, set(unseen)) if unseen else {}
+    now, usual, advice = cluster.now, _usual_lifetime(cluster), cluster.distribution.advice
+    issued = _last_issued(
+        cluster, {name for name, each in asked.items() if each.chain is None and not each.relayed}
+    )
+    unexplained: dict[Role, dict[str, TimeLeft]] = {SERVING: {}, CLIENT: {}}
     for examined in nodes:
         name = examined.node.name
-        answers = asked[name]
-        serving = answers.chain or ((issued[name][1],) if name in issued else ())
-        seen = behind.Seen(answers, serving, clients.get(name, ()), examined.node.ready)
+        answers, csr = asked[name], issued.get(name)
+        client_chain = chain_of(clients[name]) if name in clients else ()
+        client_csr = Issued(clients[name].name, client_chain[0]) if client_chain else None
+        left = {
+            SERVING: time_left.of_serving(
+                next(iter(answers.chain or ()), None), answers.told.serving, csr, usual, now
+            ),
+            CLIENT: time_left.of_client(answers.told.client, client_csr, usual, now, advice),
+        }
+        seen = behind.Seen(
+            answers, answers.chain or ((csr.leaf,) if csr else ()), client_chain, examined.node.ready
+        )
         port = verdict.serving(examined, answers, ca, now, verifies=verifies)
         by_node[name] = [
             *([shared[name]] if name in shared else []),
-            *behind.reviewed(port, seen, cas, cluster.distribution.advice),
+            *behind.reviewed(port, seen, cas, advice),
             *verdict.skew(examined, cluster.release),
+            *left[CLIENT].findings,
+            *left[SERVING].findings,
         ]
-        leaf = answers.chain[0] if answers.chain else None
-        if name in issued:
-            csr, leaf = issued[name]
-            source = f"that is the one issued in CSR {csr.name}; the one that it serves was not seen"
-            by_node[name] += [
-                replace(each, evidence=(*each.evidence, source))
-                for each in date_faults(leaf, now, verified=False)
-            ]
-        row = _row(examined, answers, by_node[name], direct)
-        row["expires"] = leaf and stamp(leaf.not_after)
-        row["seconds_left"] = leaf and int((leaf.not_after - now).total_seconds())
-        rows.append(row)
-    run.note(*grouped(by_node), _time_left_unseen(unseen, issued))
-    return rows
+        # A node that the API server cannot reach, or may mistake for another, has a finding of its own.
+        if not answers.relayed and name not in shared:
+            for role in left if answers.chain is None else [CLIENT]:
+                unexplained[role][name] = left[role]
+        rows.append(_row(examined, answers, by_node[name], direct) | _times(left, now))
+    run.note(*grouped(by_node), *(time_left.unknown_note(role, each) for role, each in unexplained.items()))
+    return sorted(rows, key=_least_left)
 
 
-def _last_issued(cluster: Cluster, names: Collection[str]) -> dict[str, tuple[Csr, Certificate]]:
+def _last_issued(cluster: Cluster, names: Collection[str]) -> dict[str, Issued]:
     """The newest serving certificate that each of these nodes obtained for itself, while it is valid."""
     newest: dict[str, Csr] = {}
     for csr in cluster.issued:
@@ -92,67 +107,89 @@ def _last_issued(cluster: Cluster, names: Collection[str]) -> dict[str, tuple[Cs
     for name, csr in newest.items():
         for leaf in chain_of(csr)[:1]:
             if leaf.common_name == csr.requester and leaf.valid_at(now):
-                found[name] = csr, leaf
+                found[name] = Issued(csr.name, leaf)
     return found
 
 
-def _client_certificates(cluster: Cluster) -> dict[str, Bundle]:
-    """The newest that a CSR shows for each node."""
+def _client_csrs(cluster: Cluster) -> dict[str, Csr]:
+    """The newest that gave each node a client certificate."""
     return {
-        name: chain_of(csr)
+        name: csr
         for csr in reversed(cluster.issued)
         if csr.signer == CLIENT_SIGNER and (name := node_name_of(subject_of(csr)))
     }
 
 
-def _time_left_unseen(unseen: Sequence[str], issued: Collection[str]) -> Finding | None:
-    if not unseen:
-        return None
-    unknown = [name for name in unseen if name not in issued]
-    inferred = [name for name in unseen if name in issued]
-    count = len(unknown or inferred)
-    nodes = f"{count} nodes" if count > 1 else "1 node"
-    return info(
-        Cause.SERVING_CERT_EXPIRED,
-        f"The serving certificate's time left is {'unknown' if unknown else 'known only from a CSR'} for {nodes}.",
-        "only a direct connection shows what a kubelet serves",
-        f"unknown: {some(unknown)}" if unknown else "",
-        f"taken from the newest issued CSR: {some(inferred)}" if inferred else "",
-        fix="Run this without --no-direct on a machine that reaches the kubelets' ports, such as a control "
-        "plane. Or, on the node, run: kubejoin status",
+def _usual_lifetime(cluster: Cluster) -> Lifetime:
+    at_the_signers_choice = (
+        Issued(csr.name, leaf)
+        for csr in cluster.issued
+        if csr.signer == CLIENT_SIGNER and not dig(csr.body, "spec", "expirationSeconds")
+        for leaf in chain_of(csr)[:1]
     )
+    return time_left.signers_lifetime(next(at_the_signers_choice, None), cluster.settings.kubeadm)
 
 
-def _ask(
-    api: Api, nodes: Sequence[ExaminedNode], relay: bool, direct: bool, probe_timeout: float
-) -> list[Answers]:
-    run, said = api.run, time.monotonic()
+def _progress(run: Run, what: str) -> Callable[[int], None]:
+    """Says now and then how far a sweep has come. `what` has a place for the count."""
+    said = time.monotonic()
 
     def tell(count: int) -> None:
         nonlocal said
         if time.monotonic() - said > _PROGRESS_SECONDS:
             said = time.monotonic()
-            run.say("nodes", f"{count} of {len(nodes)}")
+            run.say("nodes", what.format(count))
 
+    return tell
+
+
+def _ask(
+    api: Api, nodes: Sequence[ExaminedNode], relay: bool, direct: bool, probe_timeout: float
+) -> list[Answers]:
+    run = api.run
     run.say("nodes", f"Asking the kubelets, {len(nodes)} in all")
     patient = max(probe_timeout, min(probe_timeout * _PATIENCE, run.left() / 2))
     ask_all = partial(
         sweep, nodes, timeout=probe_timeout, patient=patient, is_likely=lambda examined: examined.node.ready
     )
+    tell, all_asked, answering = _progress(run, f"{{}} of {len(nodes)}"), threading.Event(), set[str]()
 
     def dial() -> list[Answers]:
         return ask_all(partial(_dialled, run), is_silent=lambda answers: answers.chain is None)
 
+    def ask_one(seconds: float, examined: ExaminedNode) -> str | Finding | None:
+        if (said := _relayed(api, probe_timeout, seconds, examined)) == "":
+            answering.add(examined.node.name)
+        return said
+
+    def count(asked: int) -> None:
+        tell(asked)
+        if asked == len(nodes):
+            all_asked.set()
+
     def ask_the_api() -> list[str | Finding | None]:
-        return ask_all(
-            partial(_relayed, api, probe_timeout), is_silent=lambda said: isinstance(said, Finding), tell=tell
-        )
+        try:
+            return ask_all(ask_one, is_silent=lambda said: isinstance(said, Finding), tell=count)
+        finally:
+            all_asked.set()
 
     api.close()  # The silence of a connection that a balancer has forgotten would pass for a kubelet's.
     dialled = Background(dial) if direct else None
-    relayed = ask_the_api() if relay else [None] * len(nodes)
+    relayed: Sequence[str | Finding | None] = [None] * len(nodes)
+    told: dict[str, Told] = {}
+    if relay:
+        # The metrics of those that have answered are read during the wait for the silent ones.
+        probed, read = Background(ask_the_api), _progress(run, "Read the metrics of {} kubelets")
+        while not all_asked.wait(_PROGRESS_SECONDS):  # On Windows, Ctrl-C does not end an endless wait.
+            pass
+        told = scrape(api, answering.copy(), patient, read)
+        relayed = probed.result()
+        told |= scrape(api, answering - told.keys(), patient, lambda more: read(len(told) + more))
     shown = dialled.result() if dialled else [Answers(None, None)] * len(nodes)
-    return [replace(answers, relayed=said) for answers, said in zip(shown, relayed, strict=True)]
+    return [
+        replace(answers, relayed=said, told=told.get(examined.node.name, answers.told))
+        for examined, answers, said in zip(nodes, shown, relayed, strict=True)
+    ]
 
 
 def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedNode) -> str | Finding | None:
@@ -192,3 +229,18 @@ def _row(examined: ExaminedNode, answers: Answers, findings: Sequence[Finding], 
         "direct": reached if direct and examined.endpoint else "skipped",
         "findings": [{"cause": each.cause, "severity": each.severity} for each in findings],
     }
+
+
+def _times(left: Mapping[Role, TimeLeft], now: datetime) -> Json:
+    return {
+        "expires": left[SERVING].expires(),
+        "seconds_left": left[SERVING].seconds(now),
+        "client_expires": left[CLIENT].expires(),
+        "client_seconds_left": left[CLIENT].seconds(now),
+        "overdue": [role.name for role in (CLIENT, SERVING) if left[role].is_overdue],
+    }
+
+
+def _least_left(row: Json) -> float:
+    known = (row[field] for field in ("seconds_left", "client_seconds_left") if row[field] is not None)
+    return float(min(known, default=math.inf))

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from kubejoin.doctor.certificates import REPAIR, serving_faults
 from kubejoin.doctor.cluster.grouping import some
+from kubejoin.doctor.cluster.kubelet_metrics import Told, Unknown
 from kubejoin.findings import Cause, Finding, Json, command, error
 from kubejoin.findings.catalogue import causes
 from kubejoin.formats.fields import objects_at, text_at
@@ -18,6 +19,7 @@ from kubejoin.kube.nodes import Node
 from kubejoin.pki.certificate import Bundle, chains_to
 from kubejoin.pki.names import Address, SubjectAltNames, as_address
 
+_NOT_ASKED = Told.nothing(Unknown.NOT_ASKED)
 _USER = re.compile(r"Forbidden \(user=([^,]{1,253}),")
 # The kubelet writes the refusal, so it could name a user whose credential the node holds.
 _NEVER_THE_API_SERVER = ("system:anonymous", "system:node:", "system:bootstrap:", "system:serviceaccount:")
@@ -108,11 +110,13 @@ class Answers:
     `relayed` is the API server's complaint. It is empty when the API server got through, a finding when no
     usable reply came, and None when it was not asked. `chain` is as `served_at` gives it.
     `client_cas` are the CAs whose client certificates it asked for on that connection.
+    `told` is what its metrics say.
     """
 
     relayed: str | Finding | None
     chain: Bundle | None
     client_cas: CaNames = field(default_factory=CaNames)
+    told: Told = _NOT_ASKED
 
 
 def from_words(words: str) -> Finding:
@@ -157,7 +161,7 @@ def without_strangers(examined: ExaminedNode, answers: Answers, ca: Bundle, *, v
     """From a laptop, a node's address may be another host's: one whose certificate the API server would refuse."""
     chain, accepted = answers.chain, verifies and answers.relayed == ""
     if accepted and chain and examined.node.name not in chain[0].names.dns and not chains_to(chain, ca):
-        return Answers(answers.relayed, None)
+        return Answers(answers.relayed, None, told=answers.told)
     return answers
 
 

@@ -1,0 +1,53 @@
+# Alerts on the /metrics page of `kubejoin approver run`.
+groups:
+  - name: kubejoin-approver
+    rules:
+      - alert: KubejoinApproverMissing
+        expr: absent(kubejoin_approver_leader)
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: Prometheus reaches no replica of kubejoin's approver.
+          description: Without one, bound joins and serving CSRs wait. Check its pods.
+
+      - alert: KubejoinApproverNoLeader
+        expr: max without (instance, pod, node) (kubejoin_approver_leader) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of kubejoin's approver is deciding.
+          description: Their logs name the cause.
+
+      - alert: KubejoinApproverRequestWaiting
+        expr: kubejoin_approver_leader == 1 and kubejoin_approver_oldest_pending_seconds > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A CSR has waited at kubejoin's approver for more than 15 minutes.
+          description: For the CSR and the rule that holds it, run kubejoin doctor cluster.
+
+      - alert: KubejoinApproverDenying
+        # A rule's counter first appears with its first denial, which increase() does not see.
+        expr: |
+          increase(kubejoin_approver_decisions_total{outcome="deny"}[15m]) > 0
+          or (
+            kubejoin_approver_decisions_total{outcome="deny"}
+            unless kubejoin_approver_decisions_total{outcome="deny"} offset 15m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: kubejoin's approver has denied a CSR by its rule {{ $labels.rule }}.
+          description: Its log names the CSR and the requester.
+
+      - alert: KubejoinApproverWatchesBreaking
+        expr: increase(kubejoin_approver_watch_restarts_total[15m]) > 20
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The approver at {{ $labels.instance }} keeps losing its watches.
+          description: It decides nothing while one is broken. Its log names the cause of each break.
