@@ -61,7 +61,7 @@ def test_the_pages_about_a_plain_cluster(site, tmp_path):
     values["kubeadm-output.txt"] = tmp_path / "output.txt"
     values["kubeadm-output.txt"].write_text("This node has joined the cluster:\n")
     node = environment(site, tmp_path / "node")
-    for page in ("doctor.md", "joining.md", "lifecycle.md", "tokens.md"):
+    for page in ("doctor.md", "joining.md", "lifecycle.md", "tokens.md", "pools.md"):
         for words in lines(page):
             run(words, values, node)
     for words in lines("approver.md"):
