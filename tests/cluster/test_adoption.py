@@ -166,6 +166,7 @@ def test_import_shows_binds_skips_and_repeats(lab, nodes):
         False,
         [],
     )
+    admin(lab, "binding", "import", "").failed("join-input-malformed", 2)
     admin(lab, "binding", "import", "absent").failed("node-not-registered")
     admin(lab, "binding", "import", "not a name").failed("node-name-invalid", 2)
 

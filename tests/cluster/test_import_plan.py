@@ -11,6 +11,7 @@ from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import Bindings
 from kubejoin.cluster.import_plan import Candidate, Surroundings, plan_import
 from kubejoin.cluster.kubelet_config import with_serving_certs
+from kubejoin.doctor.cluster.held import fix_for_held
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved, truly_shared
 
@@ -28,8 +29,10 @@ def node(name, *reported, control_plane=False, advertised=None):
     return Candidate(name, names, control_plane, advertised and ip_address(advertised))
 
 
-def plan(*nodes, bound=(), unreadable=(), chosen=None):
-    around = Surroundings(nodes, RESERVED, {"db.prod": "prod/db"}, {"db": "prod/db", "10.0.9.9": "prod/db"})
+def plan(*nodes, bound=(), unreadable=(), chosen=None, forgeable=False):
+    around = Surroundings(
+        nodes, RESERVED, {"db.prod": "prod/db"}, {"db": "prod/db", "10.0.9.9": "prod/db"}, forgeable
+    )
     bindings = Bindings.of(Binding(name, SubjectAltNames.of(ips)).config_map() for name, *ips in bound)
     bindings.unreadable.update(dict.fromkeys(unreadable, "it is empty"))
     return plan_import(around, bindings, chosen or {each.name for each in nodes})
@@ -95,6 +98,40 @@ def test_a_node_keeps_its_name_against_another_that_reports_it():
 def test_a_worker_does_not_get_the_address_of_an_api_server_that_is_down():
     down = node("cp3", "10.0.2.15", control_plane=True, advertised="10.0.0.3")
     assert outcome(down, node("w1", "10.0.0.3"))["w1"] == "identity-taken"
+
+
+def test_without_node_restriction_a_role_proves_nothing():
+    nodes = node("cp1", "10.0.0.1", control_plane=True), node("w1", "10.0.0.7")
+    assert outcome(*nodes, forgeable=True) == {"cp1": "node-restriction-off", "w1": ["10.0.0.7"]}
+
+
+@pytest.mark.parametrize(
+    ("asking", "listed", "closing", "expected"),
+    [
+        (node("w1", "10.0.0.7"), None, "Close.", None),
+        (
+            node("cp1", "10.0.0.1", control_plane=True),
+            None,
+            "",
+            "run: kubejoin binding set --ip=10.0.0.1 cp1",
+        ),
+        (node("cp1", "10.0.0.1", control_plane=True), None, "Close.", "--ip=10.0.0.1 cp1`. Close."),
+        (node("cp1", "10.0.0.1", control_plane=True), ["10.0.0.1"], "Close.", "Close."),
+        (node("cp1", "10.0.0.1", control_plane=True), ["10.0.0.1"], "", "the approver's --reserve"),
+        (
+            node("cp1", "10.0.2.15", control_plane=True, advertised="10.0.0.1"),
+            ["10.0.2.15"],
+            "",
+            "--ip=10.0.2.15 --ip=10.0.0.1 cp1",
+        ),
+        (node("cp1", VIP, control_plane=True), ["10.0.0.1", VIP], "", "kubejoin repair --node-ip IP"),
+        (node("w1", "10.0.0.1"), None, "", "kubejoin binding set --ip IP w1"),
+    ],
+)
+def test_the_fix_for_a_held_csr_with_an_api_servers_identity(asking, listed, closing, expected):
+    binding = listed and Binding(asking.name, SubjectAltNames.of(listed))
+    fix = fix_for_held("csr-1", asking, asking.reported, binding, RESERVED, closing)
+    assert expected in fix if expected else fix == ""
 
 
 def test_bindings_stay_and_keep_what_they_hold():

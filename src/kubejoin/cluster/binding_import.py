@@ -10,9 +10,10 @@ from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.distribution import Recogniser, connect
 from kubejoin.cluster.grants import ensure_namespace
 from kubejoin.cluster.import_plan import Candidate, ImportPlan, Surroundings, outgrown, plan_import
+from kubejoin.cluster.rights import restricts_nodes
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.cluster.undoing import clean_up
-from kubejoin.findings import Cause, Json, Report, error, printable, warning
+from kubejoin.findings import Cause, Json, Report, bad_input, error, printable, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved, service_names
@@ -51,10 +52,12 @@ def import_bindings(options: ImportOptions, recognise: Recogniser, progress: Lis
 
     def everything() -> None:
         named = dict.fromkeys(read_name(text, "The name", how="") for text in listed(options.nodes))
+        if options.nodes and not named:
+            raise bad_input("A node's name is empty.", fix="Name a Node, or give no name to import them all.")
         with connect(options, run, recognise) as (api, distribution):
             distribution.require_nodes("A binding")
-            around = read_surroundings(api)
-            chosen = {node.name: node for node in around.nodes if not options.nodes or node.name in named}
+            around = _read_surroundings(api)
+            chosen = {node.name: node for node in around.nodes if not named or node.name in named}
             for name in (name for name in named if name not in chosen):
                 fix = "See which there are: kubectl get nodes"
                 run.note(error(Cause.NODE_NOT_REGISTERED, f"There is no Node {name}.", fix=fix))
@@ -84,8 +87,8 @@ def import_bindings(options: ImportOptions, recognise: Recogniser, progress: Lis
     return run.report(everything, result)
 
 
-def read_surroundings(api: Api) -> Surroundings:
-    """Every Node, and the names and addresses that are the cluster's own."""
+def read_candidates(api: Api) -> list[Candidate]:
+    """Every Node, with the address that its API server advertises where kubeadm's static pod says so."""
     nodes: list[Candidate] = []
     for_each(api, "/api/v1/nodes", lambda body: nodes.append(Candidate.of(body)), nodes.clear)
     pods = list_all(api, "/api/v1/namespaces/kube-system/pods", labelSelector="component=kube-apiserver")
@@ -95,6 +98,10 @@ def read_surroundings(api: Api) -> Surroundings:
         )
         for pod in pods
     }
+    return [replace(node, advertised=advertised.get(node.name)) for node in nodes]
+
+
+def _read_surroundings(api: Api) -> Surroundings:
     services: dict[str, str] = {}
     aliases: dict[str, str] = {}
 
@@ -105,8 +112,9 @@ def read_surroundings(api: Api) -> Surroundings:
         aliases.update(dict.fromkeys(outer, name))
 
     for_each(api, "/api/v1/services", take, lambda: None)
-    nodes = [replace(node, advertised=advertised.get(node.name)) for node in nodes]
-    return Surroundings(nodes, load_reserved(api, strict=True), services, aliases)
+    nodes = read_candidates(api)
+    is_forgeable = any(node.is_control_plane for node in nodes) and restricts_nodes(api) is False
+    return Surroundings(nodes, load_reserved(api, strict=True), services, aliases, is_forgeable)
 
 
 def _write(api: Api, binder: BatchBinder, choose: Callable[[Bindings], Mapping[str, Binding]]) -> None:

@@ -42,12 +42,14 @@ class Surroundings:
     """What a report is checked against, apart from the bindings.
 
     `services` has the Service that pods reach by each name or address, and `aliases` those that also lead to one.
+    `roles_are_forgeable` is for a cluster without NodeRestriction, where any node can label itself.
     """
 
     nodes: Sequence[Candidate]
     reserved: Reserved
     services: Mapping[str, str] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    roles_are_forgeable: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,13 @@ class ImportPlan:
 
 def plan_import(around: Surroundings, bindings: Bindings, chosen: Collection[str]) -> ImportPlan:
     """Decide on the `chosen` Nodes. The others' reports count as clashes all the same."""
-    reporters = holders((node.name, _claim(node, around.reserved).texts()) for node in around.nodes)
+    reporters = holders((node.name, with_advertised(node, around.reserved).texts()) for node in around.nodes)
     bound = holders((node, binding.holds) for node, binding in bindings.readable.items())
     plan = ImportPlan({}, {}, {})
     for node in around.nodes:
         if node.name not in chosen:
             continue
-        claim = _claim(node, around.reserved)
+        claim = with_advertised(node, around.reserved)
         if node.name in bindings.readable:
             plan.kept[node.name] = bindings.readable[node.name]
         elif node.name in bindings.unreadable:
@@ -109,10 +111,19 @@ def set_command(node: str, names: SubjectAltNames) -> str:
     return command("kubejoin", "binding", "set", *addresses, *others, *operands(node))
 
 
-def _claim(node: Candidate, reserved: Reserved) -> SubjectAltNames:
+def with_advertised(node: Candidate, reserved: Reserved) -> SubjectAltNames:
     """A control plane's name is its own only beside its API server's address, which its kubelet may not report."""
     advertised = [node.advertised] if node.is_control_plane and node.advertised else []
     return node.names | (SubjectAltNames.of(advertised) - reserved.shared)
+
+
+def own_identity(node: Candidate, reserved: Reserved) -> SubjectAltNames:
+    """What a Node may share with an API server, on no better word than its own."""
+    if not node.is_control_plane:
+        return SubjectAltNames()
+    return reserved.claimable_by(
+        node.name, SubjectAltNames.of([node.advertised]) if node.advertised else node.names
+    )
 
 
 def _malformed(node: Candidate) -> Finding | None:
@@ -151,11 +162,8 @@ def _problems(node: Candidate) -> Iterator[str]:
 
 def _reserved(node: Candidate, claim: SubjectAltNames, around: Surroundings) -> Finding | None:
     reserved = around.reserved
-    # An API server advertises one address, so any second one is another control plane's.
     hosts = [ip for ip in claim.ips if ip in reserved.hosts.ips]
-    own = [node.advertised] if node.advertised else hosts if len(hosts) == 1 else []
-    allowed = reserved.own_to(node.name, SubjectAltNames.of(own)) if node.is_control_plane else None
-    objections = reserved.objections(claim, allowing=allowed)
+    objections = reserved.objections(claim, allowing=own_identity(node, reserved))
     objections += [
         f"{name} belongs to Service {around.services[name]}"
         for name in claim.texts()
@@ -168,7 +176,7 @@ def _reserved(node: Candidate, claim: SubjectAltNames, around: Surroundings) -> 
         if name in around.aliases and (name != node.name or "." in name)
     ]
     if not (objections or aliases):
-        return None
+        return _unproven(node, claim) if around.roles_are_forgeable and reserved.objections(claim) else None
     if not objections:
         fix = f"If that is the machine's own, bind it by hand: {set_command(node.name, claim)}"
     elif hosts and not node.is_control_plane:
@@ -185,6 +193,15 @@ def _reserved(node: Candidate, claim: SubjectAltNames, around: Surroundings) -> 
         )
     summary = f"{node.name} is skipped: it reports a name or an address that is reserved."
     return error(Cause.IDENTITY_RESERVED, summary, *[*objections, *aliases][:_MOST_SHOWN], fix=fix)
+
+
+def _unproven(node: Candidate, claim: SubjectAltNames) -> Finding:
+    return error(
+        Cause.NODE_RESTRICTION_OFF,
+        f"{node.name} is skipped: it reports an API server's identity, and its role proves nothing here.",
+        "NodeRestriction is off, so any node can give itself the control-plane label",
+        fix=f"If it does run that API server, bind it by hand: {set_command(node.name, claim)}",
+    )
 
 
 def _taken(

@@ -11,6 +11,7 @@ from kubejoin.findings import Cause, Failure, error
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.kube import csr
 from kubejoin.kube.api import Api
+from kubejoin.pki.names import NODES_GROUP, node_user
 
 ASK = Right("create", csr.GROUP, csr.RESOURCE)
 BE_ANY_NODE = Right("create", csr.GROUP, f"{csr.RESOURCE}/nodeclient")
@@ -83,6 +84,17 @@ def token_may(api: Api, right: Right, token_id: str, groups: Sequence[str]) -> A
 def allows_everything(api: Api) -> bool:
     """Whether the API server's authorizer allows every request."""
     return review(api, Right("*", "*", "*"), "kubejoin:nobody", []).allowed
+
+
+def restricts_nodes(api: Api) -> bool | None:
+    """Whether NodeRestriction is on, by a dry run in which one node that does not exist registers another."""
+    headers = {"Impersonate-User": node_user("kubejoin-doctor"), "Impersonate-Group": NODES_GROUP}
+    with Api(api.server, api.credential, api.run, impersonation=headers) as node:
+        reply = node.call("POST", "/api/v1/nodes?dryRun=All", {"metadata": {"name": "kubejoin-doctor-other"}})
+        if reply.ok:
+            # A gateway that drops the headers would have made this the administrator's own request.
+            return None if node.can_i("*", "*", "*") and not allows_everything(api) else False
+    return True if "modify node" in reply.message else None
 
 
 def _covers_tokens(subject: RBACSubject) -> bool:

@@ -1,10 +1,12 @@
 """Serving certificates, which Kubernetes signs and never approves by itself."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command, held_by_policy
 from kubejoin.findings import Cause, Finding, error, warning
-from kubejoin.formats.fields import dig
+from kubejoin.formats.fields import dig, text_at
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
@@ -16,6 +18,25 @@ from kubejoin.pki.pin import pins_of
 from kubejoin.pki.request import Subject
 
 LABEL = "serving"
+# The reasons in the approver's Events for the rules that no --allow-cidr or --allow-name lifts.
+_ABOUT_THE_CLUSTER = ("KubejoinReserved", "KubejoinControlPlane")
+
+
+def held_back(csr: Csr, readers: Sequence[Api]) -> Finding | None:
+    """`held_by_policy`, with a fix that also holds for a reserved name, such as a control plane's own."""
+    held = held_by_policy(csr, readers)
+    reasons = (text_at(api.get_or_empty(csr.event_path), "reason") for api in readers)
+    if not (
+        held
+        and csr.signer == csr_api.SERVING_SIGNER
+        and next(filter(None, reasons), "") in _ABOUT_THE_CLUSTER
+    ):
+        return held
+    fix = (
+        "On the control plane, `kubejoin doctor cluster` gives the steps for this node. If the names are truly "
+        f"this machine's own, approve the CSR by hand: {approve_command(csr.name)}"
+    )
+    return replace(held, fix=fix)
 
 
 class ServingRequest:
@@ -53,7 +74,8 @@ class ServingRequest:
             if objections := load_reserved(*self._readers).objections(self._names):
                 summary = f"--approve leaves CSR {name} alone: a node may not have these names."
                 fix = (
-                    "Choose another --node-name, --node-ip or --san, in `kubejoin join` or `kubejoin repair`."
+                    "Choose another --node-name, --node-ip or --san, in `kubejoin join` or `kubejoin repair`. "
+                    f"If this is a control plane and they are its own, run there: {approve_command(name)}"
                 )
                 run.warn(warning(Cause.IDENTITY_RESERVED, summary, *objections, fix=fix))
                 return
@@ -72,7 +94,7 @@ class ServingRequest:
         return self._application.wait(self.why_pending, seconds)
 
     def why_pending(self, csr: Csr) -> Finding:
-        if held := held_by_policy(csr, self._readers):
+        if held := held_back(csr, self._readers):
             return held
         return error(
             Cause.SERVING_CSR_UNAPPROVED,

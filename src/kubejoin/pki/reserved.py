@@ -47,6 +47,11 @@ class Reserved:
         addresses = [ip for ip in (listed - self.shared).ips if ip in self.hosts.ips]
         return SubjectAltNames.of([node, *addresses]) - self.shared if addresses else SubjectAltNames()
 
+    def claimable_by(self, control_plane: str, names: SubjectAltNames) -> SubjectAltNames:
+        """`own_to` for names that no operator listed. An API server advertises one address, so two are refused."""
+        is_one = sum(ip in self.hosts.ips for ip in names.ips) == 1
+        return self.own_to(control_plane, names) if is_one else SubjectAltNames()
+
     def objections(self, names: SubjectAltNames, allowing: SubjectAltNames | None = None) -> list[str]:
         """One sentence for each of `names` that is reserved. `allowing` excuses only API server names."""
         api_servers = self.api_servers - allowing if allowing else self.api_servers

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 from kubejoin.cluster.claims import read_bindings
 from kubejoin.cluster.kubelet_config import read_kubelet_configs
-from kubejoin.cluster.rights import allows_everything, openings
+from kubejoin.cluster.rights import allows_everything, openings, restricts_nodes
 from kubejoin.cluster.switches import Switch, read_switches
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.findings import Cause, Finding, info, warning
 from kubejoin.formats.fields import text_at
-from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
-from kubejoin.pki.names import NODES_GROUP, node_user
 
 # kubejoin, a person with kubectl, and Kubernetes' own approver, whose grants are judged as openings.
 _KNOWN_REASONS = ("Kubejoin", "KubectlApprove")
@@ -63,17 +61,6 @@ def _lost_serving_certs(cluster: Cluster) -> Finding | None:
         "a node that joins or is upgraded now serves a self-signed certificate",
         fix=cluster.remedies.prepare,
     )
-
-
-def restricts_nodes(api: Api) -> bool | None:
-    """By a server-side dry run, in which one node that does not exist registers another."""
-    headers = {"Impersonate-User": node_user("kubejoin-doctor"), "Impersonate-Group": NODES_GROUP}
-    with Api(api.server, api.credential, api.run, impersonation=headers) as node:
-        reply = node.call("POST", "/api/v1/nodes?dryRun=All", {"metadata": {"name": "kubejoin-doctor-other"}})
-        if reply.ok:
-            # A gateway that drops the headers would have made this the administrator's own request.
-            return None if node.can_i("*", "*", "*") and not allows_everything(api) else False
-    return True if "modify node" in reply.message else None
 
 
 def second_approver(csrs: Sequence[Csr]) -> Finding | None:

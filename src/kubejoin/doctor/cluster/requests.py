@@ -2,22 +2,33 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
-from kubejoin.cluster.rights import BE_ANY_NODE, ROTATE, review
+from kubejoin.approver.request import parse_csr
+from kubejoin.cluster.binding import Binding
+from kubejoin.cluster.binding_import import read_candidates
+from kubejoin.cluster.claims import read_bindings
+from kubejoin.cluster.import_plan import Candidate
+from kubejoin.cluster.rights import BE_ANY_NODE, ROTATE, openings, review
 from kubejoin.cluster.signer import stopped_by_a_bundle
+from kubejoin.cluster.switches import read_switches
 from kubejoin.doctor.cluster.authorities import root_behind
 from kubejoin.doctor.cluster.facts import LEASE, Cluster
 from kubejoin.doctor.cluster.grouping import some
+from kubejoin.doctor.cluster.held import fix_for_held
 from kubejoin.doctor.csrs import STUCK_SECONDS, explain, newest_first, subject_of, waited
 from kubejoin.doctor.ends import ca_ends
 from kubejoin.enroll.csr_enrollment import held_by_policy
-from kubejoin.findings import Cause, Finding, Json, error, printable
+from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error, printable
 from kubejoin.kube.api import path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
+from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.leases import is_held
 from kubejoin.pki.certificate import chains_to
+from kubejoin.pki.names import SubjectAltNames, node_name_of
+from kubejoin.pki.reserved import Reserved
 
 _MOST_SHOWN = 10  # For each cause. `result["csrs"]` has them all.
 _AGENTS = ("system:node:", "system:karmada:agent:")
@@ -72,11 +83,50 @@ def _signer_fault(cluster: Cluster) -> Finding | None:
     return finding
 
 
+class _HeldFixes:
+    """Reads what `fix_for_held` needs, once, and only if a CSR has a reserved name."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._api, self._remedies = cluster.api, cluster.remedies
+
+    def for_csr(self, csr: Csr) -> str:
+        if csr.signer != SERVING_SIGNER or not (name := node_name_of(csr.requester)):
+            return ""
+        with suppress(Malformed, Failure):  # The general fix stands where these may not be read.
+            requested = parse_csr(csr.request)
+            asked = SubjectAltNames.of([*requested.dns, *requested.ips])
+            if self._reserved.objections(asked):
+                node = self._nodes.get(name) or Candidate(name, asked)
+                return fix_for_held(
+                    csr.name, node, asked, self._bound.get(name), self._reserved, self._closing
+                )
+        return ""
+
+    @cached_property
+    def _reserved(self) -> Reserved:
+        return load_reserved(self._api)
+
+    @cached_property
+    def _nodes(self) -> dict[str, Candidate]:
+        return {node.name: node for node in read_candidates(self._api)}
+
+    @cached_property
+    def _bound(self) -> dict[str, Binding]:
+        return read_bindings(self._api).readable
+
+    @cached_property
+    def _closing(self) -> str:
+        found = openings(self._api)
+        return self._remedies.ending_approval(found, read_switches(self._api)) if found else ""
+
+
 def check_requests(cluster: Cluster) -> Iterator[Json]:
     """Explain each CSR that is stuck or was denied, and yield its row for the result."""
     api, run, now = cluster.api, cluster.run, cluster.now
     # The step before this one knows more about the signer than one CSR shows.
     signer = next((each for each in run.findings if each.cause is Cause.CSR_SIGNER_MISSING), None)
+
+    fixes = _HeldFixes(cluster)
 
     @cache
     def automatic(user: str, groups: tuple[str, ...], renewal: bool) -> bool:
@@ -92,7 +142,9 @@ def check_requests(cluster: Cluster) -> Iterator[Json]:
             )
         renewal = csr.requester == subject_of(csr)
         may = csr.signer == CLIENT_SIGNER and automatic(csr.requester, tuple(csr.groups), renewal)
-        return explain(csr, now, automatic=may, held=held_by_policy(csr, [api]))
+        if held := held_by_policy(csr, [api]):
+            held = replace(held, fix=fixes.for_csr(csr) or held.fix)
+        return explain(csr, now, automatic=may, held=held)
 
     counts: Counter[Cause] = Counter()
     for csr in outstanding(cluster.csrs):
