@@ -95,6 +95,16 @@ def test_a_binding_and_a_waiting_client_csr(site, tmp_path):
     assert user_of(cluster, tmp_path) == "system:node:bound"
 
 
+def test_a_released_timer_gains_the_run_at_boot(site, tmp_path):
+    lay_out(site.cluster, KRUSTLETS["alone"], tmp_path)
+    line = ["renew", "--install-timer", "--root", tmp_path]
+    assert [kubejoin(*line).succeeded().result["changed"] for _ in range(2)] == [True, False]
+    units = sorted(path.name for path in (tmp_path / "etc/systemd/system").glob("kubejoin*"))
+    assert units == ["kubejoin-renew-boot.service", "kubejoin-renew.service", "kubejoin-renew.timer"]
+    kubejoin("leave", "--root", tmp_path).succeeded()
+    assert files_under(tmp_path) == {}
+
+
 def test_a_krustlets_record_and_timer_when_a_kubelet_joins_beside_it(site, tmp_path):
     cluster, root = site.cluster, ("--root", tmp_path)
     lay_out(cluster, KRUSTLETS["alone"], tmp_path)

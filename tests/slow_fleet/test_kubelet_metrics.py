@@ -48,10 +48,11 @@ def test_an_old_kubelet(version, tells_its_client):
 
 
 class StandIn(BaseHTTPRequestHandler):
-    """It is healthy, and its server's `name` says what it does when asked for metrics."""
+    """Its server's `name` says what it does when asked for metrics. Only the sick one's health check drips."""
 
     def do_GET(self):
         name = self.server.name if self.path == "/metrics" else ""
+        name = "dripping" if self.server.name == "sick" else name
         self.send_response_only(403 if name == "refusing" else 200)
         self.send_header("Date", formatdate(time.time() - 50 * 86400 * (name == "behind"), usegmt=True))
         self.end_headers()
@@ -66,7 +67,7 @@ class StandIn(BaseHTTPRequestHandler):
 
 
 def test_a_reply_is_bounded_and_a_wrong_clock_cancels_out():
-    names = ("sound", "behind", "refusing", "endless", "dripping")
+    names = ("sound", "behind", "refusing", "endless", "dripping", "sick")
     with ControlPlane(network=True) as cluster, ExitStack() as servers:
         addresses = [f"10.201.0.{number + 1}" for number in range(len(names))]
         cluster._site.namespace.call(lambda: netlink.add_address("lo", "10.201.0.1/24"))
@@ -88,7 +89,7 @@ def test_a_reply_is_bounded_and_a_wrong_clock_cancels_out():
             }
             cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
         outcome, rows = from_a_laptop(cluster)
-    assert {row["through_api"] for row in rows.values()} == {"ok"}, outcome.out
+    assert [name for name, row in rows.items() if row["through_api"] != "ok"] == ["sick"], outcome.out
     days = {
         name: row["client_expires"] and round(row["client_seconds_left"] / 86400)
         for name, row in rows.items()
@@ -98,4 +99,5 @@ def test_a_reply_is_bounded_and_a_wrong_clock_cancels_out():
         ("sound", 100),
         *((name, None) for name in sorted(names[2:])),
     ]
-    assert "dripping, endless, refusing: the kubelet's /metrics was refused" in outcome.succeeded().out
+    assert "dripping, endless, refusing: the kubelet's /metrics was refused" in outcome.out
+    assert "does not end" in outcome.failed("api-request-refused")["evidence"][-1]

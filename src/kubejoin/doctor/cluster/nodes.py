@@ -33,6 +33,7 @@ from kubejoin.run import Run
 _PROGRESS_SECONDS = 1.0
 # It turns 3 s into 10 s. TCP, TLS, the request and the kubelet's access review each take a round trip.
 _PATIENCE = 10 / 3
+_CONNECT_SECONDS = 30.0  # For a new connection to the API server, which is not the kubelet's time.
 
 
 def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]:
@@ -197,7 +198,11 @@ def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedN
         summary = "The time ran out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
     try:
-        reply = api.relay(node_path(examined.node.name) + "/proxy/healthz", seconds)
+        # `relay` goes on for as long as bytes keep coming, and it is the kubelet that sends them.
+        asking = Background(partial(api.relay, node_path(examined.node.name) + "/proxy/healthz", seconds))
+        reply = asking.result(api.run.stretched(seconds + _CONNECT_SECONDS))
+    except TimeoutError:
+        return verdict.unhealthy("its reply does not end")
     except Failure as failure:
         # The API server gives a kubelet 30 s, so silence on an open connection to it is the kubelet's.
         if failure.finding.cause == Cause.API_SERVER_DOWN and isinstance(failure.__cause__, TimeoutError):
