@@ -35,7 +35,7 @@ def client(end, csr=None, usual=DEFAULT_LIFETIME):
     ("line", "end"),
     [
         ("ttl_seconds 345599\n", NOW + 4 * DAY),
-        ("ttl_seconds 3.455999e+05 1700000000000\r\n", NOW + 4 * DAY),
+        ("ttl_seconds 3.455999e+05 1700000000000 \r\n", NOW + 4 * DAY),
         ("ttl_seconds -86401\n", NOW - DAY),
         ("expiration_seconds 1.8e+09\n", datetime(2027, 1, 15, 8, tzinfo=UTC)),
         ("expiration_seconds 0\n", Unknown.NO_GAUGE),

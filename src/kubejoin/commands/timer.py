@@ -152,7 +152,7 @@ def _task(root: Root, name: str, argv: Sequence[str], run: Run) -> _Timer:
             info(Cause.AGENT_NOT_STARTED, summary, fix=f"Run: {windows_tasks.register_command(name, path)}")
         )
         return _Timer(files)
-    exists = windows_tasks.is_registered(name, run)
+    exists = path.exists() and windows_tasks.is_registered(name, run)
     # The old task goes before its definition does. So after a kill, a task that exists is the one on disk.
     withdraw = partial(windows_tasks.remove, name, run) if exists else None
     return _Timer(files, partial(windows_tasks.register, name, path, run), exists, withdraw)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import Enum
 
-_GAUGE = rb"\nkubelet_certificate_manager_%s (\S{1,40})(?: -?[0-9]{1,20})?\r?\n"
+_GAUGE = rb"\nkubelet_certificate_manager_%s (\S{1,40})(?: -?[0-9]{1,20})?[ \t\r]{0,20}\n"
 _NODE_NAME = re.compile(rb'\nkubelet_node_name\{node="([^"\n]{1,253})"\}')
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
