@@ -186,7 +186,8 @@ def test_the_scheduled_task_is_registered_and_leave_removes_it(pc, cluster, desk
     kubejoin(pc, "join", cluster.endpoint, *trusting(cluster), *flags, "--no-start").succeeded()
     cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}})
     for flags, changed in (([], True), (["--approve"], True), (["--approve"], False)):
-        assert kubejoin(pc, "renew", "--install-timer", *flags).succeeded().result["changed"] == changed
+        outcome = kubejoin(pc, "renew", "--install-timer", *flags).succeeded()
+        assert outcome.result["changed"] == changed, (outcome.result["actions"], outcome.result["files"])
     (task,) = pc.c.glob("windows/system32/[Tt]asks/kubejoin-renew")
     # Wine keeps a task without its actions, so they are read from the definition that it was given.
     assert "Renew this node" in task.read_text()

@@ -145,7 +145,10 @@ def _task(root: Root, name: str, argv: Sequence[str], run: Run) -> _Timer:
             fix="The task runs as SYSTEM. Install kubejoin for all users, and run the same command again.",
         )
     path = root.path(f"{_TASKS}/{name}.xml")
-    files = [File(path, windows_tasks.definition(argv, "Renew this node's Kubernetes certificates"), PUBLIC)]
+    definition = windows_tasks.definition(argv, "Renew this node's Kubernetes certificates")
+    # Only the content counts: the mode that is read from an ACL is a guess, and the task does not depend on it.
+    is_same = isinstance(held := observe(path), File) and held.content == definition
+    files = [held if is_same else File(path, definition, PUBLIC)]
     if not root.is_host:
         summary = "Under --root, the task's definition is not registered."
         run.note(
