@@ -18,8 +18,8 @@ from bench.measure import conditions
 from bench.results import Figure, Result, Row, Target
 from kubejoin.cluster.binding import COLLECTION, Binding
 from kubejoin.cluster.token_secret import SECRETS, StoredToken
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.kube.admin import connect_admin
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.lab import CLUSTER_INFO, ControlPlane, LabError, wait_for
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.token import BootstrapToken

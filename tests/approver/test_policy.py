@@ -19,7 +19,7 @@ from kubejoin.approver.policy import judge
 from kubejoin.approver.request import parse_csr
 from kubejoin.approver.settings import read_policy
 from kubejoin.cluster.binding import Binding
-from kubejoin.enroll.bootstrap import BOUND_GROUP
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.csr import CLIENT_SIGNER
 from kubejoin.options import PolicyOptions
 from kubejoin.pki.names import SubjectAltNames

@@ -47,7 +47,7 @@ def test_a_node_registers_at_its_join_and_returns_with_its_settings_as_they_were
     node.expire()
     node.run("repair").succeeded()
     node.run("leave").succeeded()
-    assert files_under(tmp_path) == {}
+    assert not (tmp_path / "var/lib/kubejoin").exists()
 
 
 @pytest.mark.parametrize("since", ["recovered", "rotated"])

@@ -12,8 +12,8 @@ from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.approver.request import Requested
 from kubejoin.approver.token_rule import bound_token
 from kubejoin.cluster.binding import SERIAL_PREFIX, Binding
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Malformed
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.csr import Csr
 from kubejoin.pki.names import SubjectAltNames
 

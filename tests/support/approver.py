@@ -13,8 +13,8 @@ from pathlib import Path
 import yaml
 
 from kubejoin.cluster.grants import ensure_namespace
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.kube.admin import connect_admin
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.lab import wait_for

@@ -26,6 +26,11 @@ def place_in(pool: str) -> str:
     return f"pool {pool}"
 
 
+def _owner(intent: Intent) -> str:
+    """One run of `binding import` has many intents."""
+    return f"{intent.node} {intent.run}"
+
+
 class BindingCache:
     """`changed` is told which rules deserve another look; () is all.
 
@@ -46,12 +51,14 @@ class BindingCache:
         self._unreadable: frozenset[str] = frozenset()
 
     def add_to(
-        self, snapshot: ClusterSnapshot, node: str, token_id: str, own_run: str | None
+        self, snapshot: ClusterSnapshot, node: str, token_id: str, own: Intent | None
     ) -> ClusterSnapshot:
-        """The intent of `own_run` is left out, for it is in nobody's way but others'."""
+        """The asker's `own` intent is left out."""
 
         def runs(held: str) -> set[str]:
-            return {*self._announced.owners(held), *self._reserved.owners(held)} - {own_run}
+            return {*self._announced.owners(held), *self._reserved.owners(held)} - {
+                _owner(own) if own else ""
+            }
 
         return replace(
             snapshot,
@@ -65,11 +72,11 @@ class BindingCache:
 
     def reserve(self, intent: Intent) -> None:
         """Keep this process's other workers from what `intent` holds, until the watch has it."""
-        self._reserved.put(intent.run, intent.holds)
+        self._reserved.put(_owner(intent), intent.holds)
 
     def release(self, intent: Intent) -> None:
         with self.lock:
-            if self._reserved.put(intent.run, ()):
+            if self._reserved.put(_owner(intent), ()):
                 self._changed(_ROOM)
 
     @contextmanager
@@ -119,12 +126,12 @@ class BindingCache:
         earlier, since = self.intents.pop(node, (None, 0.0))
         is_same = earlier is not None and intent is not None and earlier.run == intent.run
         if earlier and not is_same:
-            self._announced.put(earlier.run, ())
+            self._announced.put(_owner(earlier), ())
             self._changed(_ROOM)
         if intent:
             self.intents[node] = intent, since if is_same else time.monotonic()
-            self._announced.put(intent.run, (node, *intent.holds))
-            self._reserved.put(intent.run, ())
+            self._announced.put(_owner(intent), (node, *intent.holds))
+            self._reserved.put(_owner(intent), ())
 
     def _take_binding(self, node: str, item: Json | None) -> None:
         try:

@@ -37,7 +37,7 @@ def take_place(
     intent = Intent(node, secrets.token_hex(8), (*wanted.holds, place_in(wanted.place.pool)), alone=True)
 
     def still_approves() -> bool:
-        verdict = judge(view.snapshot(csr, node, own_run=intent.run))
+        verdict = judge(view.snapshot(csr, node, own=intent))
         return verdict.outcome == "approve" and verdict.binding is not None and not verdict.binding.version
 
     with cache.lock:

@@ -1,7 +1,7 @@
 """What the approver knows of the cluster, trimmed to names and addresses."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 from kubejoin.approver.binding_cache import BindingCache
@@ -17,10 +17,9 @@ from kubejoin.cluster.pool import PoolToken, pool_token_path
 from kubejoin.cluster.rights import open_bootstrap
 from kubejoin.cluster.token_secret import USER_PREFIX, server_time
 from kubejoin.findings import Failure, Json, Malformed
-from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.csr import Csr
-from kubejoin.kube.identities import load_reserved
+from kubejoin.kube.identities import load_reserved, service_names
 from kubejoin.kube.leases import NodeLease
 from kubejoin.kube.nodes import Node, lease_path
 from kubejoin.pki.names import SubjectAltNames
@@ -68,7 +67,7 @@ class View:
                 self._reserved = None
                 self._api.run.say("reserved", f"Approving nothing: {failure.finding.summary}", level="error")
 
-    def snapshot(self, csr: Csr, node: str | None, own_run: str | None = None) -> ClusterSnapshot:
+    def snapshot(self, csr: Csr, node: str | None, own: Intent | None = None) -> ClusterSnapshot:
         """The cluster as the watches have it, for a request about `node`."""
         outside = ClusterSnapshot(
             reserved=self._reserved,
@@ -78,7 +77,7 @@ class View:
             open_bootstrap=self._open_bootstrap,
             now=server_time(self._api),
         )
-        return self.cache.add_to(outside, node or "", csr.requester.removeprefix(USER_PREFIX), own_run)
+        return self.cache.add_to(outside, node or "", csr.requester.removeprefix(USER_PREFIX), own)
 
     def has_node(self, name: str) -> bool:
         return self._nodes.has(name)
@@ -154,16 +153,9 @@ class View:
 
     def _take_service(self, key: str, item: Json | None) -> None:
         """Pods reach a Service as NAME.NAMESPACE too, and older clusters do not publish their service range."""
-        inner = [key, text_at(item, "spec", "clusterIP"), *texts_at(item, "spec", "clusterIPs")]
-        outer = [text_at(item, "metadata", "name"), *texts_at(item, "spec", "externalIPs")]
-        for ingress in objects_at(item, "status", "loadBalancer", "ingress"):
-            outer += [text_at(ingress, "ip"), text_at(ingress, "hostname")]
-        if self._services.put(key, _spelled(inner if item else ())) | self._aliases.put(key, _spelled(outer)):
+        inner, outer = service_names(item) if item else ([], [])
+        if self._services.put(key, inner) | self._aliases.put(key, outer):
             self._changed(("reserved",))
-
-
-def _spelled(names: Iterable[str]) -> list[str]:
-    return SubjectAltNames.of(name.lower() for name in names if name not in ("", "None")).texts()
 
 
 def _is_path_segment(name: str) -> bool:

@@ -87,10 +87,13 @@ def delete(console: Console, **given: Any) -> None:
 
 def _listed(result: Mapping[str, Any]) -> Iterator[str]:
     rows = (
-        (each["node"], ",".join(each["ips"]), ",".join(each["dns"]), each["token_id"], each["state"])
+        (
+            *(each["node"], ",".join(each["ips"]), ",".join(each["dns"]), each["token_id"], each["state"]),
+            *(each["pool"], each["recovery_counter"] and f"key {each['recovery_counter']}"),
+        )
         for each in result["bindings"]
     )
-    return table(("NODE", "ADDRESSES", "DNS NAMES", "TOKEN", "STATE"), rows)
+    return table(("NODE", "ADDRESSES", "DNS NAMES", "TOKEN", "STATE", "POOL", "RECOVERY"), rows)
 
 
 def _imported(result: Mapping[str, Any]) -> Iterator[str]:

@@ -42,6 +42,13 @@ def command() -> None:
     help="Make kubelets ask for CA-signed serving certificates. With --bound-only, also withdraw kubeadm's "
     "automatic approval. Later runs keep this, until one has --serving-certs=false.",
 )
+@flag(
+    "--recovery",
+    is_flag=True,
+    default=None,
+    help="Let a node whose client certificate has expired come back by itself. Later runs keep this, until one "
+    "has --recovery=false.",
+)
 @flag("--dry-run", is_flag=True, help="Show the changes; make none, and probe nothing.")
 @flags.admin
 @flags.timeout

@@ -1,10 +1,13 @@
 """Tells an administrator which approver, if any, will answer the requests that a command is about to allow."""
 
+from collections.abc import Sequence
+
 from kubejoin.cluster.binding import LEASE, NAMESPACE
 from kubejoin.cluster.rbac import Right, collection
-from kubejoin.cluster.rights import AccessReview, Opening
+from kubejoin.cluster.remedies import Remedies
+from kubejoin.cluster.rights import BE_ANY_NODE, openings, token_may
 from kubejoin.cluster.token_secret import server_time
-from kubejoin.findings import Cause, Finding, info, warning
+from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.formats.fields import objects_at
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.leases import is_held
@@ -14,15 +17,24 @@ ROLE = "kubejoin:approver"
 _DEPLOY = "kubejoin approver manifests --image IMAGE | kubectl apply -f -"
 
 
-def culprits(decision: AccessReview, found: list[Opening]) -> list[Opening]:
-    """The openings by which Kubernetes' own approver would get to a token's request first."""
+def approved_as_any_node(api: Api, what: str, token_id: str, groups: Sequence[str]) -> Finding | None:
+    """An error if Kubernetes' own approver would approve a token that only kubejoin's is meant to."""
+    if not (decision := token_may(api, BE_ANY_NODE, token_id, groups)):
+        return None
+    found = openings(api)
     named = [each for each in found if each.binding and f'"{each.binding}"' in decision.reason]
-    return named or [each for each in found if not each.binding] or found
+    culprits = named or [each for each in found if not each.binding] or found
+    return error(
+        Cause.BOUND_TOKEN_UNSAFE,
+        f"Kubernetes itself would approve {what} as any node, whatever kubejoin's approver says.",
+        *(each.description for each in culprits),
+        fix=Remedies(api.run.advice.control_plane).closing(culprits),
+    )
 
 
-def approver_finding(api: Api, what_waits: str, *, needs_new_rights: bool) -> Finding | None:
-    """`needs_new_rights` is for pools and recovery, which the manifests of version 0.1.0 do not provide for."""
-    role = api.get_or_empty(path_of(collection("Role", NAMESPACE) + "/{}", ROLE)) if needs_new_rights else {}
+def outdated_approver(api: Api, what_waits: str) -> Finding | None:
+    """The manifests of version 0.1.0 do not provide for pools and recovery."""
+    role = api.get_or_empty(path_of(collection("Role", NAMESPACE) + "/{}", ROLE))
     if role and not any(map(Right("create", "", "configmaps").within, objects_at(role, "rules"))):
         return warning(
             Cause.APPROVER_ABSENT,
@@ -30,8 +42,16 @@ def approver_finding(api: Api, what_waits: str, *, needs_new_rights: bool) -> Fi
             f"Role {NAMESPACE}/{ROLE} may not create ConfigMaps",
             fix=f"With this release's image, and the flags that you gave before, run: {_DEPLOY}",
         )
+    return None
+
+
+def approver_runs(api: Api) -> bool:
     lease = api.get_or_empty(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{LEASE}")
-    if is_held(lease, server_time(api)):
+    return is_held(lease, server_time(api))
+
+
+def absent_approver(api: Api, what_waits: str) -> Finding | None:
+    if approver_runs(api):
         return None
     return info(
         Cause.APPROVER_ABSENT,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from kubejoin.cluster.binder import _announce, _remove, _write
+from kubejoin.cluster.binder import announce, remove_intent, write_over
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.import_plan import holders
@@ -50,7 +50,7 @@ class BatchBinder:
                 raise Failure(error(Cause.INTERRUPTED, summary, fix="Run it again; it goes on from here."))
             self.has_written = True
             steps = self._steps(api, wanted, found.intents, room)
-            _take([*steps, *(partial(_remove, api, each) for each in unwanted)])
+            _take([*steps, *(partial(remove_intent, api, each) for each in unwanted)])
             if not steps:
                 api.run.sleep(_GIVE_WAY_SECONDS)
             room *= 2
@@ -58,7 +58,7 @@ class BatchBinder:
     def settle(self, api: Api) -> Bindings:
         """After a failure: remove the intents, which stops writes that are still on their way."""
         while own := self._own(found := read_bindings(api)):
-            _take(partial(_remove, api, each) for each in own)
+            _take(partial(remove_intent, api, each) for each in own)
         return found
 
     def _own(self, found: Bindings) -> list[Intent]:
@@ -84,17 +84,17 @@ class BatchBinder:
                 announcements.append(partial(self._announce, api, own))
             else:
                 self.sent[node] = binding
-                writes.append(partial(_write, api, binding, intents[node]))
+                writes.append(partial(write_over, api, binding, intents[node]))
         self._waited_for.update(awaited)
         return [
             *writes,
-            *(partial(_remove, api, each) for each in in_the_way.values()),
+            *(partial(remove_intent, api, each) for each in in_the_way.values()),
             *announcements[:room],
         ]
 
     def _announce(self, api: Api, intent: Intent) -> None:
         try:
-            _announce(api, intent, None)
+            announce(api, intent, None)
         except Failure as failure:
             if failure.finding.cause is not Cause.BINDING_UNREADABLE:
                 raise

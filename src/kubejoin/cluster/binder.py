@@ -54,7 +54,7 @@ class Binder:
                     remove_intent(api, each)
             elif move == "announce":
                 self.has_written = True
-                _announce(api, own, stored)
+                announce(api, own, stored)
             else:
                 self.replaced += [stored] if stored and stored not in self.replaced else []
                 self.sent = wanted
@@ -78,7 +78,7 @@ class Binder:
             remove_intent(api, intent)
 
 
-def _announce(api: Api, intent: Intent, stored: Binding | None) -> None:
+def announce(api: Api, intent: Intent, stored: Binding | None) -> None:
     metadata: Json = {"annotations": {ANNOTATION: intent.annotation()}}
     if stored:
         metadata["resourceVersion"] = stored.version
@@ -121,6 +121,3 @@ def unless_changed(api: Api, method: str, path: str, body: Json) -> bool:
     """A write that names a version. False if the object has another, or is gone."""
     reply = api.call(method, path, body)
     return reply.status not in (404, 409) and bool(api.expect(reply))
-
-
-_remove, _write = remove_intent, write_over

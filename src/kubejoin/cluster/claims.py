@@ -10,7 +10,6 @@ from kubejoin.cluster.intent import PLACEHOLDER, Intent
 from kubejoin.cluster.recovery import copy_warning
 from kubejoin.cluster.session import list_all, remove
 from kubejoin.cluster.token_secret import StoredToken, secret_path
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import (
     Cause,
     Failure,
@@ -25,6 +24,7 @@ from kubejoin.findings import (
     warning,
 )
 from kubejoin.formats.fields import text_at
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved
 from kubejoin.kube.inputs import listed, read_addresses, read_name

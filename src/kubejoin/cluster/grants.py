@@ -10,10 +10,10 @@ from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, read_roles
 from kubejoin.cluster.session import name_of, remove, write
 from kubejoin.cluster.switches import Switch, annotations_for, namespace_path, switches_of
 from kubejoin.cluster.token_secret import PLAIN_GROUP
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Finding, Json, warning
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.kube import cluster_info, csr
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.transport import Reply
 from kubejoin.pki.names import NODES_GROUP

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, TypedDict
 
-from kubejoin.cluster import binding, grants, kubeadm_approval, kubelet_config, probes, publication
+from kubejoin.cluster import grants, kubeadm_approval, kubelet_config, probes, publication, recovery_setup
+from kubejoin.cluster.approver_check import approver_runs
 from kubejoin.cluster.client_cas import read_client_cas
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.grants import AUTO_APPROVAL, KUBEADM_APPROVAL, Change
@@ -13,13 +14,11 @@ from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.cluster.session import eventually
 from kubejoin.cluster.signer import stopped_by_a_bundle
 from kubejoin.cluster.switches import Switch, given_in, read_switches
-from kubejoin.cluster.token_secret import server_time
 from kubejoin.findings import Cause, Failure, Json, Report, warning
 from kubejoin.kube import cluster_info
-from kubejoin.kube.api import Api, config_map_path, path_of
+from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import read_endpoint
-from kubejoin.kube.leases import is_held
 from kubejoin.options import PrepareOptions
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run
@@ -55,9 +54,15 @@ def prepare_cluster(options: PrepareOptions, recognise: Recogniser, progress: Li
                 ca = found.ca_for(endpoint)
                 result["endpoint"], result["ca_cert_hashes"] = endpoint.url, list(pins_of(ca))
                 result["admits"] = "members" if distribution.members else "nodes"
+                if Switch.RECOVERY in switches:
+                    recovery_setup.check(api)
                 _set_serving_certs(api, options, before, switches, made)
                 _publish(api, options, found, endpoint, made)
+                if options.recovery is False and not distribution.members:
+                    recovery_setup.switch_off(api, dry_run=options.dry_run, made=made)
                 _grant(api, options, distribution, switches, made)
+                if Switch.RECOVERY in switches:
+                    recovery_setup.switch_on(api, dry_run=options.dry_run, made=made)
             finally:
                 result["changes"] = [change.to_dict() for change in made]
                 result["dry_run"] = options.dry_run
@@ -101,8 +106,7 @@ def _set_serving_certs(
                 fix="To keep a node's signed one, run there: kubejoin repair",
             )
         )
-    lease = path_of("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", binding.NAMESPACE, binding.LEASE)
-    if is_on and not is_held(api.get_or_empty(lease), server_time(api)):
+    if is_on and not approver_runs(api):
         run.note(
             warning(
                 Cause.APPROVER_ABSENT,

@@ -1,17 +1,16 @@
 """What `cluster prepare --recovery` makes, and what `--recovery=false` takes away."""
 
 from kubejoin.cluster import grants, probes
-from kubejoin.cluster.approver_check import culprits
+from kubejoin.cluster.approver_check import absent_approver, approved_as_any_node, outdated_approver
 from kubejoin.cluster.binding import NAMESPACE
 from kubejoin.cluster.grants import Change, Grant
 from kubejoin.cluster.new_token import NewToken
 from kubejoin.cluster.rbac import RBACSubject, Right
 from kubejoin.cluster.recovery import TOKEN_ID, is_recovery_token
-from kubejoin.cluster.remedies import Remedies
-from kubejoin.cluster.rights import ASK, BE_ANY_NODE, openings, token_may
+from kubejoin.cluster.rights import ASK
 from kubejoin.cluster.session import remove
 from kubejoin.cluster.token_secret import StoredToken, secret_name, secret_path, server_time
-from kubejoin.findings import Cause, Failure, Finding, error
+from kubejoin.findings import Cause, Failure, error
 from kubejoin.kube.admission import RECOVERY_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.pki.names import NODES_GROUP
@@ -51,22 +50,9 @@ GRANTS = (
 )
 
 
-def danger(api: Api) -> Finding | None:
-    """Every node's disk holds the token for good, so nothing may approve its requests but kubejoin's approver."""
-    if not (decision := token_may(api, BE_ANY_NODE, TOKEN_ID, [RECOVERY_GROUP])):
-        return None
-    blamed = culprits(decision, openings(api))
-    return error(
-        Cause.BOUND_TOKEN_UNSAFE,
-        "Kubernetes itself would approve the recovery token as any node, and every node's disk would hold it.",
-        *(each.description for each in blamed),
-        fix=Remedies(api.run.advice.control_plane).closing(blamed),
-    )
-
-
 def check(api: Api) -> None:
-    """Refuses recovery before anything has been changed."""
-    if finding := danger(api):
+    """Refuses recovery before anything has been changed. Every node's disk would hold the token for good."""
+    if finding := approved_as_any_node(api, "the recovery token", TOKEN_ID, [RECOVERY_GROUP]):
         raise Failure(finding)
     stored = _stored(api)
     if stored and not is_recovery_token(stored, server_time(api)):
@@ -88,6 +74,8 @@ def switch_on(api: Api, *, dry_run: bool, made: list[Change]) -> None:
             NewToken(api, stored).store()
             probes.authenticates(api, token)  # The probes report it if tokens are off.
         made.append(Change("create", "Secret", "kube-system", secret_name(TOKEN_ID), _PURPOSE))
+    waits = "expired nodes wait"
+    api.run.note(outdated_approver(api, waits) or absent_approver(api, waits))
 
 
 def switch_off(api: Api, *, dry_run: bool, made: list[Change]) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from kubejoin.cluster.rbac import RBACSubject, Right, RoleSet, collection, subjects_of
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, USER_PREFIX
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Failure, error
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.kube import csr
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.pki.names import NODES_GROUP, node_user
 

@@ -15,6 +15,7 @@ class Switch(StrEnum):
 
     BOUND_ONLY = "bound-only"
     SERVING_CERTS = "serving-certs"
+    RECOVERY = "recovery"
 
     @property
     def flag(self) -> str:

@@ -10,8 +10,8 @@ from kubejoin.cluster.session import list_all, remove
 from kubejoin.cluster.token_secret import USER_PREFIX
 from kubejoin.cluster.tokens import drop_signatures
 from kubejoin.cluster.undoing import clean_up, left_behind, unsettled
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.findings import Cause, Failure, error
+from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api, node_path, path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr, Csrs
 from kubejoin.options import TokenOptions

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from kubejoin.cluster import grants, key_secret, probes, publication, shared_keys
-from kubejoin.cluster.approver_check import approver_finding, culprits
+from kubejoin.cluster.approver_check import absent_approver, approved_as_any_node, outdated_approver
 from kubejoin.cluster.cloud_init import cloud_config
 from kubejoin.cluster.control_plane import read_configuration
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
@@ -24,7 +24,7 @@ from kubejoin.cluster.token_request import TokenRequest, read_token_request
 from kubejoin.cluster.token_secret import StoredToken, server_time
 from kubejoin.cluster.tokens import drop_signatures
 from kubejoin.cluster.undoing import clean_up, left_behind
-from kubejoin.findings import Cause, Failure, Finding, Report, error, warning
+from kubejoin.findings import Cause, Failure, Finding, Report, warning
 from kubejoin.host import files
 from kubejoin.host.backups import write_named
 from kubejoin.host.root import Root
@@ -115,11 +115,11 @@ class _Creation:
         expires = expires and expires.replace(microsecond=0)  # As it is stored.
         keys = self._shared_keys() if request.key else None
         if request.binding:
-            open_to_all = self._check_it_is_limited(f"{request.binding.node} alone", request.binding.node)
+            open_to_all = self._check_it_is_limited(request.binding.node)
             self._binding = TokenBinding(api, options, replace(request.binding, expires=expires))
             self.run.note(open_to_all)
         elif request.pool:
-            open_to_all = self._check_it_is_limited("one of the pool's alone", "the pool's")
+            open_to_all = self._check_it_is_limited("the pool's")
             self._pool = NewPoolToken(api, replace(request.pool, expires=expires))
             self.run.note(open_to_all)
 
@@ -182,21 +182,13 @@ class _Creation:
     def _discovery_file(self, server: Server) -> str:
         return kubeconfig.render(server, {"token": self.token.reveal()})
 
-    def _check_it_is_limited(self, limit: str, whose: str) -> Finding | None:
+    def _check_it_is_limited(self, whose: str) -> Finding | None:
         """Refuses a token that Kubernetes would approve. The warning is for other tokens that it would."""
-        api = self.api
-        found = openings(api)
-        if decision := token_may(api, BE_ANY_NODE, self.token.id, self.request.groups):
-            blamed = culprits(decision, found)
+        if unsafe := approved_as_any_node(self.api, "this token", self.token.id, self.request.groups):
             raise Failure(
-                error(
-                    Cause.BOUND_TOKEN_UNSAFE,
-                    f"Kubernetes itself would approve this token as any node, and not as {limit}.",
-                    *(each.description for each in blamed),
-                    fix=("Leave out --groups. Or: " if self.options.groups else "")
-                    + self.remedies.closing(blamed),
-                )
+                replace(unsafe, fix="Leave out --groups. Or: " * bool(self.options.groups) + unsafe.fix)
             )
+        found = openings(self.api)
         if not found:
             return None
         own = [each.binding for each in found] == [grants.AUTO_APPROVAL.name]
@@ -308,6 +300,8 @@ class _Creation:
             )
 
     def _check_approver(self) -> None:
-        if not self.request.key:  # A control-plane host signs its own certificates.
-            whose = "a pool's joins wait" if self.request.pool else "a bound token's join waits"
-            self.run.note(approver_finding(self.api, whose, needs_new_rights=self.request.pool is not None))
+        if self.request.pool:
+            waits = "a pool's joins wait"
+            self.run.note(outdated_approver(self.api, waits) or absent_approver(self.api, waits))
+        elif not self.request.key:  # A control-plane host signs its own certificates.
+            self.run.note(absent_approver(self.api, "a bound token's join waits"))

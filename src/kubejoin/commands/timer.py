@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from kubejoin.commands.results import ActionResult
 from kubejoin.findings import Cause, Failure, command, info, unsupported, warning
@@ -18,13 +18,12 @@ from kubejoin.host.services import Systemd, find_services
 from kubejoin.lifecycle.engine import Lifecycle
 from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.node import LocalNode
-from kubejoin.lifecycle.record import Record, history
+from kubejoin.lifecycle.record import TIMER_NAME, Record, history
 from kubejoin.lifecycle.schedule import TIMER
 from kubejoin.options import RenewOptions
 from kubejoin.run import Run
 from kubejoin.systems.registry import ledger_of
 
-_NAME = "kubejoin-renew"
 _TASKS = "/var/lib/kubejoin"
 _RENEW = ["renew"] if getattr(sys, "frozen", False) else ["-m", "kubejoin", "renew"]
 
@@ -41,20 +40,13 @@ class _Timer:
 
 def _name_in(records: Sequence[Record]) -> str | None:
     """The name of the timer that these records installed."""
-    files = (PurePosixPath(original.path).name for record in records for original in record.originals)
-    names = (
-        file.removesuffix(suffix)
-        for file in files
-        for suffix in (".timer", ".xml", systemd_timers.BOOT_SUFFIX)
-        if file.startswith(_NAME) and file.endswith(suffix)
-    )
-    return next(names, None)
+    return next(filter(None, (record.timer for record in records)), None)
 
 
 def _of_neighbours(node: LocalNode) -> dict[str, str | None]:
     names: dict[str, str | None] = {}
     for profile in node.neighbours:
-        names[profile] = _NAME  # An unreadable record may have it.
+        names[profile] = TIMER_NAME  # An unreadable record may have it.
         with suppress(Failure):
             names[profile] = _name_in(history(ledger_of(node.profile.root, profile).load()))
     return names
@@ -62,8 +54,10 @@ def _of_neighbours(node: LocalNode) -> dict[str, str | None]:
 
 def _name_for(node: LocalNode) -> str:
     """The first agent to get a timer has the plain name."""
-    is_taken = _NAME in _of_neighbours(node).values()
-    return _name_in(history(node.ledger.load())) or (f"{_NAME}-{node.profile.name}" if is_taken else _NAME)
+    is_taken = TIMER_NAME in _of_neighbours(node).values()
+    return _name_in(history(node.ledger.load())) or (
+        f"{TIMER_NAME}-{node.profile.name}" if is_taken else TIMER_NAME
+    )
 
 
 def _flags(node: LocalNode) -> list[str]:

@@ -10,11 +10,12 @@ from kubejoin.cluster.token_secret import server_time
 from kubejoin.doctor.csrs import explain, newest_first, read_csrs, subject_of
 from kubejoin.enroll import serving
 from kubejoin.enroll.base import Identity
-from kubejoin.enroll.bootstrap import BOUND_GROUP, NODE_CLIENT_ROLE, user_of
+from kubejoin.enroll.bootstrap import NODE_CLIENT_ROLE, user_of
 from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error, info
 from kubejoin.formats.fields import dig, text_at, texts_at
 from kubejoin.host.pending import PendingStore
 from kubejoin.kube import csr as csr_api
+from kubejoin.kube.admission import Kind, kind_of, token_kind
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr
 from kubejoin.kube.identities import load_reserved
@@ -43,10 +44,10 @@ def listed(api: Api, signer: str) -> list[Csr]:
 
 
 def is_bound(api: Api) -> bool:
-    """Whether the credential is a bound token."""
+    """Whether the credential is a token that kubejoin's approver binds to one name: a bound one, or a pool's."""
     if groups := texts_at(_who(api), "groups"):
-        return BOUND_GROUP in groups
-    # Before 1.28 no server says who one is, but only bound tokens are given this right.
+        return token_kind(groups) is not None
+    # Before 1.28 no server says who one is, but only those tokens are given this right.
     automatic = api.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
     return not automatic and bool(api.can_i("get", "", "events", namespace="default"))
 
@@ -81,7 +82,7 @@ class Approval:
         filed = [csr for csr in csrs if csr.requester == self._user]
         # The approver judges a bound token's request by its name, so one for another name shows nothing.
         own = next((csr for csr in filed if not self.is_bound or subject_of(csr) == self._node), None)
-        spent = self._spent(filed) if self.is_bound else None
+        spent = self._spent([csr for csr in filed if kind_of(csr) is Kind.BOUND])
         stuck = spent or (self._explain(own, [self._api]) if own else None)
         self._run.note(stuck)
         # Whether the signer signed the last request that it got.
@@ -97,7 +98,7 @@ class Approval:
                 return Outlook(f"CSR {own.name} was issued")
             own = None  # It is for a key that is not here.
         why = f"CSR {own.name} is too new to judge" if own else "it has no CSR for this name to go by"
-        return Outlook(f"the token is bound, and {why}; {_ASK_THE_CLUSTER}", known=False)
+        return Outlook(f"the token is bound or a pool's, and {why}; {_ASK_THE_CLUSTER}", known=False)
 
     def _spent(self, filed: Sequence[Csr]) -> Finding | None:
         """The approver gives a bound token one certificate: for one name, and for one key."""

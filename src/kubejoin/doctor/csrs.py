@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
 from kubejoin.cluster.session import list_all
-from kubejoin.enroll.bootstrap import BOUND_GROUP
-from kubejoin.enroll.csr_enrollment import START_APPROVER, approve_command, refused, unsigned
+from kubejoin.enroll.csr_enrollment import approve_command, not_looked_at, refused, unsigned
 from kubejoin.findings import Cause, Finding, Malformed, error
 from kubejoin.formats.duration import format_duration
 from kubejoin.formats.fields import text_at
+from kubejoin.kube.admission import kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
 from kubejoin.pki.certificate import UNREADABLE, Bundle, attributes, load_bundle
@@ -76,11 +77,9 @@ def explain(
     if csr.signer == SERVING_SIGNER:
         summary = f"{whose} has waited {format_duration(seconds)} for approval, which Kubernetes never gives by itself."
         return error(Cause.SERVING_CSR_UNAPPROVED, summary, fix=approve)
-    if BOUND_GROUP in csr.groups:
-        summary = (
-            f"{whose}, a bound token, has waited {format_duration(seconds)} unseen by kubejoin's approver."
-        )
-        return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=START_APPROVER)
+    if kind_of(csr):
+        unseen = not_looked_at(csr)
+        return replace(unseen, evidence=(f"{csr.requester} filed it {format_duration(seconds)} ago",))
     if automatic:
         summary = (
             f"{whose} has waited {format_duration(seconds)}, though it has the right to automatic approval."

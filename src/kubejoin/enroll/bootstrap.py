@@ -15,7 +15,6 @@ from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailu
 from kubejoin.formats.fields import text_at
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
-from kubejoin.kube.admission import BOUND_GROUP as BOUND_GROUP
 from kubejoin.kube.admission import NAMES_ANNOTATION, kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr

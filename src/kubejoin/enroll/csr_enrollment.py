@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from kubejoin.findings import Cause, Failure, Finding, Malformed, Pending, command, error, operands
+from kubejoin.findings import Cause, Failure, Finding, Malformed, Pending, command, error, operands, warning
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube.admission import PROOF_ANNOTATION, Kind, kind_of
@@ -275,6 +275,10 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
     if said is None:
         return None
     summary = f"The approver holds back CSR {csr.name}, by {said}."
+    if kind_of(csr) is Kind.REGISTRATION:
+        return warning(
+            Cause.RECOVERY_UNAVAILABLE, summary, fix="On that node, see what it needs: kubejoin status"
+        )
     if (kind := kind_of(csr)) and kind in _WHILE_HELD:
         return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_WHILE_HELD[kind])
     if csr.signer != SERVING_SIGNER:
@@ -295,7 +299,12 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
 
 
 def not_looked_at(csr: Csr) -> Finding:
-    """For a client request that only kubejoin's approver decides on, and about which it has said nothing."""
+    """For a request that only kubejoin's approver decides on, and about which it has said nothing."""
+    if kind_of(csr) is Kind.REGISTRATION:
+        summary = (
+            f"CSR {csr.name} registers a node's recovery key, and kubejoin's approver has not looked at it."
+        )
+        return warning(Cause.RECOVERY_UNAVAILABLE, summary, fix=START_OR_UPGRADE)
     is_bound = kind_of(csr) is Kind.BOUND
     return error(
         Cause.CLIENT_CSR_UNAPPROVED,

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kubejoin.cluster import probes
-from kubejoin.cluster.binding import SERIAL_PREFIX
+from kubejoin.cluster import binding, pool, probes
+from kubejoin.cluster.approver_check import approved_as_any_node
 from kubejoin.cluster.publication import PATH, signers_among
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, ROTATE, review, token_may
 from kubejoin.cluster.session import eventually
@@ -13,14 +13,15 @@ from kubejoin.doctor.certificates import strictness
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.ends import server_end
-from kubejoin.enroll.bootstrap import BOUND_GROUP
 from kubejoin.enroll.cluster_info_limit import overflow, room_in
 from kubejoin.findings import Cause, Finding, command, error, info, operands, warning
+from kubejoin.kube.admission import Kind, token_kind
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.names import NODES_GROUP, node_user
 
 _SIGNING_SECONDS = 1.0  # A token may be a moment old.
+_OF_ONE_TOKEN = (binding.SERIAL_PREFIX, pool.SERIAL_PREFIX)
 
 
 def check_discovery(cluster: Cluster) -> str:
@@ -136,20 +137,24 @@ def check_rights(cluster: Cluster) -> str:
     holders: dict[tuple[str, ...], list[str]] = {(PLAIN_GROUP,): []} if cluster.settings.kubeadm else {}
     for stored in filter(_should_authenticate, cluster.live_tokens):
         # Nothing is granted to one bound token's own group, and a fleet has thousands of those.
-        shared = tuple(group for group in stored.groups if not group.startswith(SERIAL_PREFIX))
+        shared = tuple(group for group in stored.groups if not group.startswith(_OF_ONE_TOKEN))
         holders.setdefault(shared, []).append(stored.id)
     for groups, ids in holders.items():
         whose = f"Tokens in {', '.join(groups) or 'no extra group'}"
         sample, evidence = ids[0] if ids else "000000", some(ids)
+        kind = token_kind(groups)
         if not token_may(api, ASK, sample, groups):
             own = "Bind ClusterRole system:node-bootstrapper to one of those groups, or use another token."
-            fix = prepare if {PLAIN_GROUP, BOUND_GROUP} & set(groups) else own
+            fix = prepare if kind or PLAIN_GROUP in groups else own
+            fix = "Create another token for the pool, which restores the grant." if kind is Kind.POOL else fix
             run.note(
                 error(
                     Cause.BOOTSTRAP_RBAC_MISSING, f"{whose} may not ask for a certificate.", evidence, fix=fix
                 )
             )
-        elif ids and BOUND_GROUP not in groups and not token_may(api, BE_ANY_NODE, sample, groups):
+        elif kind in (Kind.POOL, Kind.RECOVERY):  # These last, and many machines have them.
+            run.note(approved_as_any_node(api, f"token {some(ids)}", sample, groups))
+        elif ids and not kind and not token_may(api, BE_ANY_NODE, sample, groups):
             run.note(
                 warning(
                     Cause.CLIENT_CSR_UNAPPROVED,

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from kubejoin.cluster.claims import read_bindings
+from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.kubelet_config import read_kubelet_configs
 from kubejoin.cluster.rights import allows_everything, openings, restricts_nodes
 from kubejoin.cluster.switches import Switch, read_switches
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
+from kubejoin.doctor.cluster.recovery import recovery_findings
 from kubejoin.findings import Cause, Finding, info, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
@@ -33,8 +34,10 @@ def check(cluster: Cluster) -> str:
         return f"{told}; kubejoin's approver is not in use"
     if not everything and (found := openings(api)):
         run.note(remedies.plain_tokens_approved(found, switches))
-    if cluster.has_bindings:
-        run.note(*read_bindings(api).findings())
+    bindings = read_bindings(api) if cluster.has_bindings else Bindings.of([])
+    run.note(*bindings.findings(), *bindings.copies(cluster.now))
+    if Switch.RECOVERY in switches:
+        run.note(*recovery_findings(cluster, bindings))
     run.note(second_approver(cluster.csrs))
     if not cluster.approver_runs and (cluster.has_bindings or Switch.SERVING_CERTS in switches):
         why = "There are bindings" if cluster.has_bindings else "Kubelets ask for serving certificates"
