@@ -11,7 +11,7 @@ from .images import BUSYBOX_IMAGE, POD_GREETING
 from .kubeadm import KUBELET_SETTINGS
 from .kubeadm_cluster import KubeadmCluster
 from .pki import CA, CAKind, Credential
-from .preinstall import preinstall
+from .preinstall import SSH_PACKAGES, preinstall
 from .tokens import CLUSTER_INFO, KUBEADM_GROUP, new_token
 from .worker import Worker
 
@@ -23,6 +23,7 @@ __all__ = [
     "KUBEADM_GROUP",
     "KUBELET_SETTINGS",
     "POD_GREETING",
+    "SSH_PACKAGES",
     "TESTED_VERSIONS",
     "APIServer",
     "CAKind",

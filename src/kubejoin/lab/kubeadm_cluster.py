@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self, Unpack
@@ -48,6 +48,7 @@ class KubeadmCluster(Admin):
 
     With `verify_kubelets` the API server verifies kubelets' serving certificates, which kubeadm's default
     does not. `kubelet_config` and `cluster_configuration` replace top-level fields of kubeadm's input.
+    `packages` are further Debian packages for `host`.
     """
 
     PATCHES = "/etc/kubeadm/patches"
@@ -61,6 +62,7 @@ class KubeadmCluster(Admin):
         verify_kubelets: bool = True,
         kubelet_config: Mapping[str, object] | None = None,
         cluster_configuration: Mapping[str, object] | None = None,
+        packages: Sequence[str] = (),
     ) -> None:
         if os.geteuid() != 0:
             raise LabError("a cluster made by kubeadm init needs root")
@@ -72,6 +74,7 @@ class KubeadmCluster(Admin):
         self._verify_kubelets = verify_kubelets
         self._kubelet_config = kubelet_config or {}
         self._cluster_configuration = cluster_configuration or {}
+        self._packages = packages
         self._signer_runs = True
 
     def __enter__(self) -> Self:
@@ -80,7 +83,8 @@ class KubeadmCluster(Admin):
             self.dir = self._sandbox.dir
             bridge = stack.enter_context(closing(Namespaces.new_network()))
             self._bridge, self._network = bridge, Network(bridge)
-            self.host = stack.enter_context(self.worker(self._name, resolvable=True, default_route=True))
+            host = self.worker(self._name, resolvable=True, default_route=True, packages=self._packages)
+            self.host = stack.enter_context(host)
             self.node_endpoint = f"{self.host.ip}:{_PORT}"
             self.host.write(_CONFIG, yaml.safe_dump_all(self._configuration()))
             self.equip(self.host)

@@ -8,9 +8,15 @@ from .conda import TESTED_VERSIONS, programs
 from .debian import packages
 from .images import control_plane_archive
 
+SSH_PACKAGES = ("openssh-server", "sshpass", "sudo")
+"""The `packages` of a machine that runs Ansible, or that Ansible manages."""
 
-def preinstall() -> None:
-    """Install every tested release, libfaketime and, for root, the images and the systems of the machines."""
+
+def preinstall(*, fleet: bool = False) -> None:
+    """Install every tested release, libfaketime and, for root, the images and the systems of the machines.
+
+    `fleet` adds what only the slow tests of fleets need.
+    """
     for version in TESTED_VERSIONS:
         programs(version)
     if shutil.which("apt-get"):
@@ -19,3 +25,6 @@ def preinstall() -> None:
         control_plane_archive(programs())
         system_root()
         system_root(["puppet-agent"])
+        system_root(SSH_PACKAGES)
+        if fleet:
+            system_root(["cloud-init"])
