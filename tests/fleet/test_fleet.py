@@ -1,7 +1,5 @@
-"""Real ansible-core, with the documented playbook, against a real cluster and approver."""
+"""Real ansible-core on its local connection, with the documented playbook, against a real cluster and approver."""
 
-import json
-import os
 import re
 import subprocess
 import sys
@@ -12,12 +10,9 @@ import yaml
 from support.approver import Site
 from support.cli import files_under, kubejoin
 from support.node import SERVING, sans, user_of
+from support.plays import PAGE, TOKEN, Folders
 
 from kubejoin.lab import CAKind, ControlPlane
-
-PROJECT = Path(__file__).parents[2]
-PAGE = (PROJECT / "docs/fleets.md").read_text()
-TOKEN = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b")
 
 
 @pytest.fixture(scope="module")
@@ -26,80 +21,52 @@ def site():
         yield Site(cluster)
 
 
-class Fleet:
-    """Each host is a folder. Its kubejoin is a wrapper that notes the arguments and variables it gets."""
-
-    def __init__(self, folder, site):
-        self.folder, self.seen = folder, folder / "seen"
-        wrapper = folder / "wrapper"
-        wrapper.write_text(f'#!/bin/sh\n(echo "$@"; env) >> {self.seen}\nexec kubejoin "$@"\n')
-        wrapper.chmod(0o755)
-        self.env = {
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "LANG": "C.UTF-8",
-            "HOME": str(folder),
-            "ANSIBLE_REMOTE_TMP": str(folder / "tmp"),
-            "KUBECONFIG": str(site.cluster.admin_kubeconfig),
-        }
-        self._run(*re.search(r"ansible-galaxy .*", PAGE)[0].split(), check=True)
-
-    def play(self, hosts, *flags, **options):
-        [play] = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.S)[1])
-        here = {
-            "root": f"{self.folder}/{{{{ inventory_hostname }}}}",
-            "executable": str(self.folder / "wrapper"),
-        }
-        play["tasks"][0]["kubejoin.fleet.join"] |= here | options
-        inventory = {"workers": {"hosts": {name: {"node_ip": ip} for name, ip in hosts.items()}}}
-        for name, content in (("play.yml", [play]), ("hosts.yml", inventory)):
-            (self.folder / name).write_text(json.dumps(content))
-        words = ["-vvvv", "-c", "local", "-i", self.folder / "hosts.yml", self.folder / "play.yml", *flags]
-        said = self._run("ansible-playbook", *words).stdout
-        assert not TOKEN.search(said + (self.seen.read_text() if self.seen.exists() else ""))
-        recap = re.findall(r"^(\S+) +: ok=\d+ +changed=(\d+) +unreachable=0 +failed=(\d+)", said, re.M)
-        self.said = said
-        return {
-            name: "failed" if int(failed) else "changed" if int(changed) else "ok"
-            for name, changed, failed in recap
-        }
-
-    def _run(self, *argv, check=False):
-        pipes = {"input": "", "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.run(argv, cwd=PROJECT, env=self.env, check=check, **pipes)
-
-
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory, site):
-    return Fleet(tmp_path_factory.mktemp("fleet"), site)
+    return Folders(tmp_path_factory.mktemp("fleet"), site.cluster)
 
 
 def test_check_mode_then_a_rollout_then_nothing(fleet, site):
     hosts = {"Web1": "192.0.2.11", "web2": "192.0.2.12"}
-    assert fleet.play(hosts, "--check") == dict.fromkeys(hosts, "changed"), fleet.said
+    fleet.join(hosts, "--check").ended(Web1="changed", web2="changed")
     assert site.admin("binding", "list").result["bindings"] == []
     assert not (fleet.folder / "Web1").exists()
 
     with site.running():
-        assert fleet.play(hosts) == dict.fromkeys(hosts, "changed"), fleet.said
+        fleet.join(hosts).ended(Web1="changed", web2="changed")
     assert user_of(site.cluster, fleet.folder / "Web1") == "system:node:web1"
     assert sans(fleet.folder / "web2" / SERVING) == {"web2", "192.0.2.12"}
     assert site.admin("token", "list").result["tokens"] == []
 
     before = files_under(fleet.folder / "web2")
-    outcome = fleet.play(hosts | {"web3": "192.0.2.12"})
-    assert outcome == {"Web1": "ok", "web2": "ok", "web3": "failed"}, fleet.said
-    assert "[identity-taken]" in fleet.said
+    played = fleet.join(hosts | {"web3": "192.0.2.12"}).ended(Web1="ok", web2="ok", web3="failed")
+    assert played.message.startswith("[identity-taken]")
     assert files_under(fleet.folder / "web2") == before
 
 
-def test_a_join_that_broke_off_after_spending_its_token_resumes(fleet, site):
-    hosts = {"web4": "192.0.2.14"}
+def test_a_self_signed_node_is_repaired_by_the_join(fleet, site):
+    root, hosts = fleet.self_signed("web5", "192.0.2.15"), {"web5": "192.0.2.15"}
     with site.running():
-        # The binding does not list this name, so the serving certificate is held back.
-        assert fleet.play(hosts, join_args=["--san=extra", "--timeout=6s"]) == {"web4": "failed"}
-        assert "[serving-csr-unapproved]" in fleet.said
-        assert fleet.play(hosts) == {"web4": "changed"}, fleet.said
-    assert user_of(site.cluster, fleet.folder / "web4") == "system:node:web4"
+        fleet.join(hosts).ended(web5="changed")
+    assert sans(root / SERVING) == {"web5", "192.0.2.15"}
+
+
+def test_windows_hosts_are_refused_by_name(fleet):
+    """Nothing is dialled, so the address is loopback's and no server is needed."""
+    ways = {
+        "winrm": ("winrm", None),
+        "psrp": ("psrp", None),
+        "ps": ("ssh", "powershell"),
+        "cmd": ("ssh", "cmd"),
+    }
+    hosts = {
+        name: {"ansible_host": "127.0.0.1", "ansible_connection": connection, "kubejoin_ips": ["192.0.2.9"]}
+        | ({"ansible_shell_type": shell} if shell else {})
+        for name, (connection, shell) in ways.items()
+    }
+    played = fleet.playbook("kubejoin.fleet.join", hosts, "-e", "kubejoin_serial=4")
+    played.ended(**dict.fromkeys(hosts, "failed"))
+    assert all("does not support Windows hosts" in message for message in played.messages.values())
 
 
 @pytest.mark.parametrize("by_file", [False, True])

@@ -1,6 +1,6 @@
 namespace: kubejoin
 name: fleet
-version: 0.1.0
-description: Joins hosts to a Kubernetes cluster, each with a token that admits it alone
+version: 0.2.0
+description: Joins hosts to a Kubernetes cluster, repairs them, keeps their certificates valid and takes them out
 readme: README.md
 authors: [The kubejoin maintainers]

@@ -1,0 +1,106 @@
+"""Repairs a node that has joined, with whatever binding or token that takes from the controller."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .report import Json, Refused, Report, refusal, reworded
+from .task import Task
+
+# A repair that fails with one of these, and has no token, lacks one.
+_WANTS_A_TOKEN = {
+    "client-cert-expired",
+    "credential-file-broken",
+    "credential-refused",
+    "leftover-state",
+    "node-ca-wrong",
+}
+_SERVING = "serving certificate"
+
+
+@dataclass(frozen=True)
+class Repair:
+    """`words` are the arguments of `kubejoin repair`."""
+
+    task: Task
+    words: Sequence[str]
+    moves: bool = False
+    """Whether the task's `ips` take the place of the binding's, and are not only added to them."""
+    may_enrol: bool = True
+    new_ca: bool = False
+    signs_here: bool = False
+    """Whether the host is a control plane that signs for itself. Its API server may be down until then."""
+
+    def converge(self, status: Report) -> Report:
+        """Whatever the repair says, the node is in order only if `status` says so afterwards."""
+        task = self.task
+        plan = task.host.run("repair", *self.words, "--dry-run")
+        if self._wants_a_token(plan):
+            done = self._with_a_token(plan, status.result)
+        elif plan.replaces:
+            done = self._without_a_token(plan, status.result)
+        else:
+            plan.checked()
+            return status if status.ok else self._status()
+        if task.check_mode:
+            return done
+        after = self._status()
+        return done.plus(after.findings) if after.ok else after
+
+    def _wants_a_token(self, plan: Report) -> bool:
+        if plan.cause == "node-ca-wrong" and not self.new_ca:
+            return False
+        # With a half-done join or leave there are no actions, and not even a name.
+        is_examined = "actions" in plan.result
+        return is_examined and plan.cause in _WANTS_A_TOKEN and not self.signs_here
+
+    def _without_a_token(self, plan: Report, node: Json) -> Report:
+        task, binds = self.task, _SERVING in plan.replaces
+        if binds and not self.signs_here:
+            self._bind(node)
+        task.changed |= task.check_mode
+        try:
+            done = plan.checked() if task.check_mode else self._repair()
+        except Refused as refused:
+            if refused.report.cause != "recovery-refused":
+                raise
+            # The node tried its recovery key. Why that failed is worth knowing, even though a token mends it.
+            why = [each | {"severity": "warning"} for each in refused.report.findings]
+            return self._with_a_token(refused.report, node).plus(why)
+        if binds and self.signs_here and not task.check_mode:
+            self._bind(node)  # The kubelet asks the approver for its next certificate.
+        return done
+
+    def _with_a_token(self, plan: Report, node: Json) -> Report:
+        task = self.task
+        if not self.may_enrol:
+            fix = "To give it a new client certificate, set `replace: true`, or use kubejoin.fleet.repair."
+            raise reworded(plan, fix)
+        with task.cluster.token(*self._claim(node), replaces=True) as made:
+            task.changed = True
+            return Report(result=node) if task.check_mode else self._repair(made["token"])
+
+    def _bind(self, node: Json) -> None:
+        self.task.changed |= self.task.cluster.bind(*self._claim(node))
+
+    def _claim(self, node: Json) -> tuple[list[str], list[str]]:
+        """The addresses and the names for its binding. The host's own report has no say in them."""
+        task, ips, dns = self.task, self.task.options["ips"] or [], self.task.options["dns"] or []
+        task.require_name(node)
+        if not self.new_ca:
+            task.require_cluster(node, otherwise="If this cluster's CA was replaced, set `replace_ca: true`.")
+        held = task.cluster.binding() or (None if ips else task.cluster.reported())
+        if not (held or ips):
+            summary = f"{task.name} has neither a binding nor a Node, so its addresses are not known."
+            raise refusal("binding-missing", summary, fix="Give them in `ips`.")
+        held = held or {"ips": [], "dns": []}
+        kept = [] if ips and self.moves else held["ips"]
+        return list(dict.fromkeys([*kept, *ips])), list(dict.fromkeys([*held["dns"], *dns]))
+
+    def _repair(self, token: str | None = None) -> Report:
+        done = self.task.host.run("repair", *self.words, *["--token-file=-"] * bool(token), secret=token)
+        self.task.changed |= done.changes
+        return done.checked()
+
+    def _status(self) -> Report:
+        profile = [word for word in self.words if word.startswith("--profile=")]
+        return self.task.host.run("status", *profile)
