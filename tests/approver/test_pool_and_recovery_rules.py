@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.serving_requests import serving
 
 from kubejoin.approver.model import ClusterSnapshot, Policy
 from kubejoin.approver.policy import MOST_WAITING, judge, lane_of
@@ -24,7 +25,7 @@ from kubejoin.kube.leases import NodeLease
 from kubejoin.lifecycle.recovery.keys import RecoveryKeys, id_of
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.names import SubjectAltNames
-from kubejoin.pki.recovery_proof import prove, verify
+from kubejoin.pki.recovery_proof import Request, prove, verify
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.pki.reserved import Reserved
 
@@ -35,15 +36,26 @@ CLIENT, FIRST, SECOND, THIRD, OTHER = (PrivateKey.generate() for _ in range(5))
 POOL = PoolToken("web", "abcdef", "00", r"web-\d+(\.example\.com)?", (ip_network("10.0.0.0/16"),), 3)
 RESERVED = Reserved(SubjectAltNames.parse(["web-99", "10.0.0.1"]), (ip_network("10.0.96.0/24"),))
 SNAPSHOT = ClusterSnapshot(RESERVED, now=NOW, pool_token=POOL, lease=NodeLease())
+REQUEST = Request(CLIENT_SIGNER, "csr", id_of(CLIENT))
 BOUND = Binding("w1", SubjectAltNames.parse(["10.0.0.7"]), version="5")
 REGISTERED = replace(BOUND, recovery=RecoveryKey(id_of(FIRST)))
 MOVED_ON = replace(BOUND, recovery=REGISTERED.recovery.followed_by(id_of(SECOND), ("earlier",)))
 
 
-def filed(node, groups, annotations, *, user="system:bootstrap:abcdef", signer=CLIENT_SIGNER, age=0, uid="u"):
+def filed(
+    node,
+    groups,
+    annotations,
+    *,
+    user="system:bootstrap:abcdef",
+    signer=CLIENT_SIGNER,
+    age=0,
+    uid="u",
+    key=CLIENT,
+):
     created = f"{NOW - timedelta(seconds=age):%Y-%m-%dT%H:%M:%SZ}"
     metadata = {"name": "csr", "uid": uid, "annotations": annotations, "creationTimestamp": created}
-    request = base64.b64encode(signing_request(Subject.node(node), CLIENT).encode()).decode()
+    request = base64.b64encode(signing_request(Subject.node(node), key).encode()).decode()
     spec = {"request": request, "signerName": signer, "username": user, "groups": list(groups)}
     return Csr({"metadata": metadata, "spec": spec | {"usages": ["digital signature", "client auth"]}})
 
@@ -52,16 +64,19 @@ def pooled(node="web-1", names="10.0.0.7", groups=POOL.groups, **more):
     return filed(node, groups, {admission.NAMES_ANNOTATION: names}, **more)
 
 
-def proof(key=FIRST, next_key=SECOND, counter=2, node="w1", name="csr", request=CLIENT):
-    return {admission.PROOF_ANNOTATION: prove(node, name, id_of(request), counter, key, next_key)}
+def proof(key=FIRST, next_key=SECOND, counter=2, node="w1", **other):
+    return {admission.PROOF_ANNOTATION: prove(node, REQUEST._replace(**other), counter, key, next_key)}
 
 
 def recovering(annotations=None, **more):
     return filed("w1", [admission.RECOVERY_GROUP], proof() if annotations is None else annotations, **more)
 
 
-def registering(annotations, user="system:node:w1"):
-    return filed("w1", ["system:nodes"], annotations, user=user, signer=admission.REGISTRATION_SIGNER)
+def registering(*keys_and_counter, user="system:node:w1", age=0):
+    signer = admission.REGISTRATION_SIGNER
+    return filed(
+        "w1", ["system:nodes"], proof(*keys_and_counter, signer=signer), user=user, signer=signer, age=age
+    )
 
 
 def verdict_on(csr, **snapshot):
@@ -131,8 +146,8 @@ def test_a_name_that_no_kubelet_could_register_gets_no_binding():
 def test_an_admitted_key_may_ask_again_a_few_times_until_its_node_has_registered():
     held = replace(verdict_on(pooled(uid="a")).binding, version="1")
     for uid in "abca":
-        held = verdict_on(pooled(names="10.0.0.8", uid=uid), binding=held, pool_size=lambda pool: 3).binding
-    assert held.listed.texts() == ["10.0.0.7"]
+        held = verdict_on(pooled(uid=uid), binding=held, pool_size=lambda pool: 3).binding
+    assert outcome(pooled(names="10.0.0.8", uid="a"), binding=held) == "deny vacancy"
     assert outcome(pooled(uid="d"), binding=held) == "deny vacancy"
     assert (
         outcome(pooled(uid="a"), binding=replace(held, place=replace(held.place, registered=True)))
@@ -206,7 +221,8 @@ def test_a_recovery_hands_on_to_the_next_key():
         (recovering(proof(counter=3)), {}, "deny recovery-key"),
         (recovering(proof(node="w2")), {}, "deny recovery-key"),
         (recovering(proof(name="another-csr")), {}, "deny recovery-key"),
-        (recovering(proof(request=OTHER)), {}, "deny recovery-key"),
+        (recovering(proof(signer=admission.REGISTRATION_SIGNER)), {}, "deny recovery-key"),
+        (filed("w1", [admission.RECOVERY_GROUP], proof(), key=OTHER), {}, "deny recovery-key"),
         (recovering(), {"binding": None}, "deny recovery-key"),
         (recovering(), {"binding": BOUND}, "deny recovery-key"),
         (recovering(), {"lease": None}, "wait lease"),
@@ -218,6 +234,11 @@ def test_a_recovery_hands_on_to_the_next_key():
         (recovering(), {"binding": MOVED_ON}, "approve"),
         # A copy from after that recovery has only the second key.
         (recovering(proof(key=OTHER)), {"binding": MOVED_ON}, "deny recovery-key"),
+        (
+            recovering(),
+            {"binding": replace(BOUND, recovery=MOVED_ON.recovery.followed_by("3"))},
+            "deny recovery-counter",
+        ),
         # A copy from before it has only the first, whatever number it gives.
         (recovering(proof(next_key=THIRD)), {"binding": MOVED_ON}, "deny recovery-counter"),
         (recovering(proof(next_key=THIRD, counter=3)), {"binding": MOVED_ON}, "deny recovery-counter"),
@@ -227,7 +248,7 @@ def test_what_stops_a_recovery(csr, snapshot, expected):
     verdict = verdict_on(csr, **{"binding": REGISTERED} | snapshot)
     assert outcome(csr, **{"binding": REGISTERED} | snapshot) == expected
     is_reported = verdict.outcome == "deny" and verdict.binding is not None
-    assert is_reported == (expected == "deny recovery-counter")
+    assert is_reported == (expected in ("deny recovery-counter", "deny lease"))
 
 
 def test_a_copy_is_noted_once_an_hour_and_one_recovery_gives_few_certificates():
@@ -248,21 +269,40 @@ def test_a_node_that_proves_its_key_does_not_queue_behind_the_shared_tokens_floo
 
 
 def test_only_the_node_registers_and_it_cannot_replace_a_key_that_it_lacks():
-    first = proof(key=None, next_key=FIRST, counter=1)
-    assert verdict_on(registering(first), binding=BOUND).binding == REGISTERED
-    assert verdict_on(registering(proof()), binding=REGISTERED).binding.recovery.key == id_of(SECOND)
-    assert outcome(registering(first, "system:node:w2"), binding=BOUND) == "wait identity"
-    assert outcome(registering(first)) == "wait recovery-key"
-    assert outcome(registering(proof(None, OTHER, 1)), binding=REGISTERED) == "wait recovery-key"
+    first, promised = (None, FIRST, 1), replace(BOUND, token_id="abcdef")
+    assert verdict_on(registering(*first), binding=BOUND).binding == REGISTERED
+    assert verdict_on(registering(), binding=REGISTERED).binding.recovery.key == id_of(SECOND)
+    assert outcome(registering(*first, user="system:node:w2"), binding=BOUND) == "deny identity"
+    assert outcome(registering(*first)) == "deny recovery-key"
+    assert outcome(registering(*first, age=61), binding=BOUND) == "deny recovery-key"
+    assert outcome(registering(*first), binding=promised) == "deny recovery-key"
+    assert outcome(registering(None, OTHER, 1), binding=REGISTERED) == "deny recovery-key"
+
+
+def test_the_machine_that_spends_a_token_inherits_no_recovery_key():
+    verdict = verdict_on(
+        filed("w1", [admission.BOUND_GROUP], {}), binding=replace(REGISTERED, token_id="abcdef")
+    )
+    assert (verdict.binding.key, verdict.binding.recovery) == (id_of(CLIENT), None)
+
+
+def test_an_old_request_shows_no_copy():
+    assert verdict_on(recovering(proof(next_key=THIRD), age=61), binding=MOVED_ON).binding is None
+
+
+def test_a_place_that_has_lapsed_gets_no_serving_certificate():
+    lapsed = replace(BOUND, place=Place("web", NOW - timedelta(minutes=16)))
+    assert outcome(serving("w1", "10.0.0.7"), binding=lapsed) == "wait vacancy"
+    assert outcome(serving("w1", "10.0.0.7"), binding=lapsed, reported_by=only("w1", "w1")) == "approve"
 
 
 @given(st.integers(0, 450), st.text(max_size=2))
 def test_no_changed_proof_verifies(at, put):
     text = proof()[admission.PROOF_ANNOTATION]
-    good = verify(text, "w1", "csr", id_of(CLIENT))
+    good = verify(text, "w1", REQUEST)
     try:
         # Base64 has spare bits, which change nothing.
-        assert verify(text[:at] + put + text[at + 1 :], "w1", "csr", id_of(CLIENT)) == good
+        assert verify(text[:at] + put + text[at + 1 :], "w1", REQUEST) == good
     except Malformed as problem:
         assert "proof" in str(problem)
 

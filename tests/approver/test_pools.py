@@ -1,17 +1,20 @@
 """Pool tokens, through real joins into folders and against the real approver."""
 
 import json
+from datetime import timedelta
 
 import pytest
-from support.admin import admin, created, token_ids
+from support.admin import admin, created, csr_names, token_ids
 from support.cli import finish, kubejoin, read_until, running
 from support.node import SERVING, sans, user_of
 from support.pools import Pool, has_binding, register
 
+from kubejoin import JoinOptions, join
 from kubejoin.approver.policy import MOST_WAITING
 from kubejoin.approver.surplus import MOST_DENIED
 from kubejoin.cluster.binding import COLLECTION, binding_path
-from kubejoin.kube.csr import Csr
+from kubejoin.kube.admission import REGISTRATION_SIGNER
+from kubejoin.kube.csr import SERVING_SIGNER, Csr
 from kubejoin.lab import wait_for
 
 
@@ -103,6 +106,30 @@ def test_a_flood_leaves_a_bounded_number_of_requests_and_others_are_served(site)
 
         wait_for(lambda: left()[0] <= MOST_WAITING + 1 and left()[1] <= MOST_DENIED, "the surplus to go")
     assert len(pool.members()) == 1
+
+
+def test_what_a_pools_token_files_for_other_signers_is_deleted_and_an_endless_name_is_passed_over(site):
+    pool = Pool(site, "odd", "203.0.113.192/27")
+    for signer in (SERVING_SIGNER, REGISTRATION_SIGNER, "kubernetes.io/kube-apiserver-client"):
+        pool.ask(("odd-1", "203.0.113.193"), signer=signer)
+    endless = pool.ask(("odd-1", "203.0.113.193"), prefix="x" * 2000)
+    assert site.once().result == {"approved": 0, "denied": 0, "waiting": 0}
+    assert list(csr_names(site.cluster)) == endless
+
+
+def test_a_rerun_asks_again_once_its_place_has_lapsed(site, tmp_path, monkeypatch):
+    pool = Pool(site, "lapse", "203.0.113.224/27", "--max-nodes=1")
+    with running(*pool.join_line(tmp_path, "lapse-1", "203.0.113.225")) as process:
+        read_until(process, "Asked for a client certificate")
+    site.once()
+    site.admin("binding", "delete", "lapse-1")
+    pool.ask(("lapse-2", "203.0.113.225"))
+    site.once()
+    monkeypatch.setattr("kubejoin.enroll.csr_enrollment.TIME_TO_REGISTER", timedelta(seconds=-60))
+    place = {"root": tmp_path, "node_name": "lapse-1", "node_ips": ["203.0.113.225"]}
+    trust = {"targets": [site.cluster.endpoint], "pins": [site.cluster.pin], "token": pool.token}
+    report = join(JoinOptions(**place, **trust, timeout=3))
+    assert (report.exit_code, report.findings[0].cause) == (3, "client-csr-unapproved")
 
 
 @pytest.mark.parametrize(

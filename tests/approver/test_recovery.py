@@ -13,6 +13,7 @@ from support.recovery import KEYS, BoundNode, recovery_on, registered
 
 from kubejoin.cluster.recovery import TOKEN_ID
 from kubejoin.kube.nodes import lease_path
+from kubejoin.pki.keys import PrivateKey
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +67,26 @@ def test_an_older_copy_of_the_disk_fails_and_is_reported(site, tmp_path, since):
         ]
         assert [each for each in found if node.name in each["summary"]]
     site.admin("binding", "delete", node.name)
+
+
+def test_a_machine_that_is_replaced_keeps_no_recovery(site, tmp_path):
+    old = BoundNode(site, tmp_path / "old", "r2", "192.0.2.202")
+    line = site.bound("r2", old.ip, "--replace")["line"]
+    assert warnings(old.run("renew")) == ["recovery-unavailable"] and registered(site, "r2") is None
+    assert warnings(kubejoin(*line, "--root", tmp_path / "new").succeeded()) == []
+    old.expire()
+    old.run("renew").failed("recovery-refused")
+
+
+def test_a_copy_that_has_the_next_key_too_fails_once_the_node_has_used_it(site, tmp_path):
+    node = BoundNode(site, tmp_path / "disk", "r6", "192.0.2.206")
+    keys = node.root / KEYS
+    keys.write_text(json.dumps(json.loads(keys.read_text()) | {"next_key": PrivateKey.generate().pem()}))
+    with node.kept_aside():
+        node.run("renew", "--force").succeeded()
+    node.expire()
+    assert "older copy" in node.run("renew").failed("recovery-refused")["evidence"][0]
+    site.admin("binding", "delete", "r6")
 
 
 def test_it_waits_while_the_lease_is_fresh_and_is_refused_once_the_binding_is_deleted(site, tmp_path):

@@ -51,6 +51,7 @@ def said(result):
         (recovery(None, None), UNAVAILABLE, True, UNAVAILABLE),
         (recovery(registered=None), UNAVAILABLE, True, UNAVAILABLE),
         (recovery(bound=False), UNAVAILABLE, False, UNAVAILABLE),
+        (recovery(registered=None, promised=True), UNAVAILABLE, False, UNAVAILABLE),
         (recovery(None), UNAVAILABLE, False, UNAVAILABLE),
         (recovery(None, damage="it is empty"), UNAVAILABLE, False, UNAVAILABLE),
         (recovery(replace(KEYS, node="w2")), UNAVAILABLE, False, UNAVAILABLE),

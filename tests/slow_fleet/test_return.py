@@ -58,10 +58,7 @@ def test_a_node_that_expired_while_it_was_off_is_ready_after_a_boot():
 
             wait_for(lambda: ready()["status"] == "Unknown", "the Node to be given up", 120)
             worker.power_on()
-            try:
-                wait_for(lambda: ready()["status"] == "True", "the Node to be Ready again", 120)
-            finally:
-                print(node.execute("journalctl", "--boot", "--unit=kubejoin*").stdout)
+            wait_for(lambda: ready()["status"] == "True", "the Node to be Ready again", 120)
             wait_for(lambda: node.run("status").code == 0, "the node to be healthy", 90)
             node.check_logs()
             assert node.object()["metadata"]["uid"] == uid and registered(site, "web-1").counter == 2

@@ -154,10 +154,10 @@ def proxied(*backends, dials_ipv6=False, **more):
     return change(installed__proxy=proxy, **seen | more)
 
 
-def recovery(held=KEYS, registered=REGISTERED, *, offered=True, bound=True, **more):
+def recovery(held=KEYS, registered=REGISTERED, *, offered=True, bound=True, promised=False, **more):
     """The node has the keys `held`, and its binding has `registered`."""
     binding = Binding(NAME, SubjectAltNames.of([IP]), recovery=registered) if bound else None
-    offer = Offer(KEYS.token, binding) if offered else None
+    offer = Offer(KEYS.token, binding, promised) if offered else None
     return change(
         recovery=Recovery(Path("/var/lib/kubejoin/private/recovery.json"), held, offer=offer, **more)
     )

@@ -26,15 +26,13 @@ class Pool:
     def join(self, root, node, ip, *flags):
         return kubejoin(*self.join_line(root, node, ip), "--timeout=40s", *flags)
 
-    def ask(self, *machines, key=None):
+    def ask(self, *machines, key=None, signer=CLIENT_SIGNER, prefix="pooled"):
         """File a CSR with the token itself for each node name and its addresses. Gives the CSRs' names."""
-        names = [new_name("pooled") for _ in machines]
+        names = [new_name(prefix) for _ in machines]
         with self.site.api() as admin, Api(admin.server, Credential(self.token), admin.run) as api:
             for name, (node, addresses) in zip(names, machines, strict=True):
                 request = signing_request(Subject.node(node), key or PrivateKey.generate())
-                api.expect(
-                    Csrs(api).create(name, request, CLIENT_SIGNER, None, {NAMES_ANNOTATION: addresses})
-                )
+                api.expect(Csrs(api).create(name, request, signer, None, {NAMES_ANNOTATION: addresses}))
         return names
 
     def members(self):

@@ -1,11 +1,11 @@
 """The approver's watched copy of kubejoin's namespace: bindings, the intents to write them, and pool tokens."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 
 from kubejoin.approver.index import Index
 from kubejoin.approver.informer import Informer
@@ -13,7 +13,10 @@ from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.cluster.binding import COLLECTION, COMPONENT, LABELS, NAMESPACE, Binding, node_of
 from kubejoin.cluster.intent import PLACEHOLDER, Intent
 from kubejoin.cluster.pool import POOL, PoolToken, token_id_of
+from kubejoin.cluster.token_secret import server_time
 from kubejoin.findings import Json, Malformed
+from kubejoin.formats.fields import text_at
+from kubejoin.formats.rfc3339 import parse_time
 from kubejoin.kube.api import Api
 
 _SELECTOR = f"{COMPONENT} in ({LABELS[COMPONENT]},{PLACEHOLDER},{POOL})"
@@ -43,9 +46,9 @@ class BindingCache:
         self.is_watched = True
         self.bindings: dict[str, Binding] = {}
         self.pool_tokens: dict[str, PoolToken] = {}
-        self.intents: dict[str, tuple[Intent, float]] = {}
-        """By node, each with when it was first seen."""
-        self._run, self._changed = api.run, changed
+        self.intents: dict[str, tuple[Intent, datetime]] = {}
+        """By node, each with when it was made, or else first seen."""
+        self._api, self._run, self._changed = api, api.run, changed
         self._bound, self._announced, self._reserved = Index(), Index(), Index()
         self._members: Counter[str] = Counter()
         self._unreadable: frozenset[str] = frozenset()
@@ -107,7 +110,7 @@ class BindingCache:
                 return
             intent = Intent.of(item) if item else None
             self._take_binding(node_of(named), None if intent and intent.alone else item)
-            self._take_intent(node_of(named), intent)
+            self._take_intent(node_of(named), intent, item)
             self.lock.notify_all()
 
     def _take_pool_token(self, token_id: str, item: Json | None) -> None:
@@ -122,14 +125,16 @@ class BindingCache:
             self.pool_tokens.pop(token_id, None)
         self._changed(_ROOM)
 
-    def _take_intent(self, node: str, intent: Intent | None) -> None:
-        earlier, since = self.intents.pop(node, (None, 0.0))
+    def _take_intent(self, node: str, intent: Intent | None, item: Json | None) -> None:
+        now = server_time(self._api)
+        earlier, since = self.intents.pop(node, (None, now))
         is_same = earlier is not None and intent is not None and earlier.run == intent.run
         if earlier and not is_same:
             self._announced.put(_owner(earlier), ())
             self._changed(_ROOM)
         if intent:
-            self.intents[node] = intent, since if is_same else time.monotonic()
+            made = text_at(item, "metadata", "creationTimestamp") if intent.alone else ""
+            self.intents[node] = intent, parse_time(made) if made else since if is_same else now
             self._announced.put(_owner(intent), (node, *intent.holds))
             self._reserved.put(_owner(intent), ())
 

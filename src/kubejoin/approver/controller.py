@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from kubejoin.approver.decisions import carry_out, consider, explain
@@ -12,7 +13,7 @@ from kubejoin.approver.informer import Informer
 from kubejoin.approver.lease import Election
 from kubejoin.approver.model import Policy, Stale, Verdict
 from kubejoin.approver.places import tend_places
-from kubejoin.approver.policy import SHARED, in_scope, lane_of
+from kubejoin.approver.policy import in_scope, lane_of
 from kubejoin.approver.surplus import Surplus
 from kubejoin.approver.trim_for_cache import in_full, trim_for_cache
 from kubejoin.approver.view import View
@@ -20,11 +21,17 @@ from kubejoin.approver.work_queue import Entry, WorkQueue
 from kubejoin.cluster.pool import MOST_NODES
 from kubejoin.findings import Failure, Json, TransientFailure
 from kubejoin.formats.fields import dig
-from kubejoin.kube.admission import REGISTRATION_SIGNER, kind_of
+from kubejoin.kube.admission import is_from_a_shared_token
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr, Csrs
 from kubejoin.pki.reserved import Reserved
 
+# Each has a watch and a thread of its own. The last is for recovery keys, and for what a shared token misfiles.
+_SELECTORS = (
+    f"spec.signerName={SERVING_SIGNER}",
+    f"spec.signerName={CLIENT_SIGNER}",
+    f"spec.signerName!={SERVING_SIGNER},spec.signerName!={CLIENT_SIGNER}",
+)
 _WORKERS = 8
 _TICK = 0.1
 _LOOK_AGAIN_SECONDS = 60.0  # For what no watch reports, such as DNS.
@@ -83,10 +90,8 @@ class Controller:
     def load(self) -> None:
         self._csrs.api.expect(self._csrs.list(limit=1))  # Settles the API version.
         self.view.load()
-        for signer in (SERVING_SIGNER, CLIENT_SIGNER, REGISTRATION_SIGNER):
-            informer = Informer(
-                self._csrs.api, self._csrs.path, self._take, fieldSelector=f"spec.signerName={signer}"
-            )
+        for selector in _SELECTORS:
+            informer = Informer(self._csrs.api, self._csrs.path, self._take, fieldSelector=selector)
             informer.load()
             self.informers.append(informer)
 
@@ -145,10 +150,15 @@ class Controller:
 
     def _take(self, name: str, item: Json | None) -> None:
         csr = Csr(item or {})
-        is_ours = item and in_scope(csr, self._policy) and not dig(item, "metadata", "deletionTimestamp")
-        is_shared = kind_of(csr) in SHARED
+        stays = item and not dig(item, "metadata", "deletionTimestamp")
+        is_ours, is_shared = stays and in_scope(csr, self._policy), is_from_a_shared_token(csr)
+        if stays and is_shared and csr.signer != CLIENT_SIGNER:
+            self._surplus.discard(csr)
+            return
         if is_ours and csr.undecided:
-            lane = lane_of(csr, self.view.cache.bindings)
+            lane = csr.requester
+            with suppress(Exception):  # A request that trips a library must not end the watch.
+                lane = lane_of(csr, self.view.cache.bindings)
             if is_shared and self.queue.size(lane) > MOST_NODES:
                 self._surplus.discard(csr)
             else:
@@ -201,7 +211,7 @@ class Controller:
     def _decide(self, entry: Entry) -> None:
         if (csr := in_full(self._csrs, entry.csr)) is None:
             raise Stale
-        is_new = entry.outcome != "wait" and kind_of(csr) in SHARED
+        is_new = entry.outcome != "wait" and is_from_a_shared_token(csr)
         others = self.queue.held_back(entry.lane) if is_new else 0
         verdict, snapshot = consider(csr, self._policy, self.view, others_waiting=others)
         if verdict.outcome == "deny":  # A denial is for ever, so it does not rest on a cache.

@@ -8,7 +8,7 @@ from functools import partial
 
 from kubejoin.approver.model import ClusterSnapshot, Policy, Stale, Verdict
 from kubejoin.approver.places import take_place
-from kubejoin.approver.policy import SHARED, judge, node_asked_for
+from kubejoin.approver.policy import judge, node_asked_for
 from kubejoin.approver.surplus import delete_csr
 from kubejoin.approver.view import View
 from kubejoin.background import Background
@@ -44,7 +44,7 @@ def consider(
         return view.with_pool_token(fresh, csr) if kind is Kind.POOL else fresh
 
     if is_fresh := live or kind is Kind.BOUND:
-        snapshot = afresh(with_node=kind not in SHARED)
+        snapshot = afresh(with_node=kind in (Kind.SERVING, Kind.BOUND))
     verdict = judge(csr, policy, snapshot)
     if verdict.needs_lease and node:
         snapshot = view.with_lease(snapshot, node)
@@ -78,7 +78,9 @@ def carry_out(
         take_place(api, view, csr, binding, partial(judge, csr, policy))
     elif binding and binding != snapshot.binding:
         _rewrite(api, binding)
-    if kind_of(csr) is Kind.REGISTRATION:  # Nothing is to be signed, and the node reads its binding.
+    if (
+        kind_of(csr) is Kind.REGISTRATION
+    ):  # Nothing is to be signed, and the node reads the answer in its binding.
         delete_csr(csrs, csr.name, csr.uid)
         return
     kind = "Approved" if verdict.outcome == "approve" else "Denied"

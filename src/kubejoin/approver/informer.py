@@ -24,6 +24,9 @@ _FORGIVEN_SECONDS = 120.0
 _SHORTEST_WATCH = 1.0
 
 _LONGEST_ASKED = 300  # The approver is blind for as long as it waits.
+_LONGEST_KEY = (
+    253 + 1 + 63
+)  # Only a CSR's name can be longer, by up to a megabyte, and no client makes one so.
 
 Sink = Callable[[str, Json | None], None]
 """Takes an object's key and its new content, or None when it is gone."""
@@ -57,6 +60,8 @@ class Informer:
         seen: set[str] = set()
 
         def take(item: Json) -> None:
+            if len(_key(item)) > _LONGEST_KEY:
+                return
             seen.add(_key(item))
             self._keys.add(_key(item))
             self._sink(_key(item), item)
@@ -111,7 +116,7 @@ class Informer:
             if kind == "DELETED":
                 self._keys.discard(_key(item))
                 self._sink(_key(item), None)
-            elif kind != "BOOKMARK":
+            elif kind != "BOOKMARK" and len(_key(item)) <= _LONGEST_KEY:
                 self._keys.add(_key(item))
                 self._sink(_key(item), item)
             self._hear()

@@ -76,7 +76,7 @@ def tend_places(api: Api, view: View) -> None:
             noted = replace(binding, place=place).config_map()
             binder.unless_changed(api, "PATCH", binding_path(binding.node), noted)
     for intent, since in intents:
-        if time.monotonic() - since > api.run.stretched(_ABANDONED_SECONDS):
+        if (now - since).total_seconds() > api.run.stretched(_ABANDONED_SECONDS):
             binder.remove_intent(api, intent)
     cache.catch_up()
 

@@ -8,24 +8,24 @@ from datetime import timedelta
 
 from kubejoin.approver.model import ClusterSnapshot, Judgement, Policy, Ruling, Verdict
 from kubejoin.approver.ownership import claims, names_to_look_up, ownership, reserved
-from kubejoin.approver.pool_rule import pool_token
+from kubejoin.approver.pool_rule import lapsed_place, pool_token
 from kubejoin.approver.recovery_rule import proves_the_key, recovery, registration
-from kubejoin.approver.request import Requested, parse_csr
+from kubejoin.approver.request import LARGEST_REQUEST, Requested, parse_csr
 from kubejoin.approver.token_rule import bound_token
 from kubejoin.cluster.binding import Binding
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig, texts_at
-from kubejoin.kube.admission import Kind, kind_of
+from kubejoin.kube.admission import PROOF_ANNOTATION, Kind, is_from_a_shared_token, kind_of
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, is_numeric, node_name_of, parse_dns_name
 
 # Kubernetes' rule for a Node's name, which does not limit the length of a label.
 _NODE_USER = re.compile(r"system:node:(?=.{1,253}$)[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 
-SHARED = (Kind.POOL, Kind.RECOVERY)
-"""Many machines hold one of these tokens, so its requests are denied and do not pile up."""
+_RULES = {Kind.POOL: pool_token, Kind.RECOVERY: recovery, Kind.REGISTRATION: registration}
 MOST_WAITING = 100
 LONGEST_WAIT = timedelta(minutes=15)
+_LARGEST_SHARED = 4096  # A request without names is far smaller, and this keeps a flood cheap to read.
 
 
 def in_scope(csr: Csr, policy: Policy) -> bool:
@@ -40,7 +40,7 @@ def node_asked_for(csr: Csr) -> str | None:
     if csr.signer != CLIENT_SIGNER:
         return node_name_of(csr.requester)
     try:
-        return _node_in(parse_csr(csr.request))
+        return _node_in(_parse(csr))
     except Malformed:
         return None
 
@@ -48,8 +48,8 @@ def node_asked_for(csr: Csr) -> str | None:
 def lane_of(csr: Csr, bindings: Mapping[str, Binding]) -> str:
     """Whose turn a request takes. All nodes share the recovery token, so one that proves its key has its own."""
     with suppress(Malformed):
-        if kind_of(csr) is Kind.RECOVERY:
-            node = _node_in(requested := parse_csr(csr.request)) or ""
+        if kind_of(csr) is Kind.RECOVERY and csr.annotation(PROOF_ANNOTATION):
+            node = _node_in(requested := _parse(csr)) or ""
             if proves_the_key(csr, node, requested, bindings.get(node)):
                 return f"{csr.requester} for {node}"
     return csr.requester
@@ -61,7 +61,7 @@ def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
         why = "it is neither a node's serving request nor a client request from one of kubejoin's tokens"
         return Verdict("not-ours", (Ruling("scope", (why,)),))
     try:
-        requested = parse_csr(csr.request)
+        requested = _parse(csr)
     except Malformed as problem:
         found = Judgement([_ruling("shape", [f"the request cannot be read: {problem}"])])
     else:
@@ -77,9 +77,9 @@ def judge(csr: Csr, policy: Policy, snapshot: ClusterSnapshot) -> Verdict:
             found = Judgement([])
         found = replace(found, rulings=[*form, *found.rulings])
     rulings = [Ruling("scope"), *found.rulings]
-    if kind in SHARED:
+    if is_shared := is_from_a_shared_token(csr):
         rulings.append(_ruling("backlog", _backlog(csr, rulings, snapshot)))
-    denies = kind in SHARED or (policy.deny and kind is not Kind.REGISTRATION)
+    denies = policy.deny or is_shared or kind is Kind.REGISTRATION  # These would only pile up.
     stops = [ruling for ruling in rulings if ruling.objections]
     if not stops:
         return Verdict("approve", tuple(rulings), found.look_up, found.on_approval)
@@ -98,6 +98,7 @@ def _serving(
         reserved(node, names, snapshot),
         claims(node, names, policy, snapshot),
     ]
+    rulings += lapsed_place(snapshot)
     # DNS is asked only about a request that nothing else stops, so a bad one cannot tie up a worker.
     hopeful = not any(ruling.objections for ruling in (*form, *rulings))
     # The rule `names` has the only word on a malformed name, which no pattern is made for.
@@ -110,12 +111,12 @@ def _for_a_client(kind: Kind, csr: Csr, requested: Requested, snapshot: ClusterS
     node, binding = _node_in(requested) or "", snapshot.binding
     if kind is Kind.BOUND:
         rulings = [reserved(node, SubjectAltNames(), snapshot), bound_token(csr, node, requested, snapshot)]
-        return Judgement(rulings, binding and replace(binding, key=requested.key))
-    if kind is Kind.REGISTRATION:
-        return registration(csr, node, requested, snapshot)
+        if binding and not binding.key:  # A recovery key from before is an earlier machine's.
+            return Judgement(rulings, replace(binding, key=requested.key, recovery=None))
+        return Judgement(rulings)
     if snapshot.now is None:
         return Judgement([Ruling("token", ("the API server's time is not known",), patient=True)])
-    return (pool_token if kind is Kind.POOL else recovery)(csr, node, requested, snapshot, snapshot.now)
+    return _RULES[kind](csr, node, requested, snapshot, snapshot.now)
 
 
 def _backlog(csr: Csr, rulings: Sequence[Ruling], snapshot: ClusterSnapshot) -> Iterator[str]:
@@ -128,6 +129,10 @@ def _backlog(csr: Csr, rulings: Sequence[Ruling], snapshot: ClusterSnapshot) -> 
         yield f"it is more than {LONGEST_WAIT.seconds // 60} minutes old{waits}"
     elif stops and snapshot.others_waiting >= MOST_WAITING:
         yield f"it has {MOST_WAITING} of this token's requests before it{waits}"
+
+
+def _parse(csr: Csr) -> Requested:
+    return parse_csr(csr.request, _LARGEST_SHARED if is_from_a_shared_token(csr) else LARGEST_REQUEST)
 
 
 def _node_in(requested: Requested) -> str | None:

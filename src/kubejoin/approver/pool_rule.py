@@ -9,10 +9,11 @@ from kubejoin.approver.ownership import reserved
 from kubejoin.approver.request import Requested
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.binding_parts import MOST_REQUESTS, Place
-from kubejoin.cluster.pool import MOST_NAMES, TIME_TO_REGISTER, PoolToken
+from kubejoin.cluster.pool import MOST_NAMES, PoolToken
 from kubejoin.findings import Malformed
-from kubejoin.kube.admission import NAMES_ANNOTATION
+from kubejoin.kube.admission import NAMES_ANNOTATION, TIME_TO_REGISTER
 from kubejoin.kube.csr import Csr
+from kubejoin.pki.certificate import stamp
 from kubejoin.pki.names import SubjectAltNames, parse_node_name
 
 
@@ -33,6 +34,10 @@ def pool_token(
 
     held = snapshot.binding
     if held and held.place and not held.place.registered and held.key == requested.key:
+        if set(listed.texts()) != set(held.listed.texts()):
+            ends = stamp(held.place.admitted + TIME_TO_REGISTER)
+            why = f"this machine was admitted with {held.listed}, and can have other addresses from {ends}"
+            return Judgement([*rulings, Ruling("vacancy", (why,))])
         requests = tuple(dict.fromkeys([*held.place.requests, csr.uid]))
         too_many = (f"this key has had {MOST_REQUESTS} certificates",) * (len(requests) > MOST_REQUESTS)
         again = replace(held, place=replace(held.place, requests=requests))
@@ -78,6 +83,16 @@ def _taken(wanted: Binding, snapshot: ClusterSnapshot) -> Iterator[str]:
 def _full(token: PoolToken, snapshot: ClusterSnapshot) -> Iterator[str]:
     if snapshot.pool_size(token.pool) >= token.max_nodes:
         yield f"pool {token.pool} is full, for its --max-nodes is {token.max_nodes}"
+
+
+def lapsed_place(snapshot: ClusterSnapshot) -> list[Ruling]:
+    """For a serving request. A binding that is about to be deleted vouches for nothing."""
+    binding, now = snapshot.binding, snapshot.now
+    if not (binding and binding.place and now):
+        return []
+    has_node = binding.node in snapshot.reported_by(binding.node)
+    gone = (f"{binding.node} has no Node, and has lost its place in pool {binding.place.pool}",)
+    return [Ruling("vacancy", gone * is_vacated(binding.place, now, node_exists=has_node), patient=True)]
 
 
 def is_vacated(place: Place, now: datetime, *, node_exists: bool) -> bool:

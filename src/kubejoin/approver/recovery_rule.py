@@ -10,13 +10,16 @@ from kubejoin.cluster.binding_parts import MOST_REQUESTS, RecoveryKey
 from kubejoin.findings import Malformed
 from kubejoin.kube.admission import PROOF_ANNOTATION
 from kubejoin.kube.csr import Csr
-from kubejoin.pki.recovery_proof import Statement, verify
+from kubejoin.pki.recovery_proof import Request, Statement, verify
 
 _BETWEEN_REPORTS = timedelta(hours=1)  # A copy that keeps trying does not keep rewriting the binding.
+_STILL_NEW = timedelta(minutes=1)
 _SAME_MOMENT = timedelta(seconds=5)
 
 
-def registration(csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot) -> Judgement:
+def registration(
+    csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot, now: datetime
+) -> Judgement:
     """A node that has a certificate registers its first key, or hands on from its key to a new one.
 
     It cannot replace a key that it does not have, or an earlier machine of that name could.
@@ -27,6 +30,10 @@ def registration(csr: Csr, node: str, requested: Requested, snapshot: ClusterSna
         return _stopped("recovery-key", str(problem))
     if (binding := snapshot.binding) is None:
         return _stopped("recovery-key", f"node {node} has no binding that can be read")
+    if not _is_new(csr, now):  # The binding may be another machine's by now. The node will ask again.
+        return _stopped("recovery-key", "it is more than a minute old")
+    if binding.awaits_a_machine(now):
+        return _stopped("recovery-key", f"the binding of {node} has a token that has not been used")
     held = binding.recovery
     if held is None and (statement.key, statement.counter) == ("", 1):
         return Judgement([Ruling("recovery-key")], replace(binding, recovery=RecoveryKey(statement.next_key)))
@@ -49,18 +56,20 @@ def recovery(
         return _stopped("recovery-key", str(problem))
     if (binding := snapshot.binding) is None or (held := binding.recovery) is None:
         return _stopped("recovery-key", f"node {node} has no binding with a recovery key")
+    # An old request may be the node's own, from before someone repaired it, and so shows no copy.
+    reported = _with_a_copy_seen(binding, held, now) if _is_new(csr, now) else None
     if _hands_on(statement, held):
         after = held.followed_by(statement.next_key, (csr.uid,))
     elif _is_repeated(statement, held):
         after = replace(held, requests=tuple(dict.fromkeys([*held.requests, csr.uid])))
-    elif statement.key in held.retired and statement.next_key not in (held.key, *held.retired):
-        return _older_copy(statement, binding, held, now)
+    elif statement.key in held.retired:
+        return Judgement([_older_copy(statement, node, held)], on_denial=reported)
     else:
         return _stopped("recovery-key", f"it does not prove the recovery key in the binding of {node}")
     if len(after.requests) > MOST_REQUESTS:
         return _stopped("recovery-key", f"this recovery has had {MOST_REQUESTS} certificates")
     rulings = [Ruling("recovery-key"), _silence(csr, node, snapshot, now)]
-    return Judgement(rulings, replace(binding, recovery=after), needs_lease=snapshot.lease is None)
+    return Judgement(rulings, replace(binding, recovery=after), reported, needs_lease=snapshot.lease is None)
 
 
 def proves_the_key(csr: Csr, node: str, requested: Requested, binding: Binding | None) -> bool:
@@ -74,7 +83,7 @@ def proves_the_key(csr: Csr, node: str, requested: Requested, binding: Binding |
 
 
 def _statement(csr: Csr, node: str, requested: Requested) -> Statement:
-    return verify(csr.annotation(PROOF_ANNOTATION), node, csr.name, requested.key)
+    return verify(csr.annotation(PROOF_ANNOTATION), node, Request(csr.signer, csr.name, requested.key))
 
 
 def _hands_on(statement: Statement, held: RecoveryKey) -> bool:
@@ -88,15 +97,22 @@ def _is_repeated(statement: Statement, held: RecoveryKey) -> bool:
     return (statement.key, statement.next_key, statement.counter) == (earlier, held.key, held.counter)
 
 
-def _older_copy(statement: Statement, binding: Binding, held: RecoveryKey, now: datetime) -> Judgement:
+def _older_copy(statement: Statement, node: str, held: RecoveryKey) -> Ruling:
     had = held.counter - 1 - held.retired.index(statement.key)
     why = (
-        f"it comes from an older copy of the disk of {binding.node}: "
+        f"it comes from an older copy of the disk of {node}: "
         f"it has recovery key {had}, and the node has moved on to key {held.counter}"
     )
+    return Ruling("recovery-counter", (why,))
+
+
+def _with_a_copy_seen(binding: Binding, held: RecoveryKey, now: datetime) -> Binding | None:
     is_news = held.copy_seen is None or now - held.copy_seen >= _BETWEEN_REPORTS
-    reported = replace(binding, recovery=replace(held, copy_seen=now))
-    return Judgement([Ruling("recovery-counter", (why,))], on_denial=reported if is_news else None)
+    return replace(binding, recovery=replace(held, copy_seen=now)) if is_news else None
+
+
+def _is_new(csr: Csr, now: datetime) -> bool:
+    return csr.created is not None and now - csr.created <= _STILL_NEW
 
 
 def _silence(csr: Csr, node: str, snapshot: ClusterSnapshot, now: datetime) -> Ruling:

@@ -37,10 +37,10 @@ class Requested:
     weakness: str
 
 
-def parse_csr(pem: bytes) -> Requested:
+def parse_csr(pem: bytes, largest: int = LARGEST_REQUEST) -> Requested:
     """Parse the PKCS#10 request of a CSR."""
-    if len(pem) > LARGEST_REQUEST:
-        raise Malformed(f"it is larger than {LARGEST_REQUEST // 1024} KiB")
+    if len(pem) > largest:
+        raise Malformed(f"it is larger than {largest // 1024} KiB")
     blocks = pem_blocks(pem.decode("latin-1"))
     if [label for label, _ in blocks] != ["CERTIFICATE REQUEST"]:
         raise Malformed("it is not exactly one CERTIFICATE REQUEST block")
@@ -64,7 +64,11 @@ def _read(request: x509.CertificateSigningRequest) -> Requested:
     names = [name for value in extensions if isinstance(value, x509.SubjectAlternativeName) for name in value]
     dns = [name.value for name in names if isinstance(name, x509.DNSName)]
     ips = [name.value for name in names if isinstance(name.value, IPv4Address | IPv6Address)]
-    others = [name for name in names if not isinstance(name, x509.DNSName) and name.value not in ips]
+    others = [
+        name
+        for name in names
+        if not (isinstance(name, x509.DNSName) or isinstance(name.value, IPv4Address | IPv6Address))
+    ]
     return Requested(
         common_names=tuple(attributes(request.subject, NameOID.COMMON_NAME)),
         organizations=tuple(attributes(request.subject, NameOID.ORGANIZATION_NAME)),

@@ -10,7 +10,7 @@ MOST_DENIED = 100
 
 
 class Surplus:
-    """The denied CSRs of each token, oldest first, and the CSRs that there was no room to queue."""
+    """The denied CSRs of each token, oldest first, and the CSRs that are not worth a look."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -43,11 +43,11 @@ class Surplus:
         with self._lock:
             doomed = dict(self._doomed)
         for name, uid in doomed.items():
+            self.forget(name)  # First, so that one which cannot be deleted holds up no other.
             delete_csr(csrs, name, uid)
-            self.forget(name)
 
 
 def delete_csr(csrs: Csrs, name: str, uid: str) -> None:
-    reply = csrs.api.call("DELETE", path_of(csrs.path + "/{}", name), {"preconditions": {"uid": uid}})
+    reply = csrs.api.attempt("DELETE", path_of(csrs.path + "/{}", name), {"preconditions": {"uid": uid}})
     if reply.status not in (404, 409):
         csrs.api.expect(reply)

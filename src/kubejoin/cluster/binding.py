@@ -72,6 +72,10 @@ class Binding:
     def has_expired(self, now: datetime) -> bool:
         return self.expires is not None and now >= self.expires
 
+    def awaits_a_machine(self, now: datetime) -> bool:
+        """Whether its token can still admit one."""
+        return bool(self.token_id) and not self.key and not self.has_expired(now)
+
     @classmethod
     def of(cls, config_map: Json) -> "Binding":
         fields = Fields(documents.load(text_at(config_map, "data", _KEY)))

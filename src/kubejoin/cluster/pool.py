@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 from ipaddress import ip_network
 
@@ -25,7 +25,6 @@ SERIAL_PREFIX = f"{POOL_GROUP}:"
 USUAL_NODES, MOST_NODES = 1000, 5000  # The second is Kubernetes' own limit.
 MOST_NAMES = 8
 """For one machine, beside its node name."""
-TIME_TO_REGISTER = timedelta(minutes=15)
 
 _PREFIX = "pool."
 _KEY = "pool.json"

@@ -20,9 +20,10 @@ def is_recovery_token(stored: StoredToken, now: datetime) -> bool:
     return tuple(stored.groups) == (RECOVERY_GROUP,) and stored.expires is None and stored.live(now)
 
 
-def new_binding_commands(node: str) -> str:
+def new_binding(binding: Binding) -> str:
     """What makes a binding forget its recovery key, so that the node can register another."""
-    return " && ".join(command("kubejoin", "binding", verb, node) for verb in ("delete", "import"))
+    both = " && ".join(command("kubejoin", "binding", verb, binding.node) for verb in ("delete", "import"))
+    return f"`{both}`" + (", which also takes the node out of its pool" if binding.place else "")
 
 
 def copy_warning(binding: Binding, now: datetime) -> Finding | None:
@@ -36,5 +37,5 @@ def copy_warning(binding: Binding, now: datetime) -> Finding | None:
         f"that was at {stamp(binding.recovery.copy_seen)}",
         "either machine may be the real one, since the copy that uses the key first keeps it",
         fix=f"Find out which machine is that Node now. If it is not yours, run `{remove}`. Otherwise wipe the "
-        f"copy; this warning ends after a week, or with: {new_binding_commands(binding.node)}",
+        f"copy; this warning ends after a week, or with {new_binding(binding)}.",
     )

@@ -15,7 +15,7 @@ from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailu
 from kubejoin.formats.fields import text_at
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
-from kubejoin.kube.admission import NAMES_ANNOTATION, kind_of
+from kubejoin.kube.admission import NAMES_ANNOTATION, Kind, kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr
 from kubejoin.kube.endpoint import Endpoint
@@ -171,8 +171,10 @@ class BootstrapSession:
         pair = enrollment.wait(self._why_pending)
         bound = kind_of(enrollment.csr) is not None
         # Kept, because the token may have expired by the time that an unfinished join is run again.
-        saved = {"certificate": enrollment.csr.certificate.decode(errors="replace"), "bound": bound}
-        pending.write(f"{label}.json", json.dumps(saved).encode())
+        # A pool's place lapses, so there the next run asks again.
+        if kind_of(enrollment.csr) is not Kind.POOL:
+            saved = {"certificate": enrollment.csr.certificate.decode(errors="replace"), "bound": bound}
+            pending.write(f"{label}.json", json.dumps(saved).encode())
         return IssuedCredentials(self._verified.server, pair, bound)
 
     @property

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from kubejoin.findings import Cause, Failure, Finding, Malformed, Pending, command, error, operands, warning
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.host.pending import PendingStore, label_for
-from kubejoin.kube.admission import PROOF_ANNOTATION, Kind, kind_of
+from kubejoin.kube.admission import PROOF_ANNOTATION, TIME_TO_REGISTER, Kind, kind_of
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
 from kubejoin.kube.transport import Reply
@@ -38,7 +38,7 @@ class CSREnrollment:
     """`label` names the pending key. `refusal` words a 401 or 403 for the credential in use.
 
     The CSR's name follows from the key and the requester, so a rerun finds the same object, and a new
-    token files a new one: approval depends on who asked. So do other `annotations`, while the first CSR waits.
+    token files a new one: approval depends on who asked. So do other `annotations`, for a pool.
     `proof` gives one more annotation, for a CSR's name and key.
     """
 
@@ -127,16 +127,22 @@ class CSREnrollment:
     def _begin(self) -> tuple[PrivateKey, Csr]:
         if key := self._pending.saved_key(self._label):
             csr = self._file(key)
-            if not _is_dead(csr):
+            if not (_is_dead(csr) or self._has_lapsed(csr)):
                 return key, csr
             self._run.say("request", f"The earlier request {csr.name} is of no use; filing a new one")
         key = self._pending.new_key(self._label)
         return key, self._file(key, is_new=True)
 
+    def _has_lapsed(self, csr: Csr) -> bool:
+        """Whether the pool that admitted it may since have given the machine's place to another."""
+        now = self._run.clock.now() - timedelta(seconds=self.csrs.api.clock_offset or 0)
+        is_old = csr.created is not None and now - csr.created > TIME_TO_REGISTER
+        return is_old and kind_of(csr) is Kind.POOL
+
     def _file(self, key: PrivateKey, *, is_new: bool = False) -> Csr:
         csr = self._file_as(key, (), is_new=is_new)
         is_outdated = any(csr.annotation(name) != value for name, value in self._annotations.items())
-        if is_outdated and csr.undecided and kind_of(csr) is Kind.POOL:
+        if is_outdated and not csr.refusal and kind_of(csr) is Kind.POOL:
             return self._file_as(key, tuple(self._annotations.values()), is_new=False)
         return csr
 
@@ -275,10 +281,6 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
     if said is None:
         return None
     summary = f"The approver holds back CSR {csr.name}, by {said}."
-    if kind_of(csr) is Kind.REGISTRATION:
-        return warning(
-            Cause.RECOVERY_UNAVAILABLE, summary, fix="On that node, see what it needs: kubejoin status"
-        )
     if (kind := kind_of(csr)) and kind in _WHILE_HELD:
         return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_WHILE_HELD[kind])
     if csr.signer != SERVING_SIGNER:

@@ -1,6 +1,7 @@
 """How a CSR says which of kubejoin's rules it asks under. The approver and the nodes share these words."""
 
 from collections.abc import Collection
+from datetime import timedelta
 from enum import Enum, auto
 
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
@@ -16,6 +17,9 @@ REGISTRATION_SIGNER = "kubejoin.internal/recovery-key"
 # Kubernetes signs no client request that has SANs, so these go in annotations, which the requester cannot change.
 NAMES_ANNOTATION = "kubejoin/names"
 PROOF_ANNOTATION = "kubejoin/recovery-proof"
+
+TIME_TO_REGISTER = timedelta(minutes=15)
+"""For how long a pool keeps the place of a machine that has no Node yet."""
 
 
 class Kind(Enum):
@@ -35,6 +39,11 @@ _BY_SIGNER = {SERVING_SIGNER: Kind.SERVING, REGISTRATION_SIGNER: Kind.REGISTRATI
 def kind_of(csr: Csr) -> Kind | None:
     """None for a request that is another approver's."""
     return token_kind(csr.groups) if csr.signer == CLIENT_SIGNER else _BY_SIGNER.get(csr.signer)
+
+
+def is_from_a_shared_token(csr: Csr) -> bool:
+    """Whether many machines hold the token that filed it, whatever it asks for."""
+    return token_kind(csr.groups) in (Kind.POOL, Kind.RECOVERY)
 
 
 def token_kind(groups: Collection[str]) -> Kind | None:

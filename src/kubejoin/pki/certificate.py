@@ -27,6 +27,7 @@ warnings.filterwarnings("ignore", message="Parsed a (negative )?serial number", 
 MOST_CERTIFICATES = 500
 MOST_SIGNATURE_CHECKS = 1000
 UNREADABLE = (
+    KeyError,  # cryptography 45, for a name's attribute of an unusual type.
     ValueError,
     TypeError,
     UnsupportedAlgorithm,

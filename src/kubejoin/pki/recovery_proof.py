@@ -8,6 +8,7 @@ import base64
 import hashlib
 import json
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
@@ -27,28 +28,33 @@ def key_id(public_key: bytes) -> str:
     return hashlib.sha256(public_key).hexdigest()
 
 
+class Request(NamedTuple):
+    """The one CSR that a proof is good for."""
+
+    signer: str
+    name: str
+    key: str
+
+
 @dataclass(frozen=True)
 class Statement:
-    """What both keys sign. `key` is empty for a node's first key, and `request_key` is the one in the CSR."""
+    """What both keys sign. `key` is empty for a node's first key."""
 
     node: str
-    csr_name: str
-    request_key: str
+    request: Request
     counter: int
     key: str
     next_key: str
 
     def encoded(self) -> bytes:
-        fields = [self.node, self.csr_name, self.request_key, self.counter, self.key, self.next_key]
+        fields = [self.node, *self.request, self.counter, self.key, self.next_key]
         return json.dumps([_LABEL, *fields]).encode()
 
 
-def prove(
-    node: str, csr_name: str, request_key: str, counter: int, key: PrivateKey | None, next_key: PrivateKey
-) -> str:
+def prove(node: str, request: Request, counter: int, key: PrivateKey | None, next_key: PrivateKey) -> str:
     """The proof for one CSR, as its annotation holds it."""
     ids = key_id(key.public_key) if key else "", key_id(next_key.public_key)
-    signed = Statement(node, csr_name, request_key, counter, *ids).encoded()
+    signed = Statement(node, request, counter, *ids).encoded()
     parts = [str(counter)]
     for each in (key, next_key):
         pair = (each.public_key, _sign(each, signed)) if each else (b"", b"")
@@ -56,7 +62,7 @@ def prove(
     return ".".join(parts)
 
 
-def verify(proof: str, node: str, csr_name: str, request_key: str) -> Statement:
+def verify(proof: str, node: str, request: Request) -> Statement:
     """What the proof of this very CSR states. Whether its key is the node's is for the caller to judge."""
     parts = proof.split(".") if len(proof) <= LONGEST_PROOF else []
     if len(parts) != 5 or not (parts[0].isascii() and parts[0].isdecimal() and len(parts[0]) < 10):
@@ -64,7 +70,7 @@ def verify(proof: str, node: str, csr_name: str, request_key: str) -> Statement:
     try:
         key, signature, next_key, next_signature = (base64.b64decode(p, validate=True) for p in parts[1:])
         ids = key_id(key) if key else "", key_id(next_key)
-        statement = Statement(node, csr_name, request_key, int(parts[0]), *ids)
+        statement = Statement(node, request, int(parts[0]), *ids)
         if key:
             _check(key, signature, statement)
         _check(next_key, next_signature, statement)

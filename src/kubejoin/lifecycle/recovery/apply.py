@@ -1,6 +1,7 @@
 """Registers a node's recovery key, and uses it to obtain a client certificate."""
 
 from dataclasses import replace
+from functools import partial
 
 from kubejoin.cluster.binding import Binding, binding_path
 from kubejoin.cluster.session import eventually
@@ -37,19 +38,22 @@ def register(observed: Observed, api: Api, ledger: Ledger, changes: Changes) -> 
     keys = refreshed(held or RecoveryKeys(name, (), offer.token), observed, offer)
     if state is KeyState.UNREGISTERED and keys.key:
         keys = RecoveryKeys(name, keys.ca_pins, keys.token)  # The binding was made anew.
-    if state in (KeyState.UNREGISTERED, KeyState.AGED):
-        keys = _with_a_next_key(keys, ledger, changes)
-        try:
-            if not _is_taken_up(api, keys):
+    elif state is KeyState.UNCONFIRMED:
+        keys = _handed_on(keys, "")
+    if state is KeyState.CURRENT:
+        _save(keys, ledger, changes)
+        return
+    try:
+        while True:
+            is_left_over = keys.next_key is not None
+            if not _is_taken_up(api, keys := _with_a_next_key(keys, ledger, changes)):
                 return
-        except Failure as failure:
-            why = failure.finding
-            summary = "The node's recovery key could not be registered."
-            api.run.note(
-                warning(Cause.RECOVERY_UNAVAILABLE, summary, why.summary, *why.evidence, fix=why.fix)
-            )
-            return
-    _save(keys if state is KeyState.CURRENT else _handed_on(keys, client_key), ledger, changes)
+            _save(keys := _handed_on(keys, "" if is_left_over else client_key), ledger, changes)
+            if not is_left_over:
+                return
+    except Failure as failure:
+        why, summary = failure.finding, "The node's recovery key could not be registered."
+        api.run.note(warning(Cause.RECOVERY_UNAVAILABLE, summary, why.summary, *why.evidence, fix=why.fix))
 
 
 def recover(
@@ -75,7 +79,7 @@ def recover(
         CLIENT_SIGNER,
         requester=keys.token.id,
         refusal=refusal,
-        proof=keys.proof,
+        proof=partial(keys.proof, CLIENT_SIGNER),
     )
     run.say("client", f"Asked for a client certificate in CSR {enrollment.csr.name}, with the recovery key")
     try:
@@ -86,7 +90,7 @@ def recover(
             raise
         summary = "The node's client certificate has expired, and the approver refuses its recovery."
         raise _refused(keys, observed.advice, summary, *failure.finding.evidence) from None
-    _save(_handed_on(keys, id_of(pair.key)), ledger, changes)
+    _save(_handed_on(keys, "" if held.next_key else id_of(pair.key)), ledger, changes)
     return IssuedCredentials(server, pair, bound=True)
 
 
@@ -104,7 +108,10 @@ def _is_taken_up(api: Api, keys: RecoveryKeys) -> bool:
     key = keys.next_key
     assert key
     name = label_for("kubejoin-recovery-key", id_of(key))
-    request, proof = signing_request(Subject.node(keys.node), key), {PROOF_ANNOTATION: keys.proof(name, key)}
+    request, proof = (
+        signing_request(Subject.node(keys.node), key),
+        {PROOF_ANNOTATION: keys.proof(REGISTRATION_SIGNER, name, key)},
+    )
     if (reply := Csrs(api).create(name, request, REGISTRATION_SIGNER, annotations=proof)).status != 409:
         api.expect(reply)
 

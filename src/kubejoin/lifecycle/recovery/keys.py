@@ -11,7 +11,7 @@ from kubejoin.formats.fields import Fields
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.pin import pins_of
-from kubejoin.pki.recovery_proof import key_id, prove
+from kubejoin.pki.recovery_proof import Request, key_id, prove
 from kubejoin.pki.token import BootstrapToken
 
 FORMAT = 1
@@ -22,7 +22,8 @@ class RecoveryKeys:
     """`key` is the one that the node's binding was last seen to have, as the node's key number `counter`.
 
     `next_key` is on disk from before the approver hears of it until the node knows that it has taken over.
-    `client_key` names the key of the client certificate that the node had then.
+    `client_key` names the key of the client certificate that the node had then. It is empty where
+    `key` lay on the disk before it took over, so that a copy may have it and it is to be replaced at once.
     """
 
     node: str
@@ -36,11 +37,10 @@ class RecoveryKeys:
     def are_for(self, node: str, ca: Bundle | None) -> bool:
         return node == self.node and not set(self.ca_pins).isdisjoint(pins_of(ca))
 
-    def proof(self, csr_name: str, request_key: PrivateKey) -> str:
+    def proof(self, signer: str, csr_name: str, request_key: PrivateKey) -> str:
         assert self.next_key
-        return prove(
-            self.node, csr_name, key_id(request_key.public_key), self.counter + 1, self.key, self.next_key
-        )
+        request = Request(signer, csr_name, id_of(request_key))
+        return prove(self.node, request, self.counter + 1, self.key, self.next_key)
 
     def dump(self) -> bytes:
         stored = {

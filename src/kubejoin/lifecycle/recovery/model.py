@@ -14,6 +14,7 @@ class Offer:
 
     token: BootstrapToken
     binding: Binding | None
+    awaits_a_machine: bool = False
 
 
 @dataclass(frozen=True)

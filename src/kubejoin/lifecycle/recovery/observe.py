@@ -32,5 +32,6 @@ def read_offer(api: Api, node: str) -> Offer | None:
     if not (stored.token and is_recovery_token(stored, server_time(api))):
         return None
     with suppress(Malformed):
-        return Offer(stored.token, Binding.of(reply.json()))
+        binding = Binding.of(reply.json())
+        return Offer(stored.token, binding, binding.awaits_a_machine(server_time(api)))
     return Offer(stored.token, None)

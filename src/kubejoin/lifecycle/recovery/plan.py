@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from enum import Enum, auto
 
-from kubejoin.cluster.recovery import copy_warning, new_binding_commands
+from kubejoin.cluster.recovery import copy_warning, new_binding
 from kubejoin.enroll.csr_enrollment import START_OR_UPGRADE
 from kubejoin.findings import Cause, Finding, command, info, warning
 from kubejoin.lifecycle.certificates import CLIENT
@@ -20,6 +20,8 @@ class KeyState(Enum):
 
     CURRENT = auto()
     UNBOUND = auto()
+    PROMISED = auto()
+    """The binding has an unused token, so the name is meant for another machine."""
     UNREGISTERED = auto()
     UNCONFIRMED = auto()
     """The binding has the next key, and the node has not noted that yet."""
@@ -50,6 +52,8 @@ def can_recover(observed: Observed) -> bool:
 def key_state(keys: RecoveryKeys | None, offer: Offer, client_key: str) -> KeyState:
     if offer.binding is None:
         return KeyState.UNBOUND
+    if offer.awaits_a_machine:
+        return KeyState.PROMISED
     if (registered := offer.binding.recovery) is None:
         return KeyState.UNREGISTERED
     if keys and registered.key == id_of(keys.next_key):
@@ -80,8 +84,14 @@ def recovery_faults(observed: Observed, desired: Desired, now: datetime) -> Iter
         bind = command("kubejoin", "binding", "import", name)
         fix = f"On the control plane, run `{bind}`. Then here: {advice.kubejoin('renew')}"
         yield _fault(_unavailable(f"The node has no binding, {cannot}.", fix=fix))
+    elif state is KeyState.PROMISED and offer.binding:
+        delete = command("kubejoin", "token", "delete", offer.binding.token_id)
+        fix = f"If this machine is to stay, run on the control plane `{delete}`. Then here: {advice.kubejoin('renew')}"
+        yield _fault(
+            _unavailable(f"An unused token gives the node's name to another machine, {cannot}.", fix=fix)
+        )
     elif state is KeyState.OTHERS:
-        yield _fault(_another_key(observed, offer, name))
+        yield _fault(_another_key(observed, offer))
     elif state is KeyState.UNREGISTERED:
         summary = f"The node's binding has no recovery key, {cannot}."
         yield _fault(_unavailable(summary, fix=renew), Step.REGISTER)
@@ -117,11 +127,11 @@ def registration(observed: Observed, desired: Desired) -> Action | None:
     return Action(Step.REGISTER, "recovery key", why, Cause.RECOVERY_UNAVAILABLE) if why else None
 
 
-def _another_key(observed: Observed, offer: Offer, name: str) -> Finding:
+def _another_key(observed: Observed, offer: Offer) -> Finding:
     assert observed.recovery and offer.binding and offer.binding.recovery
     keys, damage = own_keys(observed), observed.recovery.damage
     fix = (
-        f"If no other machine uses this name, run on the control plane `{new_binding_commands(name)}`. "
+        f"If no other machine uses this name, run on the control plane {new_binding(offer.binding)}. "
         f"Then here: {observed.advice.kubejoin('renew')}"
     )
     if keys and id_of(keys.key) in offer.binding.recovery.retired:
