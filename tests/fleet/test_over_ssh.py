@@ -1,23 +1,15 @@
 """The hardest connection, once. tests/slow_fleet has the others."""
 
 import pytest
-from support.approver import Site
-from support.plays import open_to, ssh_controller, ssh_machine, traces_of_a_token
-
-from kubejoin.lab import CAKind, ControlPlane
+from support.plays import open_to, ssh_machine, ssh_site, traces_of_a_token
 
 
 @pytest.mark.root
 def test_a_join_with_sshpass_and_a_sudo_that_wants_a_password_and_a_terminal(tmp_path):
-    with (
-        ControlPlane(network=True, ca=CAKind.ECDSA) as cluster,
-        Site(cluster).running(),
-        ssh_controller(cluster, tmp_path) as controller,
-        ssh_machine(cluster, "web1") as web1,
-    ):
+    with ssh_site(tmp_path) as (site, controller), ssh_machine(site.cluster, "web1") as web1:
         variables = open_to(controller, web1, requiretty=True, passwords=True)
         hosts = {"web1": variables | {"ansible_ssh_password_mechanism": "sshpass"}}
         played = controller.playbook("kubejoin.fleet.join", hosts).ended(web1="changed")
         assert "EXEC sshpass" in played.said
-        cluster.kubectl("get", "--raw=/api/v1/nodes/web1/proxy/healthz")  # The API server verifies kubelets.
+        site.cluster.kubectl("get", "--raw=/api/v1/nodes/web1/proxy/healthz")
         assert traces_of_a_token(web1) == []

@@ -1,11 +1,8 @@
 """A join and a leave over each kind of connection, from one lab machine to another."""
 
 import pytest
-from support.approver import Site
 from support.cli import new_name
-from support.plays import TOKEN, open_to, ssh_controller, ssh_machine, traces_of_a_token
-
-from kubejoin.lab import CAKind, ControlPlane
+from support.plays import TOKEN, open_to, ssh_machine, ssh_site, traces_of_a_token
 
 pytestmark = pytest.mark.root
 
@@ -31,15 +28,19 @@ exec /usr/bin/kubejoin "$@"
 
 
 @pytest.fixture(scope="module")
-def site():
-    with ControlPlane(network=True, ca=CAKind.ECDSA) as cluster, (site := Site(cluster)).running():
-        yield site
+def both(tmp_path_factory):
+    with ssh_site(tmp_path_factory.mktemp("connections")) as pair:
+        yield pair
 
 
-@pytest.fixture(scope="module")
-def controller(site, tmp_path_factory):
-    with ssh_controller(site.cluster, tmp_path_factory.mktemp("controller")) as controller:
-        yield controller
+@pytest.fixture
+def site(both):
+    return both[0]
+
+
+@pytest.fixture
+def controller(both):
+    return both[1]
 
 
 @pytest.fixture

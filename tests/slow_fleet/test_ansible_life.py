@@ -4,27 +4,20 @@ from contextlib import ExitStack
 
 import pytest
 from support.aging import EXPIRED, minted, put_in_store
-from support.approver import Site
 from support.cli import kubejoin, new_name
 from support.node import CLIENT, SERVING, sans
-from support.plays import documented_play, open_to, ssh_controller, ssh_machine
+from support.plays import documented_play, open_to, ssh_machine, ssh_site
 from support.real_node import RealNode
 
-from kubejoin.lab import CAKind, ControlPlane, wait_for
+from kubejoin.lab import wait_for
 
 pytestmark = pytest.mark.root
 
 
 @pytest.fixture(scope="module")
-def site():
-    with ControlPlane(network=True, ca=CAKind.ECDSA) as cluster, (site := Site(cluster)).running():
-        yield site
-
-
-@pytest.fixture(scope="module")
-def controller(site, tmp_path_factory):
-    with ssh_controller(site.cluster, tmp_path_factory.mktemp("controller")) as controller:
-        yield controller
+def lab(tmp_path_factory):
+    with ssh_site(tmp_path_factory.mktemp("life")) as site_and_controller:
+        yield site_and_controller
 
 
 class Host(RealNode):
@@ -78,7 +71,8 @@ class Host(RealNode):
 
 
 @pytest.fixture
-def new_host(site, controller):
+def new_host(lab):
+    site, controller = lab
     with ExitStack() as machines:
         yield lambda: Host(
             site, controller, machines.enter_context(ssh_machine(site.cluster, new_name("web")))
@@ -105,11 +99,11 @@ def test_a_whole_life(new_host):
     host.joined()  # The name and the address are free again.
 
 
-def test_the_documented_play_joins_and_installs_the_timer(new_host, controller):
+def test_the_documented_play_joins_and_installs_the_timer(new_host):
     host = new_host()
     hosts = {host.name: host.variables | {"node_ip": host.worker.ip}}
     for flags, outcome in ((["--check"], "changed"), ([], "changed"), (["--check"], "ok")):
-        controller.play(documented_play("timer"), hosts, *flags).ended(**{host.name: outcome})
+        host.controller.play(documented_play("timer"), hosts, *flags).ended(**{host.name: outcome})
     host.execute("systemctl", "is-active", "kubejoin-renew.timer")
 
 
@@ -121,9 +115,12 @@ def test_a_self_signed_node_of_kubeadms_is_bound_and_repaired(playbook, new_host
     assert host.binding()["ips"] == [host.worker.ip]
     host.check_logs()
     assert "kubeadm reset" in host.refuses("leave")
+    host.execute("kubeadm", "reset", "--force")
+    host.converges("leave", leave_with_pods=True)
+    assert host.state()[2] is None and host.binding() is None
 
 
-def test_an_expired_node_gets_a_token_from_the_controller(new_host, site):
+def test_an_expired_node_gets_a_token_from_the_controller(new_host):
     host = new_host().joined()
     uid = host.object()["metadata"]["uid"]
     host.expire()
@@ -135,16 +132,16 @@ def test_an_expired_node_gets_a_token_from_the_controller(new_host, site):
     host.expire()
     host.converges("join", replace=True)
     assert host.object()["metadata"]["uid"] == uid
-    assert not [token for token in site.admin("token", "list").result["tokens"] if token["node"]]
+    assert not [token for token in host.site.admin("token", "list").result["tokens"] if token["node"]]
     host.check_logs()
 
 
-def test_a_host_gets_nothing_in_the_name_of_another_node(new_host, controller):
+def test_a_host_gets_nothing_in_the_name_of_another_node(new_host):
     host = new_host().joined()
     host.expire()
     before = host.state()
     for playbook in ("repair", "leave"):
-        played = controller.playbook(f"kubejoin.fleet.{playbook}", {"other": host.variables})
+        played = host.controller.playbook(f"kubejoin.fleet.{playbook}", {"other": host.variables})
         assert played.message.startswith("[node-name-mismatch]") and "`name`" in played.message
     assert "`force: true`" in host.refuses("join", name="other")
     assert host.state() == before
@@ -159,8 +156,9 @@ def test_a_new_address_moves_the_node_and_its_binding(new_host):
     assert sans(host.worker.path(SERVING)) == {host.name, ip, "web.example.com"}
 
 
-def test_a_rollout_stops_at_the_first_broken_node(new_host, controller):
+def test_a_rollout_stops_at_the_first_broken_node(new_host):
     first, broken, last = hosts = [new_host() for _ in range(3)]
+    controller = first.controller
     inventory = {host.name: host.variables for host in hosts}
     controller.playbook("kubejoin.fleet.join", inventory, "-e", "kubejoin_serial=3")
     for host in (first, last):

@@ -113,7 +113,9 @@ def test_a_failed_join_shows_in_cloud_inits_status(site):
         status = first_boot(machine, data)
         assert status.returncode == 1 and "status: error" in status.stdout, output(machine)
         assert "scripts-user" in status.stdout or "scripts_user" in status.stdout
-        assert "[token-expired-or-unknown]" in output(machine)
+        assert (complaints := output(machine).count("[token-expired-or-unknown]"))
+        boot(machine)
+        assert output(machine).count("[token-expired-or-unknown]") == complaints  # It does not try again.
         check_secrecy(machine, data)
 
 

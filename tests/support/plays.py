@@ -11,7 +11,8 @@ from pathlib import Path
 
 import yaml
 
-from kubejoin.lab import SSH_PACKAGES
+from kubejoin.lab import SSH_PACKAGES, CAKind, ControlPlane
+from support.approver import Site
 from support.cli import kubejoin, trusting
 
 PROJECT = Path(__file__).parents[2]
@@ -156,6 +157,15 @@ def ssh_controller(cluster, folder):
         machine.run("systemctl", "stop", "kubelet", "containerd", check=True)
         machine.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key", check=True)
         yield Controller(folder, folder / "admin.conf", machine)
+
+
+@contextmanager
+def ssh_site(folder):
+    """A cluster that verifies kubelets, with its approver running, and a controller for it."""
+    with ControlPlane(network=True, ca=CAKind.ECDSA) as cluster:
+        site = Site(cluster)
+        with site.running(), ssh_controller(cluster, folder) as controller:
+            yield site, controller
 
 
 def open_to(controller, machine, *, requiretty=False, passwords=False):

@@ -38,9 +38,11 @@ class Repair:
             done = self._with_a_token(plan, status.result)
         elif plan.replaces:
             done = self._without_a_token(plan, status.result)
-        else:
-            plan.checked()
+        elif plan.ok:
             return status if status.ok else self._status()
+        else:
+            # What a repair may not touch, such as an expired control plane, is an error only to `status`.
+            return plan.plus(each for each in status.findings if each["cause"] not in plan.errors)
         if task.check_mode:
             return done
         after = self._status()
@@ -55,7 +57,9 @@ class Repair:
 
     def _without_a_token(self, plan: Report, node: Json) -> Report:
         task, binds = self.task, _SERVING in plan.replaces
-        if binds and not self.signs_here:
+        if binds and self.signs_here:
+            task.require_name(node)
+        elif binds:
             self._bind(node)
         task.changed |= task.check_mode
         try:
@@ -83,7 +87,7 @@ class Repair:
         self.task.changed |= self.task.cluster.bind(*self._claim(node))
 
     def _claim(self, node: Json) -> tuple[list[str], list[str]]:
-        """The addresses and the names for its binding. The host's own report has no say in them."""
+        """The addresses and the names for its binding. They come from the task or the cluster, never the host."""
         task, ips, dns = self.task, self.task.options["ips"] or [], self.task.options["dns"] or []
         task.require_name(node)
         if not self.new_ca:
