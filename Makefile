@@ -27,7 +27,8 @@ test: setup
 test-ha: lab
 	$(BIN)/pytest tests/ha --numprocesses=2 --dist=loadfile
 
-test-fleet: lab
+test-fleet: setup
+	$(BIN)/python -m kubejoin.lab --fleet
 	$(BIN)/pytest tests/slow_fleet --numprocesses=2 --dist=loadfile
 
 test-windows: setup

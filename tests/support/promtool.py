@@ -1,4 +1,4 @@
-"""Prometheus's own checker, from Debian. conda-forge's prometheus does not include it."""
+"""Runs Prometheus's own checker."""
 
 import re
 import subprocess
@@ -6,23 +6,14 @@ from pathlib import Path
 
 import yaml
 
-from kubejoin.lab.cache import cached
-from kubejoin.lab.debian import download, unpack
+from kubejoin.lab.debian import promtool_program
 
 RULES_FOLDER = Path(__file__).parents[2] / "monitoring"
 
 
-def _install(target, scratch):
-    """Only that program is kept: with all that it depends on, the package takes 400 MB."""
-    (tree := scratch / "tree").mkdir()
-    unpack([each for each in download(["prometheus"], scratch) if each.name.startswith("prom")], tree)
-    (tree / "usr/bin/promtool").rename(target / "promtool")
-
-
 def promtool(*words, text=None):
     """What it prints. It must succeed."""
-    program = cached("promtool", _install) / "promtool"
-    done = subprocess.run([program, *words], input=text, capture_output=True, text=True, check=False)
+    done = subprocess.run([promtool_program(), *words], input=text, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 
 from cryptography import x509
@@ -37,6 +38,7 @@ class Requested:
     weakness: str
 
 
+@lru_cache(maxsize=16)  # A request is judged several times in a row, and checking its signature is most of that.
 def parse_csr(pem: bytes, largest: int = LARGEST_REQUEST) -> Requested:
     """Parse the PKCS#10 request of a CSR."""
     if len(pem) > largest:

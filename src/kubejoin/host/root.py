@@ -3,7 +3,9 @@
 import errno
 import os
 import re
+import stat
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +33,11 @@ def _leads_straight_down(folder: Path, logical: str) -> bool:
     if os.name != "posix" or last in ("", ".") or ".." in folders:  # `islink` misses Windows' junctions.
         return False
     way = str(folder)
-    return not any(os.path.islink(way := f"{way}/{name}") for name in folders)  # noqa: PTH114
+    with suppress(OSError, ValueError):  # Below a folder that is missing there is no link.
+        for name in folders:
+            if stat.S_ISLNK(os.lstat(way := f"{way}/{name}").st_mode):
+                return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,13 @@ class Root:
             raise OSError(errno.EXDEV, f"a link on the way to it leads out of {self.folder}", str(path))
         return path
 
+    def holds_plainly(self, path: Path) -> bool:
+        """Whether `path` is under DIR, with no link and no `..` on its way or at its end."""
+        text, top = str(path), f"{self.folder}/"
+        if self.folder is None or not text.startswith(top) or "\0" in text:
+            return False
+        return _leads_straight_down(self.folder, f"{text.removeprefix(top)}/end")
+
     def logical(self, path: Path) -> str:
         """The reverse of `path`. The record holds these, so a copied tree never refers to its original."""
         return "/" + path.relative_to(self.top).as_posix()
@@ -81,7 +94,10 @@ class Root:
             # DIR stands for the drive, on any system.
             return self.path(named[drive.end() :].replace("\\", "/"))
         path = folder / named
-        return path if path.is_relative_to(self.top) else self.path(path.as_posix().removeprefix(path.drive))
+        is_inside = str(path).startswith(f"{self.top}/") or path.is_relative_to(
+            self.top
+        )  # The first is cheap.
+        return path if is_inside else self.path(path.as_posix().removeprefix(path.drive))
 
     def flags(self) -> tuple[str, ...]:
         """What a suggested command needs to work on the same files."""

@@ -14,6 +14,8 @@ from kubejoin.host.root import Root
 
 def followed(root: Root, path: Path) -> Path:
     """The file that `path` leads to. It is an `OSError` if that is outside the root."""
+    if root.holds_plainly(path):
+        return path
     path = root.locate(str(path), root.top)
     real = Path(os.path.realpath(path))
     if root.folder and not real.is_relative_to(root.folder.resolve()):

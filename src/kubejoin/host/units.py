@@ -71,6 +71,8 @@ def _is_folder(path: Path) -> bool:
 
 def _entries(root: Root, folder: str, name: str | None = None) -> list[Path]:
     """What is in a folder, or only the entry `name`. A folder outside the root counts as empty."""
+    if not os.path.isdir(f"{root.folder or ''}{folder}"):  # noqa: PTH112 - Most are missing, and this is the cheap way to tell.
+        return []
     with suppress(OSError):
         inside = root.path(f"{folder}/{name or 'any'}")
         if name is None:

@@ -51,3 +51,14 @@ def unpack(archives: Iterable[Path], target: Path) -> None:
 
 def _run(*argv: str | Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+
+
+def promtool_program() -> Path:
+    """Only that program is kept, since the whole package takes 400 MB. conda-forge's prometheus lacks it."""
+
+    def install(target: Path, scratch: Path) -> None:
+        (tree := scratch / "tree").mkdir()
+        unpack([each for each in download(["prometheus"], scratch) if each.name.startswith("prom")], tree)
+        (tree / "usr/bin/promtool").rename(target / "promtool")
+
+    return cached("promtool", install) / "promtool"

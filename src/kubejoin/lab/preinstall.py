@@ -5,7 +5,7 @@ import shutil
 
 from .bootstrap import system_root
 from .conda import TESTED_VERSIONS, programs
-from .debian import packages
+from .debian import packages, promtool_program
 from .images import control_plane_archive
 
 SSH_PACKAGES = ("openssh-server", "sshpass", "sudo")
@@ -13,7 +13,7 @@ SSH_PACKAGES = ("openssh-server", "sshpass", "sudo")
 
 
 def preinstall(*, fleet: bool = False) -> None:
-    """Install every tested release, libfaketime and, for root, the images and the systems of the machines.
+    """Install every tested release, libfaketime, promtool and, for root, the machines' images and systems.
 
     `fleet` adds what only the slow tests of fleets need.
     """
@@ -21,6 +21,7 @@ def preinstall(*, fleet: bool = False) -> None:
         programs(version)
     if shutil.which("apt-get"):
         packages("libfaketime")
+        promtool_program()
     if os.geteuid() == 0:
         control_plane_archive(programs())
         system_root()
