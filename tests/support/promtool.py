@@ -13,7 +13,9 @@ RULES_FOLDER = Path(__file__).parents[2] / "monitoring"
 
 def promtool(*words, text=None):
     """What it prints. It must succeed."""
-    done = subprocess.run([promtool_program(), *words], input=text, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [promtool_program(), *words], input=text, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

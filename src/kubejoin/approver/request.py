@@ -38,7 +38,8 @@ class Requested:
     weakness: str
 
 
-@lru_cache(maxsize=16)  # A request is judged several times in a row, and checking its signature is most of that.
+# A request is judged several times in a row, and checking its signature is most of that.
+@lru_cache(maxsize=16)
 def parse_csr(pem: bytes, largest: int = LARGEST_REQUEST) -> Requested:
     """Parse the PKCS#10 request of a CSR."""
     if len(pem) > largest:

@@ -11,7 +11,7 @@ from kubejoin.lifecycle.apply import Applier
 from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.installed import Installed
-from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start
+from kubejoin.lifecycle.model import Action, Check, Desired, Fault, Observed, Plan, Start, Step
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.observe import Observer
 from kubejoin.lifecycle.plan import after, after_control_plane, plan
@@ -119,7 +119,7 @@ class Lifecycle:
         needs_the_secret = self.plan.enrols and not self.plan.recovers
         if self.session and needs_the_secret and self.observed.cluster.issued is None:
             self.session.check_rights()
-        self._announce("Would replace", self.plan.actions)
+        self._announce(self.plan.actions, is_dry=True)
 
     def converge(self, *, wait: bool = True, client_first: bool = False) -> None:
         """Apply the latest plan, and verify: the run has succeeded when a new plan is empty and has no error.
@@ -164,7 +164,7 @@ class Lifecycle:
             applied = replace(self.plan, actions=self.plan.control_plane_actions)
             if applied.refusals or not applied.actions:
                 return
-            self._announce("Replacing", applied.actions)
+            self._announce(applied.actions)
             self._is_current = False
             self._run.note(*applied.caveats)
             is_complete = ControlPlaneApplier(
@@ -193,7 +193,7 @@ class Lifecycle:
 
     def _apply(self, *, client_first: bool) -> Applier:
         applied, applier = self.plan, self._applier()
-        self._announce("Replacing", applied.actions)
+        self._announce(applied.actions)
         self._is_current = False
         self._run.note(*applied.caveats)
         if applied.enrolment:
@@ -277,9 +277,13 @@ class Lifecycle:
             self.plan,
         )
 
-    def _announce(self, verb: str, actions: Sequence[Action]) -> None:
+    def _announce(self, actions: Sequence[Action], *, is_dry: bool = False) -> None:
         self.changes.actions += actions
         for action in () if self.plan.enrolment else actions:
+            doing, would = (
+                ("Registering", "register") if action.step is Step.REGISTER else ("Replacing", "replace")
+            )
+            verb = f"Would {would}" if is_dry else doing
             self._run.say("plan", f"{verb} the {action.what}. {action.why}")
 
     def _with_preflight(self, observed: Observed, planned: Plan) -> Plan:
