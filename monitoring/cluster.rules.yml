@@ -12,9 +12,17 @@ groups:
           description: On the node, run kubejoin status.
 
       - alert: KubejoinKubeletCertificateEnding
+        # Once a certificate has ended, its kubelet tells no end any more, or stops answering.
         expr: |
-          kubejoin_cluster_certificate_expiry_timestamp_seconds - time() < 3 * 86400
-          and kubejoin_cluster_certificate_overdue == 1
+          (
+            kubejoin_cluster_certificate_expiry_timestamp_seconds - time() < 3 * 86400
+            and kubejoin_cluster_certificate_overdue == 1
+          )
+          or (kubejoin_cluster_certificate_overdue == 1 and kubejoin_cluster_certificate_known == 0)
+          or (
+            last_over_time(kubejoin_cluster_certificate_expiry_timestamp_seconds[14d]) - time() < 0
+            and kubejoin_cluster_certificate_known == 0
+          )
         for: 10m
         labels:
           severity: critical

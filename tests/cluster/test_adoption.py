@@ -191,14 +191,14 @@ def test_imports_beside_binding_set_give_no_address_twice(lab, nodes):
 def test_an_import_that_fails_or_is_killed_is_finished_by_the_next(lab, nodes, monkeypatch, cleans_up):
     for number in range(3):
         nodes(f"n{number}", f"192.0.2.{number}")
-    write = batch_binder._write
+    write = batch_binder.write_over
 
     def failing(api, binding, intent):
         if binding.node != "n0":
             raise Failure(error(Cause.API_SERVER_DOWN, "Down.", fix="Wait."))
         write(api, binding, intent)
 
-    monkeypatch.setattr(batch_binder, "_write", failing)
+    monkeypatch.setattr(batch_binder, "write_over", failing)
     if not cleans_up:
         monkeypatch.setattr(batch_binder.BatchBinder, "_own", lambda *_: [])
     report = kubejoin.import_bindings(kubejoin.ImportOptions(kubeconfig=lab.admin_kubeconfig))

@@ -1,5 +1,6 @@
 """What `binding import` trusts, and how --serving-certs edits a configuration. No cluster is needed."""
 
+from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -202,3 +203,24 @@ def test_only_the_one_setting_changes(text):
     assert on.count("#") == text.count("#")
     assert with_serving_certs(on, True) == on
     assert yaml.safe_load(with_serving_certs(on, False)) == rest
+
+
+def test_an_endpoint_that_is_a_hosts_own_goes_only_to_a_node_with_the_role():
+    endpoint = SubjectAltNames.of(["10.0.0.1"])
+    reserved = replace(RESERVED, endpoints=endpoint, control_planes=frozenset({"cp1"}))
+    assert reserved.own_to("cp1", endpoint).texts() == ["cp1", "10.0.0.1"]
+    assert not reserved.own_to("w1", endpoint)
+
+
+@pytest.mark.parametrize(
+    ("further", "fix"),
+    [
+        ("10.0.0.9", "binding set --ip=10.0.0.7 --ip=10.0.0.8 --ip=10.0.0.9 --dns=w1.example.com w1"),
+        ("10.0.0.1", "leave its binding as it is."),
+        ("10.0.0.20", "leave its binding as it is."),
+    ],
+)
+def test_the_advice_for_an_outgrown_binding_loses_nothing_and_adds_nothing_of_anothers(further, fix):
+    held = Binding("w1", SubjectAltNames.of(["w1.example.com", "10.0.0.7", "10.0.0.8"]))
+    around = Surroundings([node("w1", "10.0.0.7", further), node("w2", "10.0.0.20")], RESERVED)
+    assert plan_import(around, Bindings({"w1": held}, {}, {}), ["w1"]).outgrown["w1"].fix.endswith(fix)

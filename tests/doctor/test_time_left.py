@@ -78,7 +78,9 @@ def test_a_client_certificate_is_a_finding_past_92_percent_of_a_year(days, sever
 
 def test_a_kubelet_without_a_valid_client_certificate_is_no_mere_unknown():
     assert client(Unknown.NO_GAUGE) == TimeLeft(Unknown.NO_GAUGE)
-    assert [each.cause for each in client(Unknown.NO_CERTIFICATE).findings] == ["client-cert-expired"]
+    assert [(each.cause, each.severity) for each in client(Unknown.NO_CERTIFICATE).findings] == [
+        ("client-cert-expired", "error")
+    ]
 
 
 def test_a_short_life_is_not_taken_for_a_late_rotation():

@@ -65,8 +65,16 @@ CASES = {
     "NodeMetricsMissing": missing("kubejoin_last_run_timestamp_seconds"),
     "KubeletCertificateOverdue": flag(OVERDUE, 1),
     "KubeletCertificateEnding": (
-        [{KUBELET_END: 2 * DAY, OVERDUE: 1}],
-        [{KUBELET_END: 4 * DAY, OVERDUE: 1}, {KUBELET_END: DAY, OVERDUE: 0}],
+        [
+            {KUBELET_END: 2 * DAY, OVERDUE: 1},
+            {OVERDUE: 1, OF_W1 % "known": 0},
+            {KUBELET_END: "1+0x5", OF_W1 % "known": 0},
+        ],
+        [
+            {KUBELET_END: 4 * DAY, OVERDUE: 1},
+            {KUBELET_END: DAY, OVERDUE: 0},
+            {KUBELET_END: 9 * DAY, OF_W1 % "known": 0},
+        ],
     ),
     "KubeletCertificateUnknown": flag(OF_W1 % "known", 0),
     "ClusterError": (

@@ -8,6 +8,7 @@ from support.approver import Site
 from support.cli import NODE_IP, files_under
 from support.node import CA, KUBECONFIG, SERVING, sans, user_of
 from support.plays import Folders
+from support.pools import register
 from support.recovery import BoundNode, recovery_on
 
 from kubejoin import lab
@@ -114,6 +115,36 @@ def test_a_node_that_has_lost_its_kubeconfig_and_its_ca_is_given_them(task, flee
     for outcome in ("changed", "ok"):
         fleet.task(task, name, **options).ended(**{name: outcome})
     assert user_of(site.cluster, fleet.folder / name) == f"system:node:{name}"
+
+
+def test_a_host_without_a_ca_gets_no_token_for_a_cluster_that_may_not_be_its_own(fleet, site):
+    with lab.ControlPlane(ca=lab.CAKind.ECDSA) as other:
+        node = FolderNode(other, fleet.folder / "astray")
+    for file in (KUBECONFIG, CA):
+        (node.root / file).unlink()
+    assert "`replace_ca: true`" in fleet.task("repair", "astray", name=node.name, ips=["192.0.2.38"]).message
+    assert node.name not in bound(site)
+
+
+def test_a_first_binding_that_lacks_an_address_of_the_nodes_is_refused(fleet, site):
+    fleet.self_signed("two-homes", "192.0.2.50")
+    register(site, "two-homes", "192.0.2.51")
+    assert "192.0.2.51" in fleet.task("join", "two-homes", ips=["192.0.2.50"]).message
+    assert "two-homes" not in bound(site)
+
+
+def test_a_hosts_facts_do_not_choose_its_name(fleet, site):
+    fact = {"ansible.builtin.set_fact": {"kubejoin_name": "someone-else", "cacheable": True}}
+    join = {
+        "kubejoin.fleet.join": {
+            "name": "{{ kubejoin_name }}",
+            "ips": ["192.0.2.52"],
+            "root": str(fleet.folder / "f1"),
+        }
+    }
+    play = {"hosts": "workers", "gather_facts": False, "tasks": [fact, join]}
+    assert "kubejoin_name" in fleet.play(play, {"f1": {}}, "--connection=local").message
+    assert "someone-else" not in bound(site)
 
 
 def test_without_ips_a_repair_binds_only_what_an_import_would(fleet, site):

@@ -27,9 +27,7 @@ class Host(RealNode):
         self.variables = open_to(controller, machine, requiretty=True)
 
     def play(self, playbook, *flags, **options):
-        """Only the join is given the host's address."""
-        variables = {k: v for k, v in self.variables.items() if k != "kubejoin_ips" or playbook == "join"}
-        variables |= {f"kubejoin_{option}": value for option, value in options.items()}
+        variables = self.variables | {f"kubejoin_{option}": value for option, value in options.items()}
         return self.controller.playbook(f"kubejoin.fleet.{playbook}", {self.name: variables}, *flags)
 
     def state(self):
@@ -151,9 +149,15 @@ def test_a_new_address_moves_the_node_and_its_binding(new_host):
     host = new_host().joined()
     host.variables["ansible_host"] = ip = host.worker.change_address()
     assert "`ips`" in host.play("repair").ended(**{host.name: "failed"}).message
-    host.converges("repair", ips=[ip], dns=["web.example.com"])
+    host.converges("repair", new_ips=[ip], dns=["web.example.com"])
     assert host.addresses() == host.binding()["ips"] == [ip]
     assert sans(host.worker.path(SERVING)) == {host.name, ip, "web.example.com"}
+
+
+def test_an_address_that_the_host_lacks_costs_the_node_none_of_its_own(new_host):
+    host = new_host().joined()
+    host.play("repair", new_ips=["192.0.2.249"]).ended(**{host.name: "changed"})
+    assert host.binding()["ips"] == [host.worker.ip, "192.0.2.249"]
 
 
 def test_a_rollout_stops_at_the_first_broken_node(new_host):

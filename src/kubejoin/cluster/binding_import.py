@@ -9,7 +9,7 @@ from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.distribution import Recogniser, connect
 from kubejoin.cluster.grants import ensure_namespace
-from kubejoin.cluster.import_plan import Candidate, ImportPlan, Surroundings, outgrown, plan_import
+from kubejoin.cluster.import_plan import Candidate, ImportPlan, Surroundings, plan_import
 from kubejoin.cluster.rights import restricts_nodes
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.cluster.undoing import clean_up
@@ -80,9 +80,7 @@ def import_bindings(options: ImportOptions, recognise: Recogniser, progress: Lis
                 result["changed"] = any(row["state"] == "imported" for row in rows)
                 # Each is about another node, so `Run.note` need not search for its like.
                 run.findings += plan.skipped.values()
-                run.findings += filter(
-                    None, (outgrown(chosen[name], each) for name, each in plan.kept.items())
-                )
+                run.findings += plan.outgrown.values()
 
     return run.report(everything, result)
 

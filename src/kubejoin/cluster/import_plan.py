@@ -59,6 +59,7 @@ class ImportPlan:
     new: dict[str, Binding]
     kept: dict[str, Binding]
     skipped: dict[str, Finding]
+    outgrown: dict[str, Finding] = field(default_factory=dict)
 
 
 def plan_import(around: Surroundings, bindings: Bindings, chosen: Collection[str]) -> ImportPlan:
@@ -71,7 +72,10 @@ def plan_import(around: Surroundings, bindings: Bindings, chosen: Collection[str
             continue
         claim = with_advertised(node, around.reserved)
         if node.name in bindings.readable:
-            plan.kept[node.name] = bindings.readable[node.name]
+            plan.kept[node.name] = kept = bindings.readable[node.name]
+            if more := node.reported - kept.names:
+                doubt = _reserved(node, more, around) or _taken(node, more, reporters, bound)
+                plan.outgrown[node.name] = _outgrown(node, kept, doubt)
         elif node.name in bindings.unreadable:
             plan.skipped[node.name] = replace(bindings.complaint(node.name), severity="error")
         elif (
@@ -92,15 +96,17 @@ def holders(holdings: Iterable[tuple[str, Iterable[str]]]) -> dict[str, list[str
     return found
 
 
-def outgrown(node: Candidate, binding: Binding) -> Finding | None:
-    """A warning if a Node reports more than the binding that it keeps."""
-    if not (unlisted := node.reported - binding.names):
-        return None
+def _outgrown(node: Candidate, binding: Binding, doubt: Finding | None) -> Finding:
+    """For a Node that reports more than the binding that it keeps. `doubt` is why an import would refuse that."""
+    add = f"If the Node is right, run: {set_command(node.name, binding.listed | node.reported)}"
     return warning(
         Cause.NODE_IP_WRONG,
         f"{node.name} keeps its binding, which lacks some of what it reports, so its serving CSRs will wait.",
-        f"the binding does not list {_few(unlisted.texts())}",
-        fix=f"If the Node is right, run: {set_command(node.name, node.reported)}",
+        f"the binding does not list {_few((node.reported - binding.names).texts())}",
+        *(doubt.evidence if doubt else ()),
+        fix="Find out why the Node reports what is not its own, and leave its binding as it is."
+        if doubt
+        else add,
     )
 
 

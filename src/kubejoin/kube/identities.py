@@ -56,6 +56,7 @@ def load_reserved(api: Api, *others: Api, strict: bool = False) -> Reserved:
         text_at(settings.kubeadm, "networking", "dnsDomain"),
         text_at(settings.kubelet, "clusterDomain"),
     ]
+    control_planes = frozenset(_control_planes(read) if endpoints else ())
     return Reserved(
         api_servers=served
         | hosts
@@ -64,7 +65,9 @@ def load_reserved(api: Api, *others: Api, strict: bool = False) -> Reserved:
         service_networks=_networks(ranges),
         domains=tuple(domain.lower().strip(".") for domain in domains if domain),
         hosts=hosts,
-        shared=truly_shared(endpoints, hosts, _control_planes(read) if endpoints else ()),
+        shared=truly_shared(endpoints, hosts, control_planes),
+        endpoints=endpoints,
+        control_planes=control_planes,
     )
 
 

@@ -34,6 +34,7 @@ class Reserved:
     """`api_servers` are all the names and addresses that an API server answers on.
 
     Among them, `hosts` are each one control plane's own address, and `shared` stand for all of them.
+    `endpoints` are where the cluster is reached. One that is not shared is only for the Nodes in `control_planes`.
     """
 
     api_servers: SubjectAltNames
@@ -41,11 +42,14 @@ class Reserved:
     domains: tuple[str, ...] = ()
     hosts: SubjectAltNames = field(default_factory=SubjectAltNames)
     shared: SubjectAltNames = field(default_factory=SubjectAltNames)
+    endpoints: SubjectAltNames = field(default_factory=SubjectAltNames)
+    control_planes: frozenset[str] = frozenset()
 
     def own_to(self, node: str, listed: SubjectAltNames) -> SubjectAltNames:
         """What a control plane shares with its API server, given the addresses that the operator lists."""
-        addresses = [ip for ip in (listed - self.shared).ips if ip in self.hosts.ips]
-        return SubjectAltNames.of([node, *addresses]) - self.shared if addresses else SubjectAltNames()
+        never = self.shared if node in self.control_planes else self.shared | self.endpoints
+        addresses = [ip for ip in (listed - never).ips if ip in self.hosts.ips]
+        return SubjectAltNames.of([node, *addresses]) - never if addresses else SubjectAltNames()
 
     def claimable_by(self, control_plane: str, names: SubjectAltNames) -> SubjectAltNames:
         """`own_to` for names that no operator listed. An API server advertises one address, so two are refused."""

@@ -9,14 +9,14 @@
   tasks:
     - name: Repair the node
       kubejoin.fleet.repair:
-        ips: "{{ kubejoin_ips | default(omit) }}"
+        # kubejoin_ips and kubejoin_endpoint are for hosts that join. They must not move the nodes that work.
+        ips: "{{ kubejoin_new_ips | default(omit) }}"
+        endpoint: "{{ kubejoin_new_endpoint | default(omit) }}"
         dns: "{{ kubejoin_dns | default(omit) }}"
         serving_cert: "{{ kubejoin_serving_cert | default(omit) }}"
         replace_ca: "{{ kubejoin_replace_ca | default(omit) }}"
         control_plane: "{{ kubejoin_control_plane | default(omit) }}"
         repair_args: "{{ kubejoin_repair_args | default(omit) }}"
-        # kubejoin_endpoint is for hosts that join. It must not move the nodes that work.
-        endpoint: "{{ kubejoin_new_endpoint | default(omit) }}"
         name: "{{ kubejoin_name | default(omit) }}"
         kubeconfig: "{{ kubejoin_kubeconfig | default(omit) }}"
         context: "{{ kubejoin_context | default(omit) }}"

@@ -247,5 +247,7 @@ def _times(left: Mapping[Role, TimeLeft], now: datetime) -> Json:
 
 
 def _least_left(row: Json) -> float:
+    if CLIENT.name in row["overdue"] and row["client_seconds_left"] is None:
+        return -math.inf  # The kubelet says that it has no valid one.
     known = (row[field] for field in ("seconds_left", "client_seconds_left") if row[field] is not None)
     return float(min(known, default=math.inf))

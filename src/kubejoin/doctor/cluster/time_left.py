@@ -105,7 +105,7 @@ def of_client(
     enrol = f"Make a token with {advice.new_token}, and run on the node: kubejoin repair --token TOKEN"
     if told is Unknown.NO_CERTIFICATE:
         summary = "The kubelet has no valid client certificate: it has expired, or none was issued yet."
-        return TimeLeft(told, True, [warning(CLIENT.expired, summary, told.value, fix=enrol)])
+        return TimeLeft(told, True, [error(CLIENT.expired, summary, told.value, fix=enrol)])
     if isinstance(told, Unknown):
         return TimeLeft(told)
     dates, source = _dates(told, issued, usual)

@@ -11,6 +11,7 @@ from ..plugin_utils.task import Task
 _JOINABLE = ("node-not-joined", "leftover-state")
 # The flags in `join_args` that say what a node should be, and so hold for its repair too.
 _LASTING = ("--profile", "--san", "--serving-cert", "--timeout")
+_NO_TOKEN = "To give it a new client certificate, set `replace: true`, or use kubejoin.fleet.repair."
 
 
 class ActionModule(Task):
@@ -33,7 +34,8 @@ class ActionModule(Task):
             # As further names, the addresses do not move a Node. Without one, they are all that is known.
             ips = flags("--node-ip" if node["registered"] is False else "--san", *options["ips"])
             words = ["--serving-cert=always", *ips, *flags("--san", *(options["dns"] or ())), *lasting]
-            return Repair(self, words, may_enrol=options["replace"] or is_forced).converge(status)
+            no_token = "" if options["replace"] or is_forced else _NO_TOKEN
+            return Repair(self, words, no_token=no_token).converge(status)
         if is_forced:
             return self._join()
         # Nothing is created in the cluster for a host that the join would refuse.

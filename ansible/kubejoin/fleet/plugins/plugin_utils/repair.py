@@ -1,7 +1,9 @@
 """Repairs a node that has joined, with whatever binding or token that takes from the controller."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 
 from .report import Json, Refused, Report, refusal, reworded
 from .task import Task
@@ -24,8 +26,9 @@ class Repair:
     task: Task
     words: Sequence[str]
     moves: bool = False
-    """Whether the task's `ips` take the place of the binding's, and are not only added to them."""
-    may_enrol: bool = True
+    """Whether the task's `ips` take the place of the binding's, once the node no longer uses those."""
+    no_token: str = ""
+    """If the host may not be given a token, the fix that says how to allow it."""
     new_ca: bool = False
     signs_here: bool = False
     """Whether the host is a control plane that signs for itself. Its API server may be down until then."""
@@ -46,6 +49,8 @@ class Repair:
         if task.check_mode:
             return done
         after = self._status()
+        if after.ok and self.moves and task.options["ips"]:
+            self._drop_former_addresses(status.result, after.result)
         return done.plus(after.findings) if after.ok else after
 
     def _wants_a_token(self, plan: Report) -> bool:
@@ -76,9 +81,8 @@ class Repair:
 
     def _with_a_token(self, plan: Report, node: Json) -> Report:
         task = self.task
-        if not self.may_enrol:
-            fix = "To give it a new client certificate, set `replace: true`, or use kubejoin.fleet.repair."
-            raise reworded(plan, fix)
+        if self.no_token:
+            raise reworded(plan, self.no_token)
         with task.cluster.token(*self._claim(node), replaces=True) as made:
             task.changed = True
             return Report(result=node) if task.check_mode else self._repair(made["token"])
@@ -96,9 +100,27 @@ class Repair:
         if not (held or ips):
             summary = f"{task.name} has neither a binding nor a Node, so its addresses are not known."
             raise refusal("binding-missing", summary, fix="Give them in `ips`.")
+        if held is None and not self.moves:
+            self._require_all_in(ips)
         held = held or {"ips": [], "dns": []}
-        kept = [] if ips and self.moves else held["ips"]
-        return list(dict.fromkeys([*kept, *ips])), list(dict.fromkeys([*held["dns"], *dns]))
+        return list(dict.fromkeys([*held["ips"], *ips])), list(dict.fromkeys([*held["dns"], *dns]))
+
+    def _require_all_in(self, ips: list[str]) -> None:
+        """The node asks for all that its Node reports, so a first binding with less would only hold it back."""
+        reported = None
+        with suppress(Refused):  # A clash or a reserved address is met again when the node is bound.
+            reported = self.task.cluster.reported()
+        if reported and (missing := [ip for ip in reported["ips"] if ip not in map(_canonical, ips)]):
+            summary = f"Node {self.task.name} also reports {', '.join(missing)}."
+            raise refusal("node-ip-wrong", summary, fix="If that is the host's own, add it to `ips`.")
+
+    def _drop_former_addresses(self, before: Json, after: Json) -> None:
+        """The host's word only takes addresses away: those that its serving certificate had, and no longer has."""
+        task = self.task
+        had, has = ({*(node.get("serving_certificate") or {}).get("names", ())} for node in (before, after))
+        if has and (former := had - has - {*map(_canonical, task.options["ips"])}):
+            ips, dns = self._claim(after)
+            task.changed |= task.cluster.bind([ip for ip in ips if ip not in former], dns)
 
     def _repair(self, token: str | None = None) -> Report:
         done = self.task.host.run("repair", *self.words, *["--token-file=-"] * bool(token), secret=token)
@@ -108,3 +130,11 @@ class Repair:
     def _status(self) -> Report:
         profile = [word for word in self.words if word.startswith("--profile=")]
         return self.task.host.run("status", *profile)
+
+
+def _canonical(address: str) -> str:
+    """As kubejoin spells it. What is no address is left for kubejoin to refuse."""
+    try:
+        return str(ip_address(address.strip()))
+    except ValueError:
+        return address

@@ -29,6 +29,7 @@ class Task(ActionBase):
         self.check_mode, self.changed = bool(self._task.check_mode), False
         self.cluster = Cluster(self.options, self.name, check_mode=self.check_mode)
         try:
+            _require_no_facts(task_vars or {})
             self.host = Host(self, self.options)
             report, is_worded = self.converge(), False
         except Refused as refused:
@@ -64,6 +65,16 @@ class Task(ActionBase):
                 f"it is {node['node_name']} of {node['server']}",
                 fix=f"Name the host's own cluster with `kubeconfig` and `context`. {otherwise}".strip(),
             )
+
+
+def _require_no_facts(task_vars: Json) -> None:
+    """A host chooses its facts, and Ansible lets them override the inventory's variables."""
+    if named := sorted(key for key in task_vars.get("ansible_facts") or () if key.startswith("kubejoin_")):
+        raise refusal(
+            "host-not-ready",
+            f"This host's facts set {', '.join(named)}, which only the inventory or the play may.",
+            fix="Find out what gave it those facts, remove that, and run the play with --flush-cache.",
+        )
 
 
 def argument_spec(task: str) -> Json:
