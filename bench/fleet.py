@@ -1,5 +1,6 @@
 """Joins 1,000 nodes at once with bound tokens, beside the time that the signer's rate limit allows."""
 
+import gc
 import multiprocessing
 import sys
 import tempfile
@@ -66,6 +67,7 @@ def bound_tokens(cluster: ControlPlane, count: int) -> list[BootstrapToken]:
 def join_all(batch: Sequence[kubejoin.JoinOptions]) -> Batch:
     """A thread for each, all released at one moment."""
     sys.setswitchinterval(1)  # Otherwise each thread that waits for the interpreter's lock wakes every 5 ms.
+    gc.disable()  # A real join has a small heap of its own, and would not scan those of 500 others.
     starts: list[float] = []
     gate = threading.Barrier(len(batch), lambda: starts.append(time.monotonic()))
     join = kubejoin.join

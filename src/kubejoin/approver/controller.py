@@ -32,7 +32,7 @@ _SELECTORS = (
     f"spec.signerName={CLIENT_SIGNER}",
     f"spec.signerName!={SERVING_SIGNER},spec.signerName!={CLIENT_SIGNER}",
 )
-_WORKERS = 8
+_WORKERS = 16
 _TICK = 0.1
 _LOOK_AGAIN_SECONDS = 60.0  # For what no watch reports, such as DNS.
 _LEASE_SECONDS = 2.0  # No watch reports a Node's Lease either, and a node that recovers waits for it.

@@ -8,9 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kubejoin.findings import Failure
+from kubejoin.kube.admission import Kind, kind_of
 from kubejoin.kube.csr import Csr
 
 _AT_ONCE = 2  # For one requester, so that a flood never holds every worker.
+_AT_ONCE_FOR_A_POOL = 8  # All its machines are one requester, and each admission takes four round trips.
 
 
 @dataclass
@@ -129,8 +131,12 @@ class WorkQueue:
         self._queued.setdefault(lane, {})[name] = None
         self._lock.notify()
 
+    def _share(self, lane: str) -> int:
+        newest = self._entries[next(reversed(self._queued[lane]))]
+        return _AT_ONCE_FOR_A_POOL if kind_of(newest.csr) is Kind.POOL else _AT_ONCE
+
     def _next(self) -> Entry | None:
-        lane = next((each for each in self._queued if self._busy[each] < _AT_ONCE), None)
+        lane = next((each for each in self._queued if self._busy[each] < self._share(each)), None)
         if lane is None:
             return None
         name, _ = self._queued[lane].popitem()

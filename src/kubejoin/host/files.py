@@ -148,7 +148,9 @@ def draft_of(path: Path) -> Path:
 
 def missing_folders(folder: Path) -> list[Path]:
     """`folder` and those above it that do not exist, outermost first."""
-    return [each for each in reversed([folder, *folder.parents]) if not each.exists()]
+    return list(
+        itertools.takewhile(lambda each: not each.exists(), itertools.chain([folder], folder.parents))
+    )[::-1]
 
 
 def make_folders(folder: Path, mode: int = 0o755) -> None:

@@ -25,6 +25,7 @@ _SEARCH_PATH = (
     "/usr/lib/systemd/system",
     "/run/systemd/generator.late",
 )
+_HOMES = {folder.rpartition("/")[0] for folder in _SEARCH_PATH}
 
 
 def read_service(root: Root, unit: str) -> Service | None:
@@ -33,7 +34,9 @@ def read_service(root: Root, unit: str) -> Service | None:
     It is `Malformed` if one of its files cannot be read.
     """
     name = unit.removesuffix(".service")
-    found = (path for folder in _SEARCH_PATH for path in _entries(root, folder, f"{name}.service"))
+    homes = {home for home in _HOMES if _is_there(root, home)}
+    folders = [folder for folder in _SEARCH_PATH if folder.rpartition("/")[0] in homes]
+    found = (path for folder in folders for path in _entries(root, folder, f"{name}.service"))
     if (file := next(found, None)) is None or not (text := read_text(root, file)):
         return None  # A masked unit is empty, or a link to /dev/null.
     drop_ins = [(path, read_text(root, path) or "") for path in _drop_ins(root, name)]
@@ -65,13 +68,18 @@ def _drop_ins(root: Root, name: str) -> list[Path]:
     return [chosen[each] for each in sorted(chosen)]
 
 
+def _is_there(root: Root, folder: str) -> bool:
+    """Most of the search path is missing, and this is the cheap way to tell."""
+    return os.path.isdir(f"{root.folder or ''}{folder}")  # noqa: PTH112
+
+
 def _is_folder(path: Path) -> bool:
     return not path.is_symlink() and path.is_dir()
 
 
 def _entries(root: Root, folder: str, name: str | None = None) -> list[Path]:
     """What is in a folder, or only the entry `name`. A folder outside the root counts as empty."""
-    if not os.path.isdir(f"{root.folder or ''}{folder}"):  # noqa: PTH112 - Most are missing, and this is the cheap way to tell.
+    if not _is_there(root, folder):
         return []
     with suppress(OSError):
         inside = root.path(f"{folder}/{name or 'any'}")

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 
 from cryptography import x509
@@ -51,6 +52,7 @@ class Certificate:
     not_after: datetime
 
     @classmethod
+    @lru_cache(maxsize=32)  # A run meets the same few at every connection and every look at its files.
     def from_der(cls, der: bytes) -> "Certificate":
         try:
             raw = x509.load_der_x509_certificate(der)
