@@ -56,8 +56,21 @@ class BootstrapIssuer:
 
     def connect(self, run: Run) -> "BootstrapSession":
         candidates, trust, credential = self.plan(run)
-        verified = discover(candidates, trust, run)
-        return BootstrapSession(verified, trust, Api(verified.server, credential, run))
+        latest: list[Api] = []
+
+        def keep(anonymous: Api) -> None:
+            while latest:
+                latest.pop().close()
+            latest.append(anonymous)
+
+        try:
+            verified = discover(candidates, trust, run, keep)
+            api = Api(verified.server, credential, run)
+            api.take_over(latest[0])
+        finally:
+            for each in latest:
+                each.close()
+        return BootstrapSession(verified, trust, api)
 
     def plan(self, run: Run) -> tuple[list[UnverifiedServer], Trust, Credential]:
         """The servers to try, what to trust, and what to send to the one that verifies."""

@@ -14,7 +14,7 @@ With a CA file, that file is the anchor and cluster-info is not needed.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kubejoin.enroll import discovery_findings
@@ -75,10 +75,16 @@ class _Claim:
     namespace: str
 
 
-def discover(candidates: Sequence[UnverifiedServer], trust: Trust, run: Run) -> Verified:
+Keeper = Callable[[Api], object]
+"""Is given each verified, anonymous client after its use, and must close it."""
+
+
+def discover(
+    candidates: Sequence[UnverifiedServer], trust: Trust, run: Run, keep: Keeper = Api.close
+) -> Verified:
     """The first of `candidates` that verifies. Those whose fault may pass are tried again."""
     faults: dict[UnverifiedServer, Failure] = {}
-    verifiers = {candidate: _Verifier(candidate, trust, run) for candidate in candidates}
+    verifiers = {candidate: _Verifier(candidate, trust, run, keep) for candidate in candidates}
 
     def one_round() -> Verified:
         for candidate in candidates:
@@ -110,23 +116,25 @@ def _worth_retrying(fault: Failure) -> float:
 
 def verify(candidate: UnverifiedServer, trust: Trust, run: Run) -> Verified:
     """Try once to verify one server."""
-    return _Verifier(candidate, trust, run).attempt()
+    return _Verifier(candidate, trust, run, Api.close).attempt()
 
 
 class _Verifier:
     """Verifies one server, and keeps its claim from a try whose second connection failed."""
 
-    def __init__(self, candidate: UnverifiedServer, trust: Trust, run: Run) -> None:
-        self._candidate, self._trust, self._run = candidate, trust, run
+    def __init__(self, candidate: UnverifiedServer, trust: Trust, run: Run, keep: Keeper) -> None:
+        self._candidate, self._trust, self._run, self._keep = candidate, trust, run, keep
         self._claim: _Claim | None = None
 
     def attempt(self) -> Verified:
         candidate, trust, run = self._candidate, self._trust, self._run
         if trust.ca:
-            return _verify_by_ca(candidate, trust.ca, trust, run)
+            return _verify_by_ca(candidate, trust.ca, trust, run, self._keep)
         self._claim = claim = self._claim or _vouched_claim(candidate, trust, run)
         try:
-            second, verified = _read_verified(candidate.trusting(claim.anchors), run, claim.namespace)
+            second, verified = _read_verified(
+                candidate.trusting(claim.anchors), run, self._keep, claim.namespace
+            )
         except Rejected as rejected:
             raise Failure(
                 discovery_findings.published_ca_rejects(
@@ -163,7 +171,7 @@ def _vouched_claim(candidate: UnverifiedServer, trust: Trust, run: Run) -> _Clai
     return _Claim(claimed, claimed_ca, anchors, namespace)
 
 
-def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Run) -> Verified:
+def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Run, keep: Keeper) -> Verified:
     anchors = pinned(ca, trust.pins, run.clock.now()) if trust.pins else ca
     if not anchors:
         raise Failure(
@@ -171,7 +179,7 @@ def _verify_by_ca(candidate: UnverifiedServer, ca: Bundle, trust: Trust, run: Ru
                 "the CA that was given", ca, trust.pins, run.advice.control_plane.new_token
             )
         )
-    _, verified = _read_verified(candidate.trusting(anchors), run)
+    _, verified = _read_verified(candidate.trusting(anchors), run, keep)
     if verified.info:
         _check_signature(verified.info, trust, run, required=False)
     return replace(verified, server=candidate.trusting(ca))
@@ -191,14 +199,17 @@ def _read_claim(candidate: UnverifiedServer, run: Run) -> tuple[Reply, str]:
 
 
 def _read_verified(
-    server: Server, run: Run, namespace: str = cluster_info.NAMESPACE
+    server: Server, run: Run, keep: Keeper, namespace: str = cluster_info.NAMESPACE
 ) -> tuple[Reply, Verified]:
     # Anonymous on purpose: kubeadm lets anyone read cluster-info except those who have a token.
-    with Api(server, Credential(), run) as api:
+    api = Api(server, Credential(), run)
+    try:
         reply = api.attempt("GET", config_map_path(namespace, cluster_info.NAME))
         assert api.peer is not None
         info = _info_in(reply)
         return reply, Verified(server, api.peer, info, api.clock_offset, namespace == cluster_info.NAMESPACE)
+    finally:
+        keep(api)
 
 
 def _info_in(reply: Reply) -> ClusterInfo | None:

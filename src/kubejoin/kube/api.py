@@ -105,6 +105,11 @@ class Api:
     def close(self) -> None:
         self._transport.close()
 
+    def take_over(self, other: "Api") -> None:
+        """Save a handshake, if `other` verified the very same server and neither has a client certificate."""
+        if other.server == self.server and not (other.credential.pair or self.credential.pair):
+            self._transport.take_over(other._transport)
+
     def for_run(self, run: Run) -> "Api":
         """A client for the same server and identity under another deadline, such as a clean-up's."""
         return Api(self.server, self.credential, run, impersonation=self._impersonation)

@@ -160,6 +160,10 @@ class Transport:
         if line:
             yield bytes(line)
 
+    def take_over(self, other: "Transport") -> None:
+        """Use the idle connections of a transport that has the same route and verified in the same way."""
+        self._idle, other._idle, self.peer = other._idle, [], other.peer
+
     def close(self) -> None:
         """Close the idle connections. The next request makes a new one."""
         with suppress(IndexError):
