@@ -96,6 +96,9 @@ def test_it_waits_while_the_lease_is_fresh_and_is_refused_once_the_binding_is_de
     with running("renew", "--root", tmp_path) as process:
         seen = read_until(process, "is still fresh")
         assert registered(site, "r3").counter == 1
+        assert node.run("renew", "--timeout=4s").causes == [
+            "client-csr-unapproved"
+        ]  # It does not hold the lock.
         site.cluster.api("DELETE", lease_path("r3"))
         finish(process, seen=seen).succeeded()
 

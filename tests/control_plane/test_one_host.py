@@ -91,6 +91,10 @@ def test_certificates_near_their_end_are_seen_and_renewed(kubeadm, run, files):
     files.age(3, ["apiserver"])
     host.run("systemctl", "start", "kubejoin-renew.service", check=True)
     assert days_left(served(host, 6443)) > 364
+    # The tests that follow reboot the host, and must find it as they left it.
+    host.run(
+        "systemctl", "disable", "--now", "kubejoin-renew.timer", "kubejoin-renew-boot.service", check=True
+    )
 
 
 def test_a_name_is_added_without_a_restart(kubeadm, run, files):

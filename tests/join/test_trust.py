@@ -306,8 +306,19 @@ def test_answering_the_first_connection_does_not_get_a_ca_onto_the_node(cluster,
     assert leftovers(root) == []
 
 
-def test_taking_over_after_discovery_gets_no_token(cluster, token, root):
+def test_taking_over_after_discovery_gets_no_credential(cluster, token, root):
+    """The token goes over the connection that discovery verified, so the impostor meets the next one."""
     real = relay(cluster.endpoint)
     with listening(real, real, impostor(STRANGERS_SERVER, "")) as server:
+        kubejoin("join", server.endpoint, *trusting(cluster, token), *into(root)).failed("node-ca-wrong")
+    assert (server.seen, [name for name in leftovers(root) if "/private/pending/" not in name]) == ([], [])
+
+
+def test_where_the_pin_covers_only_part_of_the_bundle_a_takeover_gets_no_token(cluster, token, root):
+    real, other = relay(cluster.endpoint), CA.create(CAKind.ECDSA, "other")
+    with (
+        publishing(cluster, cluster.ca_pem + other.cert_pem),
+        listening(real, real, impostor(STRANGERS_SERVER, "")) as server,
+    ):
         kubejoin("join", server.endpoint, *trusting(cluster, token), *into(root)).failed("node-ca-wrong")
     assert (server.seen, leftovers(root)) == ([], [])

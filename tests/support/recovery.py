@@ -34,7 +34,7 @@ class BoundNode:
         self.joined = self.run(*site.bound(name, ip)["line"]).succeeded()
 
     def run(self, *words):
-        return kubejoin(*words, "--root", self.root, "--timeout=60s")
+        return kubejoin(words[0], "--timeout=60s", *words[1:], "--root", self.root)
 
     def expire(self):
         ca = self.site.cluster.ca

@@ -7,12 +7,12 @@ from kubejoin.cluster.binding import Binding, binding_path
 from kubejoin.cluster.session import eventually
 from kubejoin.enroll.base import IssuedCredentials
 from kubejoin.enroll.csr_enrollment import CSREnrollment, held_by_policy, not_looked_at
-from kubejoin.findings import Cause, Failure, Malformed, command, error, warning
+from kubejoin.findings import Cause, Failure, Finding, Malformed, Pending, command, error, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.host.pending import label_for
 from kubejoin.kube.admission import PROOF_ANNOTATION, REGISTRATION_SIGNER
 from kubejoin.kube.api import Api
-from kubejoin.kube.csr import CLIENT_SIGNER, Csrs
+from kubejoin.kube.csr import CLIENT_SIGNER, Csr, Csrs
 from kubejoin.kube.server import Credential
 from kubejoin.kube.transport import Reply
 from kubejoin.lifecycle.advice import Advice
@@ -20,13 +20,15 @@ from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.ledger import Ledger
 from kubejoin.lifecycle.model import Observed
 from kubejoin.lifecycle.recovery.keys import RecoveryKeys, id_of
+from kubejoin.lifecycle.recovery.observe import read_keys
 from kubejoin.lifecycle.recovery.plan import KeyState, client_key_of, key_state, own_keys, refreshed
 from kubejoin.lifecycle.writer import Changes
-from kubejoin.pki.keys import PrivateKey
+from kubejoin.pki.keys import KeyPair, PrivateKey
 from kubejoin.pki.request import Subject, signing_request
 from kubejoin.run import Run
 
 _ANSWER_SECONDS = 5.0
+_BRIEF_SECONDS = 1.0
 
 
 def register(observed: Observed, api: Api, ledger: Ledger, changes: Changes) -> None:
@@ -83,7 +85,7 @@ def recover(
     )
     run.say("client", f"Asked for a client certificate in CSR {enrollment.csr.name}, with the recovery key")
     try:
-        pair = enrollment.wait(lambda csr: held_by_policy(csr, [api]) or not_looked_at(csr))
+        pair = _wait(enrollment, keys, ledger, run)
     except Failure as failure:
         # A request that only grew too old needs no token, but another run.
         if text_at(enrollment.csr.condition("Denied"), "reason") in ("", "KubejoinBacklog"):
@@ -92,6 +94,25 @@ def recover(
         raise _refused(keys, observed.advice, summary, *failure.finding.evidence) from None
     _save(_handed_on(keys, "" if held.next_key else id_of(pair.key)), ledger, changes)
     return IssuedCredentials(server, pair, bound=True)
+
+
+def _wait(enrollment: CSREnrollment, keys: RecoveryKeys, ledger: Ledger, run: Run) -> KeyPair:
+    """A long wait is made without the lock, so that it keeps nobody from repairing the node with a token."""
+
+    def why_pending(csr: Csr) -> Finding:
+        return held_by_policy(csr, [enrollment.csrs.api]) or not_looked_at(csr)
+
+    try:
+        return enrollment.wait(why_pending, _BRIEF_SECONDS)
+    except Pending:
+        if run.left() < 1:
+            raise
+    with ledger.unlocked(run):
+        pair = enrollment.wait(why_pending)
+    if (now := read_keys(ledger.recovery_keys)) is None or now.keys != keys:
+        summary = "Another command changed the node while this one waited for its recovery."
+        raise Failure(error(Cause.ANOTHER_RUN_ACTIVE, summary, fix="Run the same command again."))
+    return pair
 
 
 def _refused(keys: RecoveryKeys, advice: Advice, summary: str, *evidence: str) -> Failure:
