@@ -125,7 +125,10 @@ def test_one_command_brings_back_a_host_on_which_every_certificate_has_expired(k
     assert run("status").failed("api-cert-expired")["fix"] == "Run: kubejoin renew --control-plane"
 
     repaired = run("repair", "--control-plane").succeeded()
-    assert [csr for csr in kubeadm.csrs() if "certificate" not in csr["status"]] == []
+    # A client CSR needs only the new controller manager to take the lead. Nothing would approve a serving one.
+    wait_for(
+        lambda: all("certificate" in csr["status"] for csr in kubeadm.csrs()), "no CSR to be left waiting"
+    )
     assert set(repaired.causes) <= {"kubeconfig-copy-old"}
     assert set(kubeadms_days_left(kubeadm).values()) == {364, 3649}
     assert " Ready " in admin_kubectl(host, "get", "nodes").stdout
