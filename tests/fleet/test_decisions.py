@@ -62,6 +62,13 @@ def test_advice_names_causes_and_options_that_exist_and_no_flag(options):
     assert set(advice._OPTIONS) <= flags and set(advice._OPTIONS.values()) <= every
 
 
+def test_every_flag_that_carries_a_value_from_a_task_is_known_by_its_option():
+    sources = "".join(path.read_text() for path in COLLECTION.glob("plugins/*/*.py"))
+    passed = set(re.findall(r'flags\("(--[a-z-]+)"', sources))
+    # The pins are the cluster's own, so no operator can have mistyped them.
+    assert passed - set(advice._OPTIONS) == {"--discovery-token-ca-cert-hash"}
+
+
 def test_its_cause_decides_what_becomes_of_a_finding():
     assert "`replace: true`" in advice.for_task(finding("node-name-taken"), "join")["fix"]
     ending = finding("client-cert-expired") | {"severity": "warning"}
@@ -75,6 +82,11 @@ def test_a_complaint_about_input_names_the_option_unless_the_operator_gave_the_f
     worded = advice.for_task(complaint, "join")
     assert (worded["summary"], worded["fix"]) == ("`dns`: it is empty.", "See `timeout`, --sans and a--ip.")
     assert advice.for_task(complaint, "join", {"--san"})["summary"] == complaint["summary"]
+    target = finding("join-input-malformed", "The target: it has no host.")
+    assert advice.for_task(target, "repair")["summary"] == "`endpoint`: it has no host."
+    usage = finding("join-input-malformed", "Invalid value for '--timeout'.", "See: kubejoin join --help")
+    assert advice.for_task(usage, "join")["fix"] == "See: ansible-doc kubejoin.fleet.join"
+    assert advice.for_task(usage, "join", {"--timeout"}) == usage
 
 
 @given(

@@ -75,6 +75,22 @@ def test_a_rebuilt_host_needs_replace(fleet):
     fleet.join(hosts, replace=True).ended(rebuilt="ok")
 
 
+def test_a_value_that_cannot_be_read_is_named_by_its_option(fleet):
+    fleet.join({"typo": "192.0.2.60"}).ended(typo="changed")
+    before = files_under(fleet.folder / "typo")
+    for task, option, value in (
+        ("repair", "endpoint", "https://api:port"),
+        ("repair", "ips", ["192.0.2"]),
+        ("repair", "dns", ["a b"]),
+        ("timer", "timeout", "soon"),
+        ("timer", "metrics_file", "a\nb"),
+        ("leave", "profile", "none"),
+    ):
+        message = fleet.task(task, "typo", **{option: value}).ended(typo="failed").message
+        assert f"`{option}`" in message and "--" not in message, message
+    assert files_under(fleet.folder / "typo") == before
+
+
 def test_join_args_that_forgo_a_serving_certificate_hold_on_the_rerun(fleet):
     for outcome in ("changed", "ok"):
         fleet.join({"bare": "192.0.2.32"}, join_args=["--serving-cert", "never"]).ended(bare=outcome)

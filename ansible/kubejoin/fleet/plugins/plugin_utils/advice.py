@@ -62,9 +62,18 @@ _CONTROL_PLANE = (
     "On kubeadm's control planes, kubejoin.fleet.timer renews and kubejoin.fleet.repair repairs with "
     "`control_plane: true`."
 )
+_ENDPOINT = (
+    "The tasks kubejoin.fleet.join and kubejoin.fleet.repair take the API server's address in `endpoint`."
+)
 _ADDED = {
+    "advertised-address-unreachable": _ENDPOINT,
     "api-cert-expired": _CONTROL_PLANE,
+    "api-cert-san-missing": _ENDPOINT,
+    "ca-expired": "On kubeadm's control planes, kubejoin.fleet.timer renews the CA with `control_plane: true` "
+    "and `ca: true`.",
     "certificate-not-loaded": _CONTROL_PLANE,
+    "cluster-info-ca-stale": _CONTROL_PLANE,
+    "component-down": _CONTROL_PLANE,
     "control-plane-cert-expired": _CONTROL_PLANE,
     "file-access-failed": _AS_ROOT,
     "host-not-ready": f"{_AS_ROOT} The task kubejoin.fleet.join passes `join_args` on to kubejoin.",
@@ -85,25 +94,35 @@ _OPTIONS = {
     "--profile": "profile",
     "--root": "root",
     "--san": "dns",
+    "--server": "endpoint",
     "--timeout": "timeout",
 }
 _FLAG = re.compile(r"(?<![\w-])'?(--[a-z][a-z-]*)(?:'(?!\w))?")
+_TARGET = re.compile(r"^(?:The|A) target\b")  # `repair` reads its --server as that argument.
+_HELP = re.compile(r"kubejoin [a-z ]+ --help")
 
 
 def for_task(finding: Json, task: str, own_flags: Collection[str] = ()) -> Json:
     """`own_flags` are those that the operator spelled out, as in `join_args`, and so knows as flags."""
     cause = finding["cause"]
     if cause in ("join-input-malformed", "option-unsupported"):
-        known = {flag: f"`{option}`" for flag, option in _OPTIONS.items() if flag not in own_flags}
-        return finding | {
-            part: _FLAG.sub(lambda found: known.get(found[1], found[0]), finding[part])
-            for part in ("summary", "fix")
-        }
+        return _about_options(finding, task, own_flags)
     if cause in _ENDING and finding["severity"] != "error":
         return finding | {"fix": _RENEW}
     if fix := _FIXES_BY_TASK[task].get(cause) or _FIXES.get(cause):
         return finding | {"fix": fix}
     return finding | {"fix": f"{finding['fix']} ({_ADDED[cause]})"} if cause in _ADDED else finding
+
+
+def _about_options(finding: Json, task: str, own_flags: Collection[str]) -> Json:
+    known = {flag: f"`{option}`" for flag, option in _OPTIONS.items() if flag not in own_flags}
+    summary, fix = (
+        _FLAG.sub(lambda found: known.get(found[1], found[0]), _TARGET.sub("--server", finding[part]))
+        for part in ("summary", "fix")
+    )
+    if summary != finding["summary"]:
+        fix = _HELP.sub(f"ansible-doc kubejoin.fleet.{task}", fix)
+    return finding | {"summary": summary, "fix": fix}
 
 
 def said(finding: Json) -> str:
