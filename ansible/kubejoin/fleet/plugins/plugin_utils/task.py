@@ -1,5 +1,6 @@
 """What every task does: read its options, do its work, and turn kubejoin's report into Ansible's result."""
 
+from abc import abstractmethod
 from importlib import import_module
 from typing import ClassVar
 
@@ -14,13 +15,12 @@ from .report import Json, Refused, Report, refusal
 
 
 class Task(ActionBase):
-    """A subclass writes `converge`, and sets `changed` as soon as something has changed or would."""
-
     TASK: ClassVar[str]
     _supports_check_mode = True
 
+    @abstractmethod
     def converge(self) -> Report:
-        raise NotImplementedError
+        """Do the task's work, and set `changed` as soon as something has changed or would."""
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         result: Json = super().run(tmp, task_vars)
