@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet lab test-windows lint setup
+.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet test-guides lab test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
@@ -30,6 +30,10 @@ test-ha: lab
 test-fleet: setup
 	$(BIN)/python -m kubejoin.lab --fleet
 	$(BIN)/pytest tests/slow_fleet --numprocesses=2 --dist=loadfile
+
+test-guides: setup
+	$(BIN)/python -m kubejoin.lab --fleet
+	$(BIN)/pytest tests/guides --numprocesses=2 --dist=loadfile
 
 test-windows: setup
 	$(BIN)/python tests/windows/wine.py

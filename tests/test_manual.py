@@ -15,7 +15,7 @@ from support.microk8s import MicroK8s
 from kubejoin.lab import CAKind, ControlPlane
 
 COMMANDS = dict(commands())
-PAGES = sorted(page.name for page in DOCS.glob("*.md"))
+PAGES = sorted(str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md"))
 
 
 def command_of(words):
