@@ -13,6 +13,7 @@ from support.cli import kubejoin as run
 from support.manual import DOCS, commands, result_fields
 
 import kubejoin
+from kubejoin.cli.overview import COMMANDS, overview
 from kubejoin.findings.catalogue import causes
 
 PINNED = Path(__file__).with_name("interface.txt")
@@ -59,13 +60,41 @@ def test_the_manual_lists_the_python_names():
     assert set(kubejoin.__all__) - set(re.findall(r"\w+", (DOCS / "library.md").read_text())) == set()
 
 
-@pytest.mark.parametrize("words", [["--help"], ["join", "--help"], ["doctor", "cluster", "--help"]])
-def test_help_loads_neither_cryptography_nor_urllib3(words):
+def test_each_summary_is_whole_and_the_overview_has_the_commands_own():
+    summaries = {path: each.get_short_help_str(limit=60) for path, each in commands() if path}
+    assert [path for path, text in summaries.items() if not re.search(r"[^.]\.$", text)] == []
+    assert {path[0]: text for path, text in summaries.items() if len(path) == 1} == COMMANDS
+    assert max(map(len, overview().splitlines())) < 80
+
+
+def test_the_help_of_each_command_lists_each_of_its_flags_once():
+    for path, command in list(commands())[1:]:
+        listed = re.findall(r"^  (?:-\w, )?(--[\w-]+)", command.get_help(click.Context(command)), re.M)
+        shown = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+        first_names = [next(name for name in each.opts if name.startswith("--")) for each in shown]
+        assert sorted(listed) == sorted([*first_names, "--help"]), path
+
+
+@pytest.mark.parametrize("words", [["-h"], ["--help", "join"], []])
+def test_the_overview_is_the_same_however_it_is_asked_for(words):
+    done = subprocess.run([sys.executable, "-m", "kubejoin", *words], capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0 if words else 2, overview() + "\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        (["--help"], "click|dataclasses"),
+        (["join", "--help"], "cryptography|urllib3"),
+        (["doctor", "cluster", "--help"], "cryptography|urllib3"),
+    ],
+)
+def test_help_loads_no_slow_library(words, unused):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "kubejoin", *words], capture_output=True, text=True
     )
-    assert done.stdout.startswith("Usage: kubejoin") and "click" in done.stderr
-    assert not re.search(r"\b(cryptography|urllib3)\b", done.stderr)
+    assert done.stdout.startswith("Usage: kubejoin") and "kubejoin.cli" in done.stderr
+    assert not re.search(rf"\b({unused})\b", done.stderr)
 
 
 def test_version():

@@ -45,7 +45,7 @@ def run(*words, out="open", err="open", folder=None):
 
         argv, streams = [*KUBEJOIN, *map(str, words)], {"stdout": stream(out), "stderr": stream(err)}
         done = subprocess.run(argv, **streams, preexec_fn=prepare, text=True, timeout=120, check=False)
-    assert not re.search("Traceback|Exception|Errno|of its own", done.stderr or ""), done.stderr
+    assert not re.search("Traceback|Exception|Errno|internal error", done.stderr or ""), done.stderr
     return done
 
 

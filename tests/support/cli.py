@@ -24,7 +24,7 @@ class Outcome:
 
     def __post_init__(self):
         assert "Traceback" not in self.err, self.err
-        assert "stopped on an error of its own" not in self.out + self.err, self.out + self.err
+        assert "stopped on an internal error" not in self.out + self.err, self.out + self.err
 
     @property
     def report(self):

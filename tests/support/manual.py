@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kubejoin.cli import kubejoin as top
+from kubejoin.cli.root import kubejoin as top
 
 DOCS = Path(__file__).parents[2] / "docs"
 

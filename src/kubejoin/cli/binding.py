@@ -17,7 +17,10 @@ from kubejoin.cli.token import show_deleted
 
 @click.group("binding")
 def command() -> None:
-    """List and change the names and addresses that each node may have."""
+    """Manage the names and IP addresses that each node may claim.
+
+    The approver approves a serving CSR when its SANs are in the node's binding.
+    """
 
 
 @command.command("list", cls=flags.Command, epilog="\b\nExample:\n  kubejoin binding list -o json")
@@ -25,7 +28,7 @@ def command() -> None:
 @flags.timeout
 @flags.with_console
 def list_(console: Console, **given: Any) -> None:
-    """List the bindings, and whether each one's token is spent."""
+    """List the bindings, and whether each one's token has been used."""
     console.finish(kubejoin.list_bindings(kubejoin.AdminOptions(**given), progress=console.progress), _listed)
 
 
@@ -35,9 +38,11 @@ def list_(console: Console, **given: Any) -> None:
     epilog="\b\nExample:\n  kubejoin binding set worker-7 --ip 10.0.0.17,fd00::17 --dns worker-7.example.com",
 )
 @click.argument("node")
-@click.option("--ip", "ips", metavar="IP", multiple=True, help="The node's address. May be repeated.")
-@click.option("--dns", metavar="NAME", multiple=True, help="A further name for its serving certificate.")
-@flag("--dry-run", is_flag=True, help="Check everything; change nothing.")
+@click.option("--ip", "ips", metavar="IP", multiple=True, help="The node's IP address. May be repeated.")
+@click.option(
+    "--dns", metavar="NAME", multiple=True, help="An additional DNS name for its serving certificate."
+)
+@flag("--dry-run", is_flag=True, help="Run every check, and change nothing.")
 @flags.admin
 @flags.timeout
 @flags.with_console
@@ -58,15 +63,15 @@ def set_(console: Console, **given: Any) -> None:
     epilog="\b\nExamples:\n  kubejoin binding import --dry-run\n  kubejoin binding import worker-7 worker-8",
 )
 @click.argument("nodes", metavar="[NODE]...", nargs=-1)
-@flag("--dry-run", is_flag=True, help="Show what would be trusted; change nothing.")
+@flag("--dry-run", is_flag=True, help="Show what would be trusted, and change nothing.")
 @flags.admin
 @flags.timeout
 @flags.with_console
 def import_(console: Console, **given: Any) -> None:
     """Bind existing Nodes to the names and addresses that they report now.
 
-    A Node writes those itself, so read the list that --dry-run prints first. A Node that clashes with another,
-    or reports what is reserved, is skipped, and the command then exits 1. Existing bindings stay as they are.
+    A kubelet reports those itself, so first read the list that --dry-run prints. A Node that claims another's
+    name or address, or a reserved one, is skipped, and the command exits 1. Existing bindings stay as they are.
     """
     with ending_as_ctrl_c():
         report = kubejoin.import_bindings(kubejoin.ImportOptions(**given), progress=console.progress)
@@ -75,12 +80,15 @@ def import_(console: Console, **given: Any) -> None:
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin binding delete worker-7")
 @click.argument("names", metavar="NODE...", nargs=-1)
-@flag("--dry-run", is_flag=True, help="Delete nothing.")
+@flag("--dry-run", is_flag=True, help="Show what would be deleted, and delete nothing.")
 @flags.admin
 @flags.timeout
 @flags.with_console
 def delete(console: Console, **given: Any) -> None:
-    """Delete bindings and their tokens. The Nodes and their certificates stay."""
+    """Delete bindings and their tokens.
+
+    The Nodes and their certificates stay.
+    """
     report = kubejoin.delete_bindings(kubejoin.DeleteOptions(**given), progress=console.progress)
     show_deleted(console, report, "the binding of")
 

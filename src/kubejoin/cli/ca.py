@@ -16,9 +16,13 @@ from kubejoin.cli.console import Console
 )
 @click.argument("targets", metavar="TARGET...", nargs=-1, envvar="KUBEJOIN_TARGET")
 @flags.flag(
-    "--discovery-token-ca-cert-hash", "pins", metavar="PIN", multiple=True, help="The CA's sha256: pin."
+    "--discovery-token-ca-cert-hash",
+    "pins",
+    metavar="PIN",
+    multiple=True,
+    help="The sha256: hash of the CA's public key.",
 )
-@flags.flag("--out", metavar="FILE", help="Write it here, atomically.  [default: standard output]")
+@flags.flag("--out", metavar="FILE", help="Write the CA to FILE, atomically.  [default: standard output]")
 @flags.timeout
 @flags.with_console
 def command(console: Console, **given: Any) -> None:

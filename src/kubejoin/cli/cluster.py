@@ -14,7 +14,7 @@ from kubejoin.cli.signals import ending_as_ctrl_c
 
 @click.group("cluster")
 def command() -> None:
-    """Make a cluster joinable, and remove nodes from it."""
+    """Prepare a cluster for joins, and remove nodes from it."""
 
 
 @command.command(
@@ -33,32 +33,33 @@ def command() -> None:
     "--bound-only",
     is_flag=True,
     default=None,
-    help="Do not have plain tokens approved automatically. Later runs keep this, until one has --bound-only=false.",
+    help="Do not set up automatic approval for plain bootstrap tokens.",
 )
 @flag(
     "--serving-certs",
     is_flag=True,
     default=None,
-    help="Make kubelets ask for CA-signed serving certificates. With --bound-only, also withdraw kubeadm's "
-    "automatic approval. Later runs keep this, until one has --serving-certs=false.",
+    help="Make kubelets ask for CA-signed serving certificates. With --bound-only, it also removes "
+    "kubeadm's automatic approval of plain tokens.",
 )
 @flag(
     "--recovery",
     is_flag=True,
     default=None,
-    help="Let a node whose client certificate has expired come back by itself. Later runs keep this, until one "
-    "has --recovery=false.",
+    help="Let a node whose client certificate has expired get a new one without a token.",
 )
-@flag("--dry-run", is_flag=True, help="Show the changes; make none, and probe nothing.")
+@flag("--dry-run", is_flag=True, help="Show the changes, and neither make nor test them.")
 @flags.admin
 @flags.timeout
 @flags.with_console
 def prepare(console: Console, **given: Any) -> None:
-    """Give a cluster its cluster-info and the RBAC for joining.
+    """Create the cluster-info ConfigMap and the RBAC rules that joins need.
 
-    It is safe to repeat, and safe on a cluster that kubeadm built. It then tries a token and a CSR, and gives
-    the fix for what only the control plane's own flags can change. On a Karmada control plane, it makes what
+    It is safe to repeat, and safe on a cluster that kubeadm built. It then tests a token and a CSR, and tells
+    you if a flag of the control plane must change. On a Karmada control plane, it creates what
     `kubejoin register` needs.
+
+    The cluster remembers --bound-only, --serving-certs and --recovery. To turn one off, add =false to it.
     """
     with ending_as_ctrl_c():
         report = kubejoin.prepare_cluster(kubejoin.PrepareOptions(**given), progress=console.progress)
@@ -85,14 +86,14 @@ def _prepared(result: Mapping[str, Any], ok: bool) -> Iterator[str]:
 @command.command("remove-node", cls=flags.Command, epilog="\b\nExample:\n  kubejoin cluster remove-node cp-3")
 @click.argument("node", metavar="NAME")
 @click.option("--force", is_flag=True, help="Remove a live node even if it still runs pods.")
-@flag("--dry-run", is_flag=True, help="Check everything; delete nothing.")
+@flag("--dry-run", is_flag=True, help="Run every check, and delete nothing.")
 @flags.admin
 @flags.timeout
 @flags.with_console
 def remove_node(console: Console, **given: Any) -> None:
     """Delete a Node, its binding and token, and its etcd member.
 
-    It works for a host that is dead, and refuses what would cost etcd its quorum. To remove a control-plane
+    It works even if the host is dead. It refuses if etcd would lose its quorum. To remove a control-plane
     host, run it on another one.
     """
     with ending_as_ctrl_c():

@@ -16,7 +16,7 @@ def command(console: Console, keep: bool) -> None:
     """Start a real control plane here and join a node to it.
 
     It needs the lab extra, and downloads Kubernetes the first time. As root, the node is a real kubelet
-    under systemd in its own namespaces, which is then rebooted and upgraded; otherwise it is a folder.
+    under systemd in its own namespaces, which is then rebooted and upgraded; otherwise it is a directory.
     Nothing is left behind but the download.
     """
     try:

@@ -11,7 +11,7 @@ import kubejoin
 from kubejoin.cli import flags
 from kubejoin.cli.certificates import control_plane_lines
 from kubejoin.cli.console import Console, for_each_agent
-from kubejoin.cli.join import join_flags, with_options
+from kubejoin.cli.join import JOIN_TOPICS, join_flags, with_options
 from kubejoin.cli.node_table import node_table
 from kubejoin.findings import Report, bad_input
 from kubejoin.run import DOCTOR_TIMEOUT
@@ -22,7 +22,7 @@ _KINDS = {
     "half-joined": "This machine is half joined",
     "control-plane": "This machine is a control-plane host",
     "workstation": "This machine is a workstation with a kubeconfig",
-    "none": "This machine has no part in a cluster",
+    "none": "This machine is not part of a cluster",
 }
 
 
@@ -35,14 +35,15 @@ _KINDS = {
 @flags.flag(
     "--kubeconfig",
     metavar="FILE",
-    help="Also examine this cluster.  [default: a control plane's own; on a workstation, as kubectl]",
+    help="Also examine this cluster.  [default: a control-plane host's admin.conf, or a workstation's kubeconfig]",
 )
 @flags.with_diagnosis
 def command(console: Console, **given: Any) -> None:
-    """Name the cause of a failure. A doctor changes nothing.
+    """Diagnose this machine, a join, a cluster or a log.
 
-    With no command, it works out whether this machine is a node, a half-joined one, a control plane or a
-    workstation with a kubeconfig. It examines that, reads the agent's and cloud-init's logs, and ranks the causes.
+    With no command, it detects whether this machine is a node, a half-joined one, a control-plane host or a
+    workstation with a kubeconfig. It examines that, reads the kubelet's and cloud-init's logs, and lists the
+    likeliest cause first. No doctor command changes anything.
     """
     report = kubejoin.diagnose_machine(kubejoin.NodeOptions(**given), progress=console.details)
     console.diagnose(report, _of_a_machine, all_clear=False)
@@ -69,12 +70,13 @@ def _of_a_machine(result: Mapping[str, Any]) -> Iterator[str]:
 @command.command(
     cls=flags.Command,
     default_timeout=DOCTOR_TIMEOUT,
+    topics=JOIN_TOPICS,
     epilog="\b\nExample:\n  kubejoin doctor join 10.0.0.10:6443 --token TOKEN --ca-file ca.crt",
 )
 @join_flags
 @flags.with_diagnosis
 def join(console: Console, **given: Any) -> None:
-    """Try a join read-only, step by step.
+    """Check each step of a join, without joining.
 
     It takes any line that `kubejoin join` takes.
     """
@@ -114,7 +116,7 @@ def _of_an_agent(result: Mapping[str, Any]) -> Iterator[str]:
 def cluster(
     console: Console, no_direct: bool, probe_timeout: float, metrics_file: str | None, **given: Any
 ) -> None:
-    """Examine joining, CSRs and every Node's certificates."""
+    """Check that nodes can join, and examine the CSRs and every Node's certificates."""
     report = kubejoin.diagnose_cluster(
         kubejoin.AdminOptions(**given),
         direct=not no_direct,
@@ -133,7 +135,7 @@ def _of_a_cluster(result: Mapping[str, Any]) -> list[str]:
 @click.argument("file", default="-")
 @flags.with_diagnosis
 def log(console: Console, file: str) -> None:
-    """Name the cause from another tool's output.
+    """Find the cause in a log, such as kubeadm's or the kubelet's.
 
     It reads FILE, or standard input.
     """

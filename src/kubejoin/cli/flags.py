@@ -20,14 +20,37 @@ class Command(click.Command):
     """A command that also takes what pasted lines have.
 
     That is Go's `--force=true` and `--v=5`, and a backslash between flags.
-    `default_timeout` is what the command's `--timeout` says of itself in the help.
+    `default_timeout` is the default that the help gives for `--timeout`. `topics` groups the flags in the help:
+    it maps a heading to their names, separated by spaces.
     """
 
-    def __init__(self, *args: Any, default_timeout: float = DEFAULT_TIMEOUT, **attributes: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        default_timeout: float = DEFAULT_TIMEOUT,
+        topics: Mapping[str, str] | None = None,
+        **attributes: Any,
+    ) -> None:
         super().__init__(*args, **attributes)
+        self.topics = {heading: names.split() for heading, names in (topics or {}).items()}
+        # click would cut a long first sentence short in a list of commands.
+        self.short_help = " ".join((self.help or "").partition("\n\n")[0].split())
         for param in self.params:
             if isinstance(param, click.Option) and param.name == "timeout" and not param.help:
-                param.help = f"One deadline for the whole run.  [default: {format_duration(default_timeout)}]"
+                param.help = (
+                    f"The time limit for the whole command.  [default: {format_duration(default_timeout)}]"
+                )
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if not self.topics:
+            super().format_options(ctx, formatter)
+            return
+        options = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
+        rows = {option.opts[-1]: row for option in options if (row := option.get_help_record(ctx))}
+        sections = {heading: [rows.pop(name) for name in names] for heading, names in self.topics.items()}
+        for heading, section in (*sections.items(), ("General options", list(rows.values()))):
+            with formatter.section(heading):
+                formatter.write_dl(section)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         switches = {name: p.name for p in self.params if getattr(p, "is_flag", False) for name in p.opts}
@@ -117,7 +140,7 @@ def with_console(function: Callable[..., None], *more_forms: str) -> Callable[..
         "--output",
         type=click.Choice(["text", "json", *more_forms]),
         default="text",
-        help="The form of the report.",
+        help="The output format.",
     )
     @flag(
         "-v", "--verbose", is_flag=True, help="Show each request, and a traceback if kubejoin itself fails."
@@ -144,23 +167,27 @@ probe_timeout = flag(
 root = flag(
     "--root",
     metavar="DIR",
-    help="Put every path under DIR. Skips host checks, starts nothing, needs no root.",
+    help="Use the files under DIR instead of /. This skips host checks, starts no service and needs no root.",
 )
 admin = several(
-    flag("--kubeconfig", metavar="FILE", help="The kubeconfig to use.  [default: as kubectl]"),
+    flag("--kubeconfig", metavar="FILE", help="The kubeconfig to use.  [default: kubectl's]"),
     flag("--context", metavar="NAME", help="The kubeconfig's context to use.  [default: the current one]"),
 )
 trust = several(
     flag("--token", metavar="TOKEN", help="The bootstrap token."),
     flag("--token-file", metavar="FILE", help="Read the token from FILE, or from standard input with -."),
-    flag("--discovery-token", metavar="TOKEN", help="The token that signs cluster-info, if it differs."),
-    flag("--tls-bootstrap-token", metavar="TOKEN", help="The token that authenticates, if it differs."),
+    flag("--discovery-token", metavar="TOKEN", help="The token that signs cluster-info.  [default: --token]"),
+    flag(
+        "--tls-bootstrap-token",
+        metavar="TOKEN",
+        help="The token that authenticates the CSR.  [default: --token]",
+    ),
     flag(
         "--discovery-token-ca-cert-hash",
         "pins",
         metavar="PIN",
         multiple=True,
-        help="Trust the CA with this sha256: pin. May be repeated.",
+        help="Trust the CA whose public key has this sha256: hash. May be repeated.",
     ),
     flag("--ca-file", metavar="FILE", help="Trust the CA in FILE."),
     flag("--discovery-file", metavar="FILE|URL", help="Trust the server and CA in this kubeconfig."),
@@ -175,11 +202,16 @@ trust = several(
         "--agent-port",
         type=int,
         metavar="PORT",
-        help="The port that a MicroK8s cluster's agents bind.  [default: this machine's, or 25000]",
+        help="The port of MicroK8s's cluster agent.  [default: this machine's, or 25000]",
     ),
 )
+TRUST_TOPICS = {
+    "The token": "--token --token-file --discovery-token --tls-bootstrap-token",
+    "Verifying the cluster": "--discovery-token-ca-cert-hash --ca-file --discovery-file "
+    "--discovery-token-unsafe-skip-ca-verification",
+}
 node = several(
     root,
-    flag("--profile", metavar="NAME", help="The kind of agent.  [default: from the record or the files]"),
+    flag("--profile", metavar="NAME", help="The kind of node, as for `join`.  [default: detected]"),
     timeout,
 )

@@ -28,11 +28,12 @@ _IGNORED_VALUES = ("--apiserver-advertise-address", "--apiserver-bind-port")
 join_flags = flags.several(
     click.argument("targets", metavar="TARGET...", nargs=-1, envvar="KUBEJOIN_TARGET"),
     flags.trust,
-    flag("--config", metavar="FILE", help="A kubeadm JoinConfiguration. Flags win over it."),
+    flag("--config", metavar="FILE", help="A kubeadm JoinConfiguration. Flags override it."),
     flag(
         "--profile",
         metavar="NAME",
-        help="The agent to set up.  [default: kubelet, or microk8s for its targets]",
+        help="The kind of node: kubelet, microk8s, windows, puppet, krustlet or karmada.  [default: kubelet, or "
+        "microk8s for a MicroK8s target]",
     ),
     flag("--worker", is_flag=True, help="Join MicroK8s as a worker. The microk8s profile requires it."),
     flag(
@@ -40,7 +41,11 @@ join_flags = flags.several(
         is_flag=True,
         help="Add this host to the control plane, with the installed kubeadm.",
     ),
-    flag("--certificate-key", metavar="KEY", help="The key that decrypts the control plane's shared keys."),
+    flag(
+        "--certificate-key",
+        metavar="KEY",
+        help="The key that decrypts the certificates in the Secret kubeadm-certs.",
+    ),
     flag(
         "--apiserver-advertise-address",
         metavar="IP",
@@ -58,31 +63,32 @@ join_flags = flags.several(
         "node_ips",
         metavar="IP",
         multiple=True,
-        help="The node's address; two for dual stack.  [default: that of the route to the cluster]",
+        help="The node's IP address. Give two for dual stack.  [default: the one that reaches the cluster]",
     ),
-    flag(
-        "--san", "sans", metavar="NAME|IP", multiple=True, help="A further name for the serving certificate."
-    ),
+    flag("--san", "sans", metavar="NAME|IP", multiple=True, help="An additional SAN. May be repeated."),
     flag(
         "--serving-cert",
         type=click.Choice(["auto", "always", "never"]),
         default="auto",
-        help="Ask for a serving certificate: when the cluster expects one, always, or never.  [default: auto]",
+        help="Whether to get a serving certificate that the cluster's CA signed. With auto, it gets one when the "
+        "cluster expects one.  [default: auto]",
     ),
-    flag("--approve", is_flag=True, help="Approve this run's serving CSR, if a credential of the run may."),
+    flag("--approve", is_flag=True, help="Approve the serving CSR too, if the credential has the right to."),
     flag("--cluster-dns", metavar="IP", multiple=True, help="The DNS server for pods."),
     flag("--cluster-domain", metavar="DOMAIN", help="The cluster's DNS domain."),
-    flag("--server", metavar="URL|advertised", help="Where the kubeconfig points.  [default: the TARGET]"),
     flag(
-        "--cri-socket", metavar="URL", help="The container runtime's socket.  [default: the one that answers]"
+        "--server",
+        metavar="URL|advertised",
+        help="The API server in the kubelet's kubeconfig. `advertised` is the one in cluster-info.  [default: TARGET]",
     ),
+    flag("--cri-socket", metavar="URL", help="The container runtime's socket.  [default: detected]"),
     flag("--taint", "taints", metavar="KEY=VALUE:EFFECT", multiple=True, help="Register with this taint."),
     flag(
         "--kubelet-extra-arg",
         "kubelet_extra_args",
         metavar="NAME=VALUE",
         multiple=True,
-        help="A kubelet flag.",
+        help="An additional kubelet flag. May be repeated.",
     ),
     flag(
         "--patches",
@@ -93,23 +99,43 @@ join_flags = flags.several(
         "--ignore-preflight-errors",
         metavar="CHECKS",
         multiple=True,
-        help="Host checks whose errors become warnings, or all.",
+        help="The preflight checks whose errors become warnings, or all.",
     ),
-    flag("--skip-phases", metavar="preflight", multiple=True, help="The same as ignoring all host checks."),
-    flag("--data-dir", metavar="DIR", help="Krustlet's data folder.  [default: /etc/krustlet]"),
-    flag("--owner", metavar="USER[:GROUP]", help="Who runs Krustlet.  [default: krustlet, if there is one]"),
-    flags.root,
-    flag("--no-start", is_flag=True, help="Write the files only."),
-    flag("--no-wait", is_flag=True, help="Start the agent, and do not wait for it to register."),
-    flag("--dry-run", is_flag=True, help="Check everything; write and create nothing."),
     flag(
-        "--force", is_flag=True, help="Replace another cluster's files (they are kept), or take over a name."
+        "--skip-phases", metavar="preflight", multiple=True, help="The same as --ignore-preflight-errors=all."
+    ),
+    flag("--data-dir", metavar="DIR", help="Krustlet's data directory.  [default: /etc/krustlet]"),
+    flag(
+        "--owner",
+        metavar="USER[:GROUP]",
+        help="The user who runs Krustlet.  [default: krustlet, if it exists]",
+    ),
+    flags.root,
+    flag("--no-start", is_flag=True, help="Write the files, and do not start the kubelet."),
+    flag("--no-wait", is_flag=True, help="Start the kubelet, and do not wait for its Node."),
+    flag("--dry-run", is_flag=True, help="Run every check, and change nothing."),
+    flag(
+        "--force",
+        is_flag=True,
+        help="Replace another cluster's files (they are backed up), or take a node name that is in use.",
     ),
     flags.join_timeout,
     member.agent(hidden=True),
     *(click.option(name, is_flag=True, hidden=True) for name in _REFUSED_SWITCHES),
     *(click.option(name, hidden=True) for name in _REFUSED_VALUES),
 )
+
+JOIN_TOPICS = {
+    **flags.TRUST_TOPICS,
+    "The node": "--node-name --node-ip --taint --profile --config",
+    "The kubelet's serving certificate": "--serving-cert --san --approve",
+    "The kubelet's settings": "--server --cri-socket --cluster-dns --cluster-domain --kubelet-extra-arg --patches",
+    "A control-plane host": "--control-plane --certificate-key --apiserver-advertise-address --apiserver-bind-port",
+    "Checks and start-up": "--dry-run --force --ignore-preflight-errors --skip-phases --no-start --no-wait",
+    "MicroK8s": "--worker --agent-port",
+    "Krustlet": "--data-dir --owner",
+    **member.TOPIC,
+}
 
 
 def with_options(given: dict[str, Any], action: Callable[["kubejoin.JoinOptions"], Report]) -> Report:
@@ -122,7 +148,7 @@ def with_options(given: dict[str, Any], action: Callable[["kubejoin.JoinOptions"
         return report
     note = warning(
         Cause.OPTION_UNSUPPORTED,
-        f"A worker's join ignores {' and '.join(ignored)}, which only a control plane has a use for.",
+        f"A worker's join ignores {' and '.join(ignored)}, which only a control-plane host uses.",
         fix="To choose this node's address, use --node-ip. Otherwise leave that out.",
     )
     errors = sum(finding.severity == "error" for finding in report.findings)
@@ -132,6 +158,7 @@ def with_options(given: dict[str, Any], action: Callable[["kubejoin.JoinOptions"
 @click.command(
     "join",
     cls=flags.Command,
+    topics=JOIN_TOPICS,
     epilog="\b\nExamples:\n"
     "  kubejoin join 10.0.0.10:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH\n"
     "  kubejoin join 10.0.0.10:25000/TOKEN/FINGERPRINT --worker\n"
@@ -142,11 +169,11 @@ def with_options(given: dict[str, Any], action: Callable[["kubejoin.JoinOptions"
 def command(console: Console, **given: Any) -> None:
     """Join this machine to a cluster.
 
-    TARGET is the API server, as HOST:PORT, [IPV6]:PORT or an https:// URL. Of several, the first that
-    verifies is kept. HOST:PORT/TOKEN/FINGERPRINT is a MicroK8s cluster agent. For k3s and RKE2 it changes
-    nothing and names their own command; `kubejoin doctor join` tries their server and token.
+    TARGET is the API server, as HOST:PORT, [IPV6]:PORT or an https:// URL. If you give several, the first
+    that can be verified is used. For MicroK8s, it is the HOST:PORT/TOKEN/FINGERPRINT that `microk8s add-node`
+    printed. kubejoin does not join k3s or RKE2 nodes, but `kubejoin doctor join` checks their server and token.
 
-    Every flag can be set by a variable too: --node-name is KUBEJOIN_NODE_NAME.
+    Every flag has an environment variable too: --node-name is KUBEJOIN_NODE_NAME.
     """
     report = with_options(given, lambda options: kubejoin.join(options, progress=console.progress))
     console.finish(report, member.or_else(member.registered, joined))

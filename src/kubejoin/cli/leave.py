@@ -11,7 +11,7 @@ from kubejoin.cli.console import Console
 
 
 @click.command("leave", cls=flags.Command, epilog="\b\nExample:\n  kubejoin leave --dry-run")
-@flags.flag("--dry-run", is_flag=True, help="Show what would be removed and restored.")
+@flags.flag("--dry-run", is_flag=True, help="Show what would be removed and restored, and change nothing.")
 @click.option(
     "--control-plane",
     is_flag=True,
@@ -23,9 +23,9 @@ from kubejoin.cli.console import Console
 @member.control_plane
 @flags.with_console
 def command(console: Console, **given: Any) -> None:
-    """Undo the join, and restore what it replaced.
+    """Undo this machine's join, and restore its earlier files.
 
-    Drain the node first: stopping the agent does not stop its containers.
+    Drain the node first: stopping the kubelet does not stop its containers.
     """
     console.finish(
         kubejoin.leave(kubejoin.LeaveOptions(**given), progress=console.progress),
@@ -48,7 +48,7 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"  {'deleted':<9}{what}" for what in result["deleted"])
         return
     if "delete_command" not in result:
-        yield f"The Node {result['node_name']} stays, because this machine's other agent goes by that name."
+        yield f"The Node {result['node_name']} stays, because another agent on this machine uses that name."
         return
     if result["dry_run"]:
         yield "First, while the kubelet still runs, drain the node from the control plane:"

@@ -10,19 +10,22 @@ from kubejoin.cli.console import Lines
 from kubejoin.cli.flags import flag
 
 where = flags.several(
-    flag("--kubeconfig", metavar="FILE", help="Karmada: the member's kubeconfig.  [default: as kubectl]"),
-    flag("--context", metavar="NAME", help="Karmada: the context in it.  [default: the current one]"),
     flag(
-        "-n", "--namespace", metavar="NAME", help="Karmada: the agent's namespace.  [default: karmada-system]"
+        "--kubeconfig", metavar="FILE", help="The Karmada member cluster's kubeconfig.  [default: kubectl's]"
+    ),
+    flag("--context", metavar="NAME", help="The context in that kubeconfig.  [default: the current one]"),
+    flag(
+        "-n", "--namespace", metavar="NAME", help="The namespace of karmada-agent.  [default: karmada-system]"
     ),
 )
+TOPIC = {"With --profile karmada": "--kubeconfig --context --namespace"}
 control_plane = flags.several(
     flag(
         "--karmada-config",
         metavar="FILE",
-        help="Karmada: an administrator's kubeconfig for the control plane.",
+        help="An administrator's kubeconfig for Karmada's control plane.",
     ),
-    flag("--karmada-context", metavar="NAME", help="Karmada: the context in it."),
+    flag("--karmada-context", metavar="NAME", help="The context in that kubeconfig."),
 )
 
 
@@ -33,7 +36,9 @@ def agent(*, hidden: bool) -> Callable[[Any], Any]:
         where,
         option("--cluster-name", metavar="NAME", help="The member's name.  [default: the kubeconfig's]"),
         option(
-            "--cluster-namespace", metavar="NAME", help="For its credentials.  [default: karmada-cluster]"
+            "--cluster-namespace",
+            metavar="NAME",
+            help="Karmada's namespace for the member's credentials.  [default: karmada-cluster]",
         ),
         option("--cluster-provider", metavar="NAME", help="The member's cloud provider."),
         option("--cluster-region", metavar="NAME", help="The member's region."),
@@ -43,9 +48,13 @@ def agent(*, hidden: bool) -> Callable[[Any], Any]:
             "--karmada-agent-image", metavar="IMAGE", help="The agent's image; use your Karmada's release."
         ),
         option("--karmada-agent-replicas", type=int, help="The number of the agent's pods.  [default: 1]"),
-        option("--cert-expiration-seconds", type=int, help="The certificate's life.  [default: a year]"),
+        option("--cert-expiration-seconds", type=int, help="The certificate's lifetime.  [default: a year]"),
         option("--enable-cert-rotation", is_flag=True, help="Let the agent renew its own certificate."),
-        option("--ca-cert-path", metavar="FILE", help="Accepted for karmadactl's sake; no file is written."),
+        option(
+            "--ca-cert-path",
+            metavar="FILE",
+            help="Accepted for compatibility with karmadactl. No file is written.",
+        ),
     )
 
 

@@ -11,5 +11,8 @@ from kubejoin.cli.console import Console
 @click.argument("file")
 @flags.with_console
 def command(console: Console, file: str) -> None:
-    """Print the pin of each certificate in FILE."""
+    """Print a CA's pin, which is kubeadm's CA cert hash.
+
+    It prints one line for each certificate in FILE.
+    """
     console.finish(kubejoin.ca_pins(file), lambda result: result["ca_cert_hashes"])

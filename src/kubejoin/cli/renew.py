@@ -18,26 +18,35 @@ from kubejoin.lifecycle.schedule import TIMER
 @click.command(
     "renew",
     cls=flags.Command,
+    topics={
+        "Renewing": "--force --approve --control-plane --ca --dry-run",
+        "Repeating": "--install-timer --watch --metrics-file",
+        **member.TOPIC,
+    },
     epilog="\b\nExamples:\n  kubejoin renew\n  kubejoin renew --install-timer\n"
     "  kubejoin renew --control-plane --install-timer",
 )
 @flag("--force", is_flag=True, help="Renew now, whatever their age.")
-@flag("--approve", is_flag=True, help="Approve the serving CSR, if the node's credential may.")
-@flag("--watch", is_flag=True, help="Keep running, and renew each time that one is due.")
-@flag("--install-timer", is_flag=True, help="Also set up a timer that runs this every hour and at boot.")
+@flag("--approve", is_flag=True, help="Approve the serving CSR too, if the node has the right to.")
+@flag("--watch", is_flag=True, help="Keep running, and renew each certificate when it is due.")
+@flag(
+    "--install-timer", is_flag=True, help="Also set up a systemd timer that runs this every hour and at boot."
+)
 @flag("--metrics-file", metavar="FILE", help="After each run, write the metrics of `status` to FILE.")
 @flag(
-    "--control-plane", is_flag=True, help="Also renew this host's control plane, and restart what needs it."
+    "--control-plane",
+    is_flag=True,
+    help="Also renew this host's control-plane certificates, and restart the components that use them.",
 )
-@click.option("--ca", is_flag=True, help="With --control-plane, first renew its CAs, each with its own key.")
-@flag("--dry-run", is_flag=True, help="Show what would be renewed; change nothing.")
+@click.option("--ca", is_flag=True, help="With --control-plane, first renew the CAs. They keep their keys.")
+@flag("--dry-run", is_flag=True, help="Show what would be renewed, and change nothing.")
 @flags.node
 @member.where
 @flags.with_console
 def command(console: Console, **given: Any) -> None:
-    """Replace certificates that are past 70% of their life.
+    """Renew certificates that are past 70% of their lifetime.
 
-    A certificate that a running kubelet rotates for itself is left to it until it is overdue.
+    If a running kubelet rotates a certificate itself, kubejoin steps in only when that rotation is overdue.
     """
     stop = threading.Event()
 

@@ -15,44 +15,52 @@ from kubejoin.cli.flags import flag
 @click.command(
     "repair",
     cls=flags.Command,
+    topics={
+        **flags.TRUST_TOPICS,
+        "The node": "--server --node-name --node-ip --force --profile --agent-port",
+        "The kubelet's serving certificate": "--serving-cert --san --approve",
+        "A control-plane host": "--control-plane --api-san",
+        **member.TOPIC,
+    },
     epilog="\b\nExamples:\n  kubejoin repair --dry-run\n  kubejoin repair --token TOKEN\n"
     "  kubejoin repair new-api.example.com:6443\n  kubejoin repair --control-plane --api-san api.example.com",
 )
 @click.argument("targets", metavar="[TARGET]...", nargs=-1, envvar="KUBEJOIN_TARGET")
-@flag("--server", metavar="URL", help="The cluster's new address; the same as TARGET.")
+@flag("--server", metavar="URL", help="The cluster's new address. It is the same as TARGET.")
 @flags.trust
-@flag("--node-name", metavar="NAME", help="The node's name, if no certificate is left to say.")
-@flag("--node-ip", "node_ips", metavar="IP", multiple=True, help="Move the node to this address.")
-@flag("--san", "sans", metavar="NAME|IP", multiple=True, help="A further name for the serving certificate.")
+@flag("--node-name", metavar="NAME", help="The node's name, if its certificates are lost.")
+@flag("--node-ip", "node_ips", metavar="IP", multiple=True, help="The node's new IP address.")
+@flag("--san", "sans", metavar="NAME|IP", multiple=True, help="An additional SAN. May be repeated.")
 @flag(
     "--serving-cert",
     type=click.Choice(["auto", "always", "never"]),
     default="auto",
-    help="Mend a faulty serving certificate, also add a missing one, or leave it.  [default: auto]",
+    help="With auto, it replaces a faulty one. With always, it also gets a CA-signed one where there is "
+    "none. With never, it leaves it alone.  [default: auto]",
 )
-@flag("--approve", is_flag=True, help="Approve this run's serving CSR, if a credential of the run may.")
-@flag("--dry-run", is_flag=True, help="Show what would be mended; write and create nothing.")
+@flag("--approve", is_flag=True, help="Approve the serving CSR too, if the credential has the right to.")
+@flag("--dry-run", is_flag=True, help="Show what would be repaired, and change nothing.")
 @flag("--force", is_flag=True, help="Take the name even if its Node seems to be another machine's.")
 @flag(
     "--control-plane",
     is_flag=True,
-    help="Also bring back this host's control plane; no API server is needed.",
+    help="Also repair this host's control plane. It needs no working API server.",
 )
 @flag(
     "--api-san",
     "api_sans",
     metavar="NAME|IP",
     multiple=True,
-    help="With --control-plane, a further name for the API server's certificate.",
+    help="With --control-plane, an additional SAN for the API server's certificate.",
 )
 @flags.node
 @member.where
 @flags.with_console
 def command(console: Console, server: str | None, targets: tuple[str, ...], **given: Any) -> None:
-    """Mend this node in place, whichever tool joined it.
+    """Repair this node's certificates, whichever tool joined it.
 
-    An expired or lost client certificate needs --token. A replaced CA needs its pin or file. A moved cluster
-    needs its new address as TARGET.
+    Most repairs need no flag. If the client certificate has expired or is lost, give --token. If the cluster
+    has a new CA, give its pin or file. If the API server has moved, give its new address as TARGET.
     """
     options = kubejoin.RepairOptions(targets=[*targets, *([server] if server else [])], **given)
     console.finish(kubejoin.repair(options, progress=console.progress), for_each_agent(_summary))

@@ -25,7 +25,8 @@ from kubejoin.run import STATUS_TIMEOUT
 def command(console: Console, **given: Any) -> None:
     """Show this node's certificates, and whether it works.
 
-    It exits 1 when a certificate has expired or is refused, or when the kubelet or its Node is not working.
+    It exits 1 when a certificate has expired or the API server rejects it, or when the kubelet or its
+    Node is not working.
     """
     report = kubejoin.status(kubejoin.StatusOptions(**given), progress=console.progress)
     console.conclude(report, for_each_agent(_if_joined))

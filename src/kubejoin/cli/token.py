@@ -30,6 +30,12 @@ def command() -> None:
 # What names one machine or one file has no variable: KUBEJOIN_DISCOVERY_FILE is a file for `join` to read.
 @command.command(
     cls=flags.Command,
+    topics={
+        "A bound token, for one node": "--node --ip --dns --replace --control-plane",
+        "A pool token, for an autoscaling group": "--pool --allow-name --allow-cidr --max-nodes",
+        "Any token": "--ttl --usages --groups --description --dry-run",
+        "What is printed or written": "--endpoint --cloud-init --discovery-file --print-join-command",
+    },
     epilog="\b\nExamples:\n"
     "  kubejoin token create --node worker-7 --ip 10.0.0.17\n"
     "  kubejoin token create --node cp-2 --ip 10.0.0.11 --control-plane\n"
@@ -37,46 +43,62 @@ def command() -> None:
     "  kubejoin token create --ttl 1h --discovery-file cluster.conf",
 )
 @click.argument("token", required=False)
-@click.option("--node", metavar="NAME", help="Bind the token: it admits this node alone, once.")
-@click.option("--ip", "ips", metavar="IP", multiple=True, help="The bound node's address. May be repeated.")
-@click.option("--dns", metavar="NAME", multiple=True, help="A further name for its serving certificate.")
+@click.option("--node", metavar="NAME", help="Make a bound token, which admits only this node, once.")
+@click.option("--ip", "ips", metavar="IP", multiple=True, help="The node's IP address. May be repeated.")
+@click.option(
+    "--dns", metavar="NAME", multiple=True, help="An additional DNS name for its serving certificate."
+)
 @click.option("--replace", is_flag=True, help="Let the token take the name of a node that has joined before.")
 @click.option(
     "--control-plane",
     is_flag=True,
-    help="Admit the bound node to the control plane, for 2h at most. Run it on a control-plane host.",
+    help="Admit the node to the control plane. The token lasts 2h at most. Run it on a control-plane host.",
 )
-@click.option("--pool", metavar="NAME", help="Make a token for machines whose names are not known yet.")
-@click.option("--allow-name", metavar="REGEX", help="What the whole name of a pool's machine must match.")
+@click.option("--pool", metavar="NAME", help="Make a pool token, for machines whose names are not known yet.")
+@click.option("--allow-name", metavar="REGEX", help="The pattern that each node's whole name must match.")
 @click.option(
     "--allow-cidr",
     "allow_cidrs",
     metavar="CIDR",
     multiple=True,
-    help="Where its addresses lie. May be repeated.",
+    help="The range that each node's addresses must be in. May be repeated.",
 )
 @click.option(
-    "--max-nodes", type=int, metavar="N", help="The most nodes in the pool at a time.  [default: 1000]"
+    "--max-nodes", type=int, metavar="N", help="The largest number of nodes in the pool.  [default: 1000]"
 )
 @flag(
-    "--ttl", type=flags.Duration(), help="How long it lasts; 0 is for ever.  [default: 24h, and 0 for a pool]"
+    "--ttl",
+    type=flags.Duration(),
+    help="How long the token lasts. With 0 it never expires.  [default: 24h, and 0 for a pool]",
 )
 @flag(
     "--usages",
     metavar="LIST",
     multiple=True,
     default=["signing,authentication"],
-    help="What it may be used for.  [default: signing,authentication]",
+    help="What the token may be used for.  [default: signing,authentication]",
 )
-@flag("--groups", metavar="LIST", multiple=True, help="Its groups.  [default: kubeadm's, for a plain token]")
+@flag(
+    "--groups",
+    metavar="LIST",
+    multiple=True,
+    help="The extra groups that it authenticates as.  [default: kubeadm's, for a plain token]",
+)
 @flag("--description", metavar="TEXT", default="", help="A note that `token list` shows.")
 @flag("--endpoint", metavar="URL", help="The address in the join command.  [default: cluster-info's]")
 @click.option(
-    "--discovery-file", metavar="FILE", help="Write a private kubeconfig with the CA and the token."
+    "--discovery-file",
+    metavar="FILE",
+    help="Write a kubeconfig with the CA and the token, readable only by you.",
 )
-@click.option("--print-join-command", is_flag=True, expose_value=False, help="Accepted; it always does.")
+@click.option(
+    "--print-join-command",
+    is_flag=True,
+    expose_value=False,
+    help="Accepted for compatibility with kubeadm. The command is always printed.",
+)
 @flag("--cloud-init", is_flag=True, help="Print cloud-init user data in place of the command.")
-@flag("--dry-run", is_flag=True, help="Check everything; create nothing.")
+@flag("--dry-run", is_flag=True, help="Run every check, and create nothing.")
 @flags.several(*(click.option(name, hidden=True) for name in _REFUSED))
 @flags.admin
 @flags.timeout
@@ -85,7 +107,8 @@ def create(console: Console, cloud_init: bool, **given: Any) -> None:
     """Create a token, and print the join command that uses it.
 
     A plain token admits any number of machines, under any names. With --node it admits one, and with
-    --pool those that meet the pool's rules. For these two, `kubejoin approver run` must be running.
+    --pool those that meet the pool's rules. These two kinds need `kubejoin cluster prepare` first, and a
+    running approver.
     """
     if refused := flags.refusal(given, _REFUSED):
         console.finish(refused)
@@ -112,12 +135,15 @@ def list_(console: Console, **given: Any) -> None:
 
 @command.command(cls=flags.Command, epilog="\b\nExample:\n  kubejoin token delete abcdef")
 @click.argument("names", metavar="ID|TOKEN...", nargs=-1)
-@flag("--dry-run", is_flag=True, help="Delete nothing.")
+@flag("--dry-run", is_flag=True, help="Show what would be deleted, and delete nothing.")
 @flags.admin
 @flags.timeout
 @flags.with_console
 def delete(console: Console, **given: Any) -> None:
-    """Delete tokens. Nodes that joined with them stay, and so do bindings."""
+    """Delete tokens.
+
+    Nodes that joined with them stay, and so do their bindings.
+    """
     report = kubejoin.delete_tokens(kubejoin.DeleteOptions(**given), progress=console.progress)
     show_deleted(console, report, "token")
 
@@ -127,7 +153,7 @@ def delete(console: Console, **given: Any) -> None:
 )
 @flags.with_console
 def generate(console: Console) -> None:
-    """Print a random token. It contacts no cluster."""
+    """Print a random token, without contacting a cluster."""
     console.finish(Report({"token": BootstrapToken.generate().reveal()}), lambda result: [result["token"]])
 
 
