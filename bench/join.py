@@ -4,14 +4,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
-from bench.measure import conditions, peak_mib
+from bench.measure import conditions, installed, peak_mib
 from bench.results import Figure, Result, Row, Target
 from kubejoin.lab import ControlPlane, LabError, wait_for
+from kubejoin.lab.conda import programs
 
-TOOLS = {"kubeadm": ["kubeadm"], "kubejoin": [sys.executable, "-m", "kubejoin"]}
-MEASURES = [("Client certificate on disk", "s", 0.5), ("Node Ready", "s", 0.75), ("Peak RSS", "MiB", 1.0)]
+PAIRS = 31
+HELP_PAIRS = 101
+MEASURES = [("Client certificate on disk", "s", 0.35), ("Node Ready", "s", 0.6), ("Peak RSS", "MiB", 0.7)]
 CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 
@@ -27,14 +30,14 @@ def is_ready(cluster: ControlPlane, name: str) -> bool:
     return any((each["type"], each["status"]) == ("Ready", "True") for each in found)
 
 
-def measure(cluster: ControlPlane, tool: str, name: str, token: str) -> Sample:
+def measure(cluster: ControlPlane, tool: str | Path, name: str, token: str) -> Sample:
     line = ["join", cluster.node_endpoint, "--token", token, "--discovery-token-ca-cert-hash", cluster.pin]
     with cluster.worker(name, resolvable=True) as worker, tempfile.TemporaryFile("w+") as log:
         # The kubelet that starts at boot would otherwise take CPU from the join.
         wait_for(lambda: "Failed with result" in worker.kubelet_log(), "the unjoined kubelet to exit")
         certificate = ready = memory = asked = 0.0
         started = time.monotonic()
-        process = worker.popen(*TOOLS[tool], *line, stdout=log, stderr=subprocess.STDOUT)
+        process = worker.popen(tool, *line, stdout=log, stderr=subprocess.STDOUT)
         while process.poll() is None or not ready or process.returncode:
             now = time.monotonic() - started
             if process.returncode or now > 120:
@@ -50,19 +53,37 @@ def measure(cluster: ControlPlane, tool: str, name: str, token: str) -> Sample:
     return Sample(certificate, ready, memory)
 
 
-def run(pairs: int = 21) -> Result:
-    samples: dict[str, list[Sample]] = {tool: [] for tool in TOOLS}
+def help_row(kubejoin: Path) -> Row:
+    lines = [(programs().kubeadm, "version"), (kubejoin, "--help")]
+    times: dict[tuple[Path, str], list[float]] = {line: [] for line in lines}
+    for pair in range(HELP_PAIRS + 1):
+        for line in reversed(lines) if pair % 2 else lines:
+            started = time.perf_counter()
+            subprocess.run(line, stdout=subprocess.DEVNULL, check=True)
+            times[line].append((time.perf_counter() - started) * 1000)
+    theirs, ours = (Figure.median(times[line][1:], "ms") for line in lines)
+    return Row("`--help`, beside `kubeadm version`", theirs, ours, Target(1.5, of_ratio=True))
+
+
+def run() -> Result:
+    with installed() as kubejoin:
+        rows = [*join_rows({"kubeadm": "kubeadm", "kubejoin": kubejoin}, PAIRS), help_row(kubejoin)]
+    return Result("kubeadm", rows, f"Kubernetes {programs().version}, {PAIRS} pairs, {conditions()}")
+
+
+def join_rows(tools: dict[str, str | Path], pairs: int) -> list[Row]:
+    samples: dict[str, list[Sample]] = {tool: [] for tool in tools}
     # The cluster does not ask for serving certificates, so both tools do the same work.
     with ControlPlane(network=True, advertise_kubelet_ca=False) as cluster:
         token = cluster.token()
         for pair in range(pairs + 1):
-            for tool in sorted(TOOLS, reverse=bool(pair % 2)):
-                sample = measure(cluster, tool, f"{tool}-{pair}", token)
+            for tool in sorted(tools, reverse=bool(pair % 2)):
+                sample = measure(cluster, tools[tool], f"{tool}-{pair}", token)
                 print(pair or "warm-up", tool, *(f"{value:.2f}" for value in sample), file=sys.stderr)
                 if pair:
                     samples[tool].append(sample)
     rows = []
     for column, (label, unit, limit) in enumerate(MEASURES):
-        theirs, ours = (Figure.median([sample[column] for sample in samples[tool]], unit) for tool in TOOLS)
+        theirs, ours = (Figure.median([sample[column] for sample in samples[tool]], unit) for tool in tools)
         rows.append(Row(label, theirs, ours, Target(limit, of_ratio=True)))
-    return Result("kubeadm", rows, f"Kubernetes {cluster.version}, {pairs} pairs, {conditions()}")
+    return rows

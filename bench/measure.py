@@ -4,7 +4,11 @@ import compileall
 import os
 import platform
 import re
-from contextlib import suppress
+import subprocess
+import tempfile
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import kubejoin
@@ -13,6 +17,17 @@ import kubejoin
 def cache_bytecode() -> None:
     """pip does this for an ordinary install, and not for an editable one."""
     compileall.compile_dir(Path(kubejoin.__file__).parent, quiet=1)
+
+
+@contextmanager
+def installed() -> Iterator[Path]:
+    """The command as `pip install` gives it. Among the development tools, libraries import optional packages."""
+    checkout = Path(__file__).parents[1]
+    with tempfile.TemporaryDirectory(prefix="kubejoin-bench-") as folder:
+        venv.create(folder, symlinks=True, with_pip=True)
+        install = [f"{folder}/bin/pip", "install", "--quiet", "-c", checkout / "constraints.txt", checkout]
+        subprocess.run(install, check=True)
+        yield Path(folder, "bin/kubejoin")
 
 
 def peak_mib(pid: int) -> float:

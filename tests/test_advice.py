@@ -25,7 +25,7 @@ from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.run import Run
 from kubejoin.systems.advice import advice_of
 from kubejoin.systems.foreign_advice import FOREIGN
-from kubejoin.systems.registry import PROFILES
+from kubejoin.systems.registry import PROFILES, profile_named
 
 
 class Setting(NamedTuple):
@@ -279,7 +279,7 @@ def test_a_node_that_kubejoin_cannot_change_is_not_sent_to_it(system):
 @pytest.mark.parametrize("name", PROFILES)
 def test_a_profiles_advice(name, tmp_path, monkeypatch):
     """The profile and its service both have their own system's, and name that system's unit."""
-    kind, setting = PROFILES[name], USUAL["kubeadm" if name == "kubelet" else name]
+    kind, setting = profile_named(name), USUAL["kubeadm" if name == "kubelet" else name]
     profile = kind(Root(tmp_path), {}, KubeletSettings())
     (tmp_path / "etc/kubernetes").mkdir(parents=True)
     (tmp_path / "etc/kubernetes/kubelet.conf").write_text("kind: KubeletConfiguration\n")

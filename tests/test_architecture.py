@@ -28,6 +28,7 @@ LAYERS = [
     {"formats", "run", "options", "background"},
     {"network"},
     {"findings"},
+    {"frozen"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 

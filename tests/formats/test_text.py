@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kubejoin.doctor.log.reading import Source
 from kubejoin.findings import Malformed
 from kubejoin.formats import documents
-from kubejoin.formats.text import decode
+from kubejoin.formats.text import decode, decode_unicode
 
 UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 ASCII = st.text(st.sampled_from([*map(chr, range(32, 127)), "\t"]), max_size=30)
@@ -101,3 +101,9 @@ def test_a_log_reads_the_same_in_every_encoding(text, encoding, mark):
 @pytest.mark.parametrize("hole", [2, 3, 4, 5, 6, 7, 5000])
 def test_a_log_that_starts_with_the_hole_of_a_rotation(hole):
     assert "".join(Source(io.BytesIO(bytes(hole) + "Started, caf\xe9.\n".encode()))) == "Started, caf\xe9.\n"
+
+
+@given(texts(ANY), st.sampled_from(UNICODE))
+def test_both_decoders_agree_on_unicode(text, encoding):
+    data = ("\ufeff" + text).encode(encoding)
+    assert decode_unicode(data) == decode(data)

@@ -16,7 +16,7 @@ def host(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPat
     """A folder in place of this host's programs and sockets."""
     folder = tmp_path_factory.mktemp("h")  # Short, as a socket's path must be.
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(facts, "KUBELET_FOLDERS", (str(folder),))
+    monkeypatch.setattr("kubejoin.host.kubelet_binary.KUBELET_FOLDERS", (str(folder),))
     monkeypatch.setattr(facts, "KUBELET_PORT", 0)
     monkeypatch.setattr(facts, "CONTAINERD", f"unix://{folder}/containerd")
     monkeypatch.setattr(facts, "DOCKER", f"unix://{folder}/docker")

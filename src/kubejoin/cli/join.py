@@ -12,6 +12,7 @@ from kubejoin.cli.certificates import certificate_lines, unchecked_lines
 from kubejoin.cli.console import Console
 from kubejoin.cli.flags import flag
 from kubejoin.findings import Cause, Report, warning
+from kubejoin.host.kubelet_binary import ask_version_early
 
 _REFUSED_SWITCHES = {
     "--experimental-control-plane": "Use --control-plane.",
@@ -175,6 +176,8 @@ def command(console: Console, **given: Any) -> None:
 
     Every flag has an environment variable too: --node-name is KUBEJOIN_NODE_NAME.
     """
+    if given["profile"] in (None, "kubelet") and given["root"] is None:
+        ask_version_early()
     report = with_options(given, lambda options: kubejoin.join(options, progress=console.progress))
     console.finish(report, member.or_else(member.registered, joined))
 

@@ -100,7 +100,7 @@ def _perform(arguments: Sequence[str]) -> int:
 
 def _start_quickly() -> None:
     """Imports are most of a command's time. These settings are the whole process's, so the library has none."""
-    gc.set_threshold(50_000)  # Imports make many objects and next to no garbage.
+    gc.set_threshold(150_000)  # Imports make many objects and next to no garbage.
     # Beautiful Soup only decodes text here. It works without its CSS engine, which is most of its import.
     sys.modules.setdefault("soupsieve", None)  # type: ignore[arg-type]
     warnings.filterwarnings("ignore", module="bs4.css")

@@ -10,7 +10,8 @@ from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.duration import format_duration
 from kubejoin.formats.version import Release
 from kubejoin.host.disk import Disk
-from kubejoin.host.facts import FORWARDING, KUBELET_FOLDERS, KUBELET_PORT, HostFacts
+from kubejoin.host.facts import FORWARDING, KUBELET_PORT, HostFacts
+from kubejoin.host.kubelet_binary import KUBELET_FOLDERS
 
 _BACKDATING = 300
 _NOTABLE_OFFSET = 60

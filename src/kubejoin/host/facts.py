@@ -1,8 +1,6 @@
 """Looks at the host, for the checks. Changes nothing."""
 
 import errno
-import os
-import shutil
 import socket
 import sys
 from collections.abc import Mapping
@@ -11,19 +9,17 @@ from pathlib import Path
 
 from kubejoin.background import Background
 from kubejoin.formats.version import Release
+from kubejoin.host.kubelet_binary import find_kubelet, version
 from kubejoin.host.machine import is_privileged, local_addresses, read_text
-from kubejoin.host.programs import ProgramResult, execute
 from kubejoin.host.services import Services, find_unit
 from kubejoin.host.unit_state import UnitState
 from kubejoin.pki.names import Address
 from kubejoin.run import Run
 
 KUBELET_PORT = 10250
-KUBELET_FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/bin", "/usr/sbin", "/usr/local/sbin", "/bin")
 FORWARDING = {4: "/proc/sys/net/ipv4/ip_forward", 6: "/proc/sys/net/ipv6/conf/default/forwarding"}
 CONTAINERD = "unix:///var/run/containerd/containerd.sock"
 if sys.platform == "win32":
-    KUBELET_FOLDERS = ("C:\\k",)
     CONTAINERD = "npipe:////./pipe/containerd-containerd"
 KNOWN_SOCKETS = (CONTAINERD, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock")
 DOCKER = "unix:///var/run/docker.sock"
@@ -60,7 +56,7 @@ def gather(cri_socket: str | None, run: Run) -> HostFacts:
     """Safe to call from any thread: of `run` it reads only the deadline."""
     kubelet = find_kubelet()
     # The kubelet is a large program and slow to start, so everything else happens meanwhile.
-    asking = Background(lambda: _version(kubelet, run) if kubelet else None)
+    asking = Background(lambda: version(kubelet, run.left()) if kubelet else None)
     services, unit = find_unit("kubelet", run) or (None, None)
     addresses = tuple(local_addresses())
     answer = asking.result()
@@ -89,16 +85,8 @@ def gather(cri_socket: str | None, run: Run) -> HostFacts:
 
 def installed_release(run: Run) -> Release | None:
     kubelet = find_kubelet()
-    answer = _version(kubelet, run) if kubelet else None
+    answer = version(kubelet, run.left()) if kubelet else None
     return Release.find(answer.output) if answer and answer.ok else None
-
-
-def _version(kubelet: str, run: Run) -> ProgramResult:
-    return execute([kubelet, "--version"], min(run.left(), 30))
-
-
-def find_kubelet() -> str | None:
-    return shutil.which("kubelet") or shutil.which("kubelet", path=os.pathsep.join(KUBELET_FOLDERS))
 
 
 def live_sockets(release: Release | None) -> tuple[str, ...]:

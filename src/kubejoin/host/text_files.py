@@ -2,7 +2,7 @@
 
 import errno
 import os
-from difflib import SequenceMatcher
+from collections.abc import Callable
 from pathlib import Path
 
 from kubejoin.findings import Malformed
@@ -17,13 +17,15 @@ def followed(root: Root, path: Path) -> Path:
     if root.holds_plainly(path):
         return path
     path = root.locate(str(path), root.top)
+    if root.is_host and not path.is_symlink():
+        return path
     real = Path(os.path.realpath(path))
     if root.folder and not real.is_relative_to(root.folder.resolve()):
         raise OSError(errno.EXDEV, f"a link on the way to it leads out of {root.folder}", str(path))
     return real if path.is_symlink() else path
 
 
-def read_text(root: Root, path: Path) -> str | None:
+def read_text(root: Root, path: Path, decoder: Callable[[bytes], str] = decode) -> str | None:
     """The text of a file, or None if there is no such file. One that cannot be read is `Malformed`."""
     try:
         path = followed(root, path)
@@ -37,7 +39,7 @@ def read_text(root: Root, path: Path) -> str | None:
         raise
     except ValueError:
         raise Malformed("its name is not a valid path") from None
-    return decode(read_file(path))
+    return decoder(read_file(path))
 
 
 def with_text(root: Root, path: Path, text: str) -> File:
@@ -50,6 +52,8 @@ def with_text(root: Root, path: Path, text: str) -> File:
 
 def _in_the_manner_of(old: bytes, text: str) -> bytes:
     """Keeps line ends, and comments in a code page. UTF-16 and UTF-32 become UTF-8."""
+    from difflib import SequenceMatcher
+
     kept, before, after = old.splitlines(keepends=True), _lines(decode(old)), _lines(text)
     if b"\0" in old or len(kept) != len(before):
         return text.encode()

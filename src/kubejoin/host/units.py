@@ -5,6 +5,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from kubejoin.formats.text import decode_unicode
 from kubejoin.host.root import Root
 from kubejoin.host.text_files import read_text
 from kubejoin.host.unit_file import Service, parse_service
@@ -35,11 +36,15 @@ def read_service(root: Root, unit: str) -> Service | None:
     """
     name = unit.removesuffix(".service")
     homes = {home for home in _HOMES if _is_there(root, home)}
-    folders = [folder for folder in _SEARCH_PATH if folder.rpartition("/")[0] in homes]
+    folders = [
+        folder for folder in _SEARCH_PATH if folder.rpartition("/")[0] in homes and _is_there(root, folder)
+    ]
     found = (path for folder in folders for path in _entries(root, folder, f"{name}.service"))
-    if (file := next(found, None)) is None or not (text := read_text(root, file)):
+    if (file := next(found, None)) is None or not (text := read_text(root, file, decode_unicode)):
         return None  # A masked unit is empty, or a link to /dev/null.
-    drop_ins = [(path, read_text(root, path) or "") for path in _drop_ins(root, name)]
+    drop_ins = [
+        (path, read_text(root, path, decode_unicode) or "") for path in _drop_ins(root, name, folders)
+    ]
     return parse_service([(file, text), *drop_ins], _specifiers(name))
 
 
@@ -56,12 +61,12 @@ def environment_files(root: Root, service: Service) -> list[Path]:
     return paths
 
 
-def _drop_ins(root: Root, name: str) -> list[Path]:
+def _drop_ins(root: Root, name: str, search_path: list[str]) -> list[Path]:
     """They apply in the order of their names, and of two with one name only the nearer (src/shared/dropin.c)."""
     prefixes = [name[: at + 1] for at in reversed(range(1, len(name) - 1)) if name[at] == "-"]
-    folders = [f"{folder}/{each}.service.d" for folder in _SEARCH_PATH for each in (name, *prefixes)]
+    folders = [f"{folder}/{each}.service.d" for folder in search_path for each in (name, *prefixes)]
     chosen: dict[str, Path] = {}
-    for folder in [*folders, *(f"{folder}/service.d" for folder in _SEARCH_PATH)]:
+    for folder in [*folders, *(f"{folder}/service.d" for folder in search_path)]:
         for path in _entries(root, folder):
             if path.suffix == ".conf" and not path.name.startswith(".") and not _is_folder(path):
                 chosen.setdefault(path.name, path)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Malformed
+from kubejoin.formats.text import decode_unicode
 from kubejoin.host import env_file, processes, unit_file, units, words
 from kubejoin.host.files import File
 from kubejoin.host.root import Root
@@ -86,8 +87,8 @@ def of_unit(root: Root, unit: str = "kubelet") -> CommandLine | None:
     """What systemd would run at the next start. None without a unit, or if its flags cannot be known."""
     with suppress(Malformed):
         if service := units.read_service(root, unit):
-            texts = [(path, read_text(root, path)) for path in units.environment_files(root, service)]
-            return of_service(service, texts)
+            paths = units.environment_files(root, service)
+            return of_service(service, [(path, read_text(root, path, decode_unicode)) for path in paths])
     return None
 
 

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import NameOID
 
 from kubejoin.findings import Malformed
-from kubejoin.formats.text import decode
+from kubejoin.formats.text import decode_unicode
 from kubejoin.pki.names import SubjectAltNames, unwrapped
 
 # Kubernetes allows a CN of any length, and node names need that. cryptography warns at 64 bytes.
@@ -126,7 +126,8 @@ def pem_blocks(text: str) -> list[tuple[str, bytes]]:
         if end is None or (begin[1], end[1], end[2]) != ("BEGIN", "END", begin[2]):
             raise Malformed(f"its {begin[2]} block is cut short")
         try:
-            body = "".join(text[begin.end() : end.start()].split())
+            # A no-break space that was saved in a code page has become U+FFFD.
+            body = "".join(text[begin.end() : end.start()].replace("\ufffd", " ").split())
             blocks.append((begin[2], base64.b64decode(body, validate=True)))
         except (binascii.Error, ValueError):
             raise Malformed(f"its {begin[2]} block is damaged or encrypted") from None
@@ -158,7 +159,9 @@ def load_bundle(data: bytes) -> Bundle:
     if is_der(data):
         found = dict.fromkeys(_der_members(data))
     else:
-        found = dict.fromkeys(der for label, der in pem_blocks(decode(data)) if label == "CERTIFICATE")
+        found = dict.fromkeys(
+            der for label, der in pem_blocks(decode_unicode(data)) if label == "CERTIFICATE"
+        )
     if not found:
         raise Malformed("it holds no certificate")
     if len(found) > MOST_CERTIFICATES:

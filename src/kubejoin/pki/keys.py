@@ -1,12 +1,13 @@
 """Private keys, and a key together with its certificate."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from kubejoin.findings import Malformed
-from kubejoin.formats.text import decode
+from kubejoin.formats.text import decode_unicode
 from kubejoin.pki.certificate import (
     UNREADABLE,
     Bundle,
@@ -18,6 +19,9 @@ from kubejoin.pki.certificate import (
 )
 
 SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
+# The digests of the RSA keys that have passed validation. It takes about 30 ms, and a node's keys are read again
+# at each look.
+_validated: set[bytes] = set()
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,20 @@ class PrivateKey:
         if is_der(data) or data[:5] == b"\x30\x77\x02\x01\x01":  # A P-256 key in SEC1 is that short.
             found = [data]
         else:
-            found = [der for label, der in pem_blocks(decode(data)) if label.endswith("PRIVATE KEY")]
+            found = [der for label, der in pem_blocks(decode_unicode(data)) if label.endswith("PRIVATE KEY")]
         if not found:
             raise Malformed("it holds no private key")
         try:
-            raw = serialization.load_der_private_key(found[0], None)
+            digest = hashlib.sha256(found[0]).digest()
+            raw = serialization.load_der_private_key(
+                found[0], None, unsafe_skip_rsa_key_validation=digest in _validated
+            )
         except UNREADABLE:
             raise Malformed("its private key is damaged or encrypted") from None
         if not isinstance(raw, SigningKey):
             raise Malformed("its private key is not RSA, ECDSA or Ed25519")
+        if isinstance(raw, rsa.RSAPrivateKey):
+            _validated.add(digest)
         return cls(public_key_der(raw.public_key()), raw)
 
     def pem(self, password: bytes | None = None) -> str:

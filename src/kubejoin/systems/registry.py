@@ -1,4 +1,7 @@
-"""Chooses among the systems: by a target's form, by name, or by what is on the machine."""
+"""Chooses among the systems: by a target's form, by name, or by what is on the machine.
+
+What only MicroK8s or Windows needs is imported when it is chosen, since imports are most of a join's time.
+"""
 
 from collections.abc import Sequence
 
@@ -14,25 +17,16 @@ from kubejoin.lifecycle.membership import other_profile
 from kubejoin.lifecycle.profile import Profile
 from kubejoin.lifecycle.record import Record
 from kubejoin.options import JoinOptions, TrustOptions
-from kubejoin.systems.direct import direct
 from kubejoin.systems.k3s.distribution import DISTRIBUTIONS
 from kubejoin.systems.krustlet import KrustletProfile
 from kubejoin.systems.kubeadm.profile import KubeletProfile
-from kubejoin.systems.microk8s import inputs as microk8s
-from kubejoin.systems.microk8s.profile import MicroK8sProfile
 from kubejoin.systems.microk8s.target import is_agent_target
 from kubejoin.systems.puppet import PuppetProfile
 from kubejoin.systems.unmanaged import UNMANAGED, is_a_supervisors
-from kubejoin.systems.windows.profile import WindowsProfile
 
-PROFILES: dict[str, type[Profile]] = {
-    profile.name: profile
-    for profile in (KubeletProfile, MicroK8sProfile, WindowsProfile, PuppetProfile, KrustletProfile)
-}
-
-
+PROFILES = ("kubelet", "microk8s", "windows", "puppet", "krustlet")
 DEFAULT = KubeletProfile
-BESIDE_A_KUBELET = tuple(name for name, kind in PROFILES.items() if kind.runs_beside_a_kubelet)
+BESIDE_A_KUBELET = (KrustletProfile.name,)
 
 
 def ledger_name(profile: str | None) -> str | None:
@@ -47,14 +41,24 @@ def ledger_of(root: Root, profile: str | None) -> Ledger:
 def profile_named(name: str) -> type[Profile]:
     if name not in PROFILES:
         raise unsupported(f"--profile {name}", fix=f"Choose one of {', '.join([*PROFILES, *DISTRIBUTIONS])}.")
-    return PROFILES[name]
+    if name == "microk8s":
+        from kubejoin.systems.microk8s.profile import MicroK8sProfile
+
+        return MicroK8sProfile
+    if name == "windows":
+        from kubejoin.systems.windows.profile import WindowsProfile
+
+        return WindowsProfile
+    return next(kind for kind in (KubeletProfile, PuppetProfile, KrustletProfile) if kind.name == name)
 
 
 def profile_to_join(options: JoinOptions) -> type[Profile]:
     """The one that was asked for. The target's form chooses the default."""
     for_microk8s = any(map(is_agent_target, listed(options.targets)))
-    kind = profile_named(options.profile or (MicroK8sProfile if for_microk8s else DEFAULT).name)
-    if kind is MicroK8sProfile:
+    kind = profile_named(options.profile or ("microk8s" if for_microk8s else DEFAULT.name))
+    if kind.name == "microk8s":
+        from kubejoin.systems.microk8s import inputs as microk8s
+
         microk8s.check_worker(has_target=for_microk8s, as_worker=options.worker)
     return kind
 
@@ -64,7 +68,7 @@ def profile_found(root: Root, record: Record | None, name: str | None) -> Profil
     if record and record.profile not in PROFILES:
         raise Failure(other_profile(record, "any that this kubejoin has"))
     if record:
-        return PROFILES[record.profile](root, record.profile_options, KubeletSettings())
+        return profile_named(record.profile)(root, record.profile_options, KubeletSettings())
     return profile_named(name)(root, {}, KubeletSettings()) if name else _kubelet_present(root)
 
 
@@ -86,7 +90,7 @@ def has_a_kubelets_service(root: Root) -> bool:
 
 
 def _kubelet_present(root: Root) -> Profile:
-    kinds: list[type[Profile]] = [*PROFILES.values(), *UNMANAGED]
+    kinds: list[type[Profile]] = [*map(profile_named, PROFILES), *UNMANAGED]
     default, *others = (kind(root, {}, KubeletSettings()) for kind in kinds if not kind.runs_beside_a_kubelet)
     present = [profile for profile in others if profile.is_present()]
     if not default.is_present():
@@ -102,11 +106,15 @@ def read_issuer(
     """`known` is the server of a node that has joined. It supplies whatever is not given."""
     inputs.refuse_stray_words(targets)
     if any(map(is_agent_target, targets)):
-        needs_proxy = isinstance(profile, MicroK8sProfile)
+        from kubejoin.systems.microk8s import inputs as microk8s
+
+        needs_proxy = profile.name == "microk8s"
         issuer = microk8s.read_issuer(targets, options, known, profile.root, needs_proxy=needs_proxy)
     else:
         issuer = inputs.read_issuer(targets, options, known, advice=profile.advice.control_plane)
     if not profile.dials_directly:
         return issuer
+    from kubejoin.systems.direct import direct
+
     chosen = inputs.read_server(options.server) if isinstance(options, JoinOptions) else None
     return direct(issuer, None if chosen == "advertised" else chosen)

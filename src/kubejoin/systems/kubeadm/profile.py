@@ -10,8 +10,9 @@ from kubejoin.background import Background
 from kubejoin.enroll.base import Identity
 from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error
 from kubejoin.formats.version import Release
-from kubejoin.host.facts import CONTAINERD, HostFacts, find_kubelet, gather, installed_release
+from kubejoin.host.facts import CONTAINERD, HostFacts, gather, installed_release
 from kubejoin.host.files import State
+from kubejoin.host.kubelet_binary import find_kubelet
 from kubejoin.host.services import find_services
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.kubelet import command_line
@@ -72,7 +73,9 @@ class KubeletProfile(RotatingKubelet):
         return self.root.path(FLAGS).exists() or (exists(self.kubeconfig) and not is_puppets)
 
     def given_flags(self) -> Mapping[str, str]:
-        line = self.layout(running=False).line
+        return self._given_flags(self.real_line(running=False) or self.usual_line())
+
+    def _given_flags(self, line: CommandLine) -> Mapping[str, str]:
         own = [line.kubeadm_args] if reads_flags_file(self.root, line) else []
         # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it wins over everything that the join writes.
         others = {name: value for name, value in line.flags.items() if line.origins.get(name) not in own}
@@ -210,7 +213,13 @@ class KubeletProfile(RotatingKubelet):
         assert self._survey
         line = self.real_line(running=False) or self.usual_line()
         return NewKubelet(
-            self.root, self.settings, enrolment, self._survey.result(), line, self.given_flags(), self.ca_file
+            self.root,
+            self.settings,
+            enrolment,
+            self._survey.result(),
+            line,
+            self._given_flags(line),
+            self.ca_file,
         )
 
     def preflight(self, enrolment: Enrolment, run: Run) -> list[Finding]:

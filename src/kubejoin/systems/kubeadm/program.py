@@ -8,7 +8,7 @@ from pathlib import Path
 from kubejoin.findings import Failure
 from kubejoin.formats.version import Release
 from kubejoin.host import processes
-from kubejoin.host.facts import KUBELET_FOLDERS
+from kubejoin.host.kubelet_binary import KUBELET_FOLDERS
 from kubejoin.host.programs import execute
 from kubejoin.run import Run
 from kubejoin.systems.kubeadm.join_failure import why_it_failed
