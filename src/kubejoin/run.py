@@ -326,7 +326,7 @@ def file_finding(problem: OSError, platform: PlatformAdvice = THIS_PLATFORM) -> 
         errno.EACCES: platform.get_permission.format(path=where),
         errno.EPERM: platform.get_permission.format(path=where),
     }
-    fix = fixes.get(problem.errno or 0, f"Check {where} and the folders above it")
+    fix = fixes.get(problem.errno or 0, f"Check {where} and the directories above it")
     return error(
         Cause.FILE_ACCESS_FAILED,
         f"Cannot use {where}: {problem.strerror or problem}.",

@@ -18,7 +18,7 @@ def time_left(certificate: Mapping[str, Any]) -> str:
 
 def unchecked_lines(result: Mapping[str, Any]) -> Iterator[str]:
     words = {
-        "cluster": "the cluster's answer",
+        "cluster": "whether the cluster accepts it",
         "process": "the process",
         "heartbeat": "its heartbeat",
         "port": "its port",
@@ -45,7 +45,7 @@ def control_plane_lines(result: Mapping[str, Any]) -> Iterator[str]:
         for each in result.get("control_plane", ())
     ]
     if rows:
-        yield from (f"  {row}" for row in table(("CONTROL PLANE", "ENDS", "FILE"), rows))
+        yield from (f"  {row}" for row in table(("CONTROL PLANE", "EXPIRES", "FILE"), rows))
     for each in result.get("components", ()):
         health = "healthy" if each["healthy"] else "not healthy"
         yield f"  {each['name']} is {health}" + ", and uses an older certificate" * each["outdated"]
@@ -55,4 +55,4 @@ def restart_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if restarted := result.get("restarted"):
         yield line("restarted", ", ".join(restarted))
     if backup := result.get("backup"):
-        yield line("earlier files", backup)
+        yield line("backup", backup)

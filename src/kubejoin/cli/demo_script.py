@@ -73,7 +73,7 @@ class _Demo:
         self._show_node()
         if self.worker:
             self._outlast_maintenance(self.worker)
-        self.console.heading("A join that goes wrong: a new folder, and a token that the cluster never made")
+        self.console.heading("A join that goes wrong: a new directory, and a token that the cluster never made")
         at = line.index("--token") + 1
         broken = [*line[:at], new_token(), *line[at + 1 :]]
         self._on_node(
@@ -98,7 +98,7 @@ class _Demo:
         echo(f'export KUBECONFIG={command(cluster.admin_kubeconfig)} PATH={command(tools)}:"$PATH"')
         echo("export KUBEJOIN_NO_DIRECT=true  # Only the API server can reach the demo's nodes.")
         echo(
-            f"export KUBEJOIN_ROOT={command(cluster.dir / 'trial')}  # Node commands then work in this folder."
+            f"export KUBEJOIN_ROOT={command(cluster.dir / 'trial')}  # Node commands then work in this directory."
         )
         echo("kubectl get csr")
         echo("kubejoin token create --node trial --ip 192.0.2.11  # Then run the line that it prints.")

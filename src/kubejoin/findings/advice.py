@@ -56,7 +56,7 @@ class AgentAdvice:
     """It follows "run". HOST and PORT stand for the server's."""
     supervisor: str = "k3s"
     """The name in the paths of the fixes that k3s and RKE2 share."""
-    state_folder: str = "the kubelet's root folder"
+    state_folder: str = "the kubelet's root directory"
     """A noun."""
     undo_join: str = "undo the join with the tool that made it"
     """It follows other words."""
