@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 from support.cli import kubejoin
+from support.helm import CHART, Helm
 
 import kubejoin as library
 from kubejoin.lab import ControlPlane, wait_for
@@ -145,6 +146,24 @@ def test_any_node_is_any_linux_node_whose_taints_are_tolerated(plane):
 
 
 @pytest.mark.root
+def test_the_bindings_outlive_a_chart_that_helm_waited_for(plane, tmp_path):
+    helm = Helm(4, tmp_path, plane)
+    plane.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", input=manifests())
+    add_node(plane, "worker")
+    add_node(plane, "cp1", (CONTROL_PLANE, "", "NoSchedule"), control_plane=True)
+    with ThreadPoolExecutor(1) as pool:
+        installed = pool.submit(helm, "install", "approver", CHART, "--wait", "--timeout=100s")
+        wait_for(lambda: act_as_kubelets(plane) or installed.done(), "helm", 120)
+    assert "STATUS: deployed" in installed.result()
+    ((node, phase),) = (
+        (pod["spec"]["nodeName"], pod["status"]["phase"]) for pod in plane.api("GET", PODS)["items"]
+    )
+    assert (node, phase) == ("cp1", "Running")
+    helm("uninstall", "approver")
+    assert [each["node"] for each in admin(plane, "binding", "list").result["bindings"]] == ["kept"]
+
+
+@pytest.mark.root
 def test_only_the_quota_admits_a_critical_pod(plane):
     *others, quota, deployment = yaml.safe_load_all(manifests())
     plane.kubectl("apply", "-f", "-", input=yaml.safe_dump_all(others))
@@ -176,7 +195,7 @@ def test_the_bindings_outlive_pruning_and_deleting_the_manifests(plane):
     assert [each["node"] for each in admin(plane, "binding", "list").result["bindings"]] == ["kept"]
 
 
-def test_prepare_mends_a_namespace_and_keeps_a_chosen_security_level(site):
+def test_prepare_repairs_a_namespace_and_keeps_a_chosen_security_level(site):
     def relabel(labels):
         return site.cluster.api("PATCH", NAMESPACE, {"metadata": {"labels": labels}})["metadata"]["labels"]
 
@@ -191,7 +210,7 @@ def test_prepare_mends_a_namespace_and_keeps_a_chosen_security_level(site):
     assert relabel({}) == before and before[POD_SECURITY] == "privileged"
 
 
-def test_whoever_may_not_mend_the_namespace_is_told_and_still_binds(site, tmp_path):
+def test_whoever_may_not_repair_the_namespace_is_told_and_still_binds(site, tmp_path):
     api, roles = site.cluster.api, "/apis/rbac.authorization.k8s.io/v1"
     rules = [
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]},
@@ -225,9 +244,24 @@ def test_whoever_may_not_mend_the_namespace_is_told_and_still_binds(site, tmp_pa
             ("--toleration", {"tolerations": [text]})
             for text in ("", ":NoSchedule", "a:Never", "a b", "a=b=c")
         ),
+        *(
+            ("--node-selector", {"node_selectors": [text]})
+            for text in ("a", "=b", "a b=c", "a=b c", "a=b,c=d")
+        ),
+        ("--node-selector", {"node_selectors": ["zone=a", "zone=b"]}),
+        ("--node-selector", {"node_selectors": ["kubernetes.io/os=windows"]}),
+        *(("--image", {"image": text}) for text in ("", "a b", " kubejoin", "kubejoin\n")),
         ("--replicas", {"replicas": 0}),
     ],
 )
-def test_bad_placement_is_refused(flag, fields):
-    report = library.approver_manifests(library.ManifestOptions(image="kubejoin", **fields))
+def test_a_flag_that_would_keep_the_pods_from_starting_is_refused(flag, fields):
+    report = library.approver_manifests(library.ManifestOptions(**{"image": "kubejoin"} | fields))
     assert report.exit_code == 2 and flag in report.findings[0].summary
+
+
+def test_a_string_in_place_of_a_list_is_one_item():
+    def items(**fields):
+        return library.approver_manifests(library.ManifestOptions(image="kubejoin", **fields)).result["items"]
+
+    for given in ({"allow_cidrs": "10.0.0.0/24", "allow_names": "node-1"}, {"tolerations": "quiet"}):
+        assert items(**given) == items(**{field: [text] for field, text in given.items()})

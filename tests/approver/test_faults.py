@@ -3,6 +3,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from kubejoin import ApproverOptions, run_approver
+from kubejoin.approver.decisions import consider
 from kubejoin.approver.informer import Informer
 from kubejoin.lab import wait_for
 
@@ -18,6 +20,20 @@ def test_huge_and_malformed_requests_stall_nothing(site):
     assert site.once().result == {"approved": 2, "denied": 0, "waiting": 17}
     assert site.states(huge[0], doubled, annotated, plain) == [*["KubejoinShape"] * 2, *["Approved"] * 2]
     assert site.csr(annotated).body["metadata"]["annotations"] == notes
+
+
+def test_a_request_that_cannot_be_judged_fails_a_single_pass_and_stops_no_other(site, monkeypatch):
+    odd, plain = site.serving("g1", "g1"), site.serving("g2", "g2")
+
+    def tripping(csr, *args, **more):
+        if csr.name == odd:
+            raise OverflowError
+        return consider(csr, *args, **more)
+
+    monkeypatch.setattr("kubejoin.approver.controller.consider", tripping)
+    report = run_approver(ApproverOptions(kubeconfig=site.kubeconfig, once=True))
+    assert [each.cause for each in report.findings] == ["internal-error"] and not report.ok
+    assert odd in report.findings[0].summary and site.states(odd, plain) == [None, "Approved"]
 
 
 def test_a_flood_does_not_go_ahead_of_others(site):

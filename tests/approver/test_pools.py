@@ -1,6 +1,7 @@
 """Pool tokens, through real joins into folders and against the real approver."""
 
 import json
+import threading
 from datetime import timedelta
 
 import pytest
@@ -9,8 +10,8 @@ from support.cli import finish, kubejoin, read_until, running
 from support.node import SERVING, sans, user_of
 from support.pools import Pool, has_binding, register
 
-from kubejoin import JoinOptions, join
-from kubejoin.approver.controller import _WORKERS
+from kubejoin import ApproverOptions, JoinOptions, join, run_approver
+from kubejoin.approver.decisions import consider
 from kubejoin.approver.policy import MOST_WAITING
 from kubejoin.approver.surplus import MOST_DENIED
 from kubejoin.cluster.binding import COLLECTION, binding_path
@@ -105,10 +106,26 @@ def test_a_flood_leaves_a_bounded_number_of_requests_and_others_are_served(site)
             found = [csr for csr in map(Csr, site.cluster.csrs()) if csr.requester.endswith(pool.token[:6])]
             return sum(csr.undecided for csr in found), sum(bool(csr.refusal) for csr in found)
 
-        # Each of the approver's workers may let one more wait before it sees what the others did.
-        most = MOST_WAITING + _WORKERS
-        wait_for(lambda: left()[0] <= most and left()[1] <= MOST_DENIED, "the surplus to go")
+        wait_for(lambda: left() == (MOST_WAITING, MOST_DENIED), "the surplus to go")
     assert len(pool.members()) == 1
+
+
+def test_workers_that_judge_at_once_do_not_exceed_the_limit_of_waiting_requests(site, monkeypatch):
+    pool = Pool(site, "burst", "192.0.2.64/27")
+    site.admin("binding", "set", "burst-1", "--ip=192.0.2.65")
+    pool.ask(*[("burst-1", "192.0.2.65")] * 8)
+    together = threading.Barrier(8)
+
+    def in_step(*args, live=False, **more):
+        if not live:
+            together.wait(60)
+        return consider(*args, live=live, **more)
+
+    monkeypatch.setattr("kubejoin.approver.controller.consider", in_step)
+    for module in ("policy", "controller"):
+        monkeypatch.setattr(f"kubejoin.approver.{module}.MOST_WAITING", 3)
+    report = run_approver(ApproverOptions(kubeconfig=site.kubeconfig, once=True))
+    assert report.result == {"approved": 0, "denied": 5, "waiting": 3}
 
 
 def test_what_a_pools_token_files_for_other_signers_is_deleted_and_an_endless_name_is_passed_over(site):

@@ -31,6 +31,21 @@ def test_dry_run_check_once_and_deny(site):
     assert site.csr(bad).condition("Denied")["reason"] == "KubejoinOwnership"
 
 
+def test_approval_by_hand_is_advised_only_for_a_pending_request_that_a_binding_could_allow(site):
+    unlisted, denied = site.serving("h1", "h1", "10.9.0.6"), site.serving("h2", "h2", "10.9.0.7")
+    site.cluster.kubectl("certificate", "deny", denied)
+    impostor = site.serving("h3", "h3", "kubernetes.default")
+    other_name = site.client("h5", site.bound("h4", "192.0.2.44")["token"])
+
+    def by_hand(findings):
+        return [each["fix"].split()[-1] for each in findings if "certificate approve" in each["fix"]]
+
+    checks = [site.approver("check", name).findings for name in (unlisted, denied, impostor, other_name)]
+    assert [by_hand(findings) for findings in checks] == [[unlisted], [], [], []]
+    waiting = site.once().findings
+    assert len(waiting) == 3 and by_hand(waiting) == [unlisted]
+
+
 def test_the_clusters_own_identities_are_learnt_and_beat_what_a_node_reports(site):
     api = site.cluster.api
     api(

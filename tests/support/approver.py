@@ -47,14 +47,18 @@ class Replica:
 
 
 class Site:
-    """`kubeconfig` is the ServiceAccount's, so the approver has exactly the rights of its manifests."""
+    """`kubeconfig` is the ServiceAccount's, so the approver has exactly the rights of its manifests.
 
-    def __init__(self, cluster, *apply_flags):
+    They are applied here, unless the approver `is_deployed` already.
+    """
+
+    def __init__(self, cluster, *apply_flags, is_deployed=False):
         self.cluster = cluster
-        with self.api() as api:
-            ensure_namespace(api, dry_run=False, made=[])
-        manifests = kubejoin("approver", "manifests", "--image=kubejoin", output=None).succeeded().out
-        cluster.kubectl("apply", "-f", "-", *apply_flags, input=manifests)
+        if not is_deployed:
+            with self.api() as api:
+                ensure_namespace(api, dry_run=False, made=[])
+            manifests = kubejoin("approver", "manifests", "--image=kubejoin", output=None).succeeded().out
+            cluster.kubectl("apply", "-f", "-", *apply_flags, input=manifests)
         token = cluster.api("POST", f"{ACCOUNT}/token", {"spec": {}})["status"]["token"]
         config = yaml.safe_load(cluster.admin_kubeconfig.read_text())
         config["users"][0]["user"] = {"token": token}

@@ -10,23 +10,20 @@ from kubejoin.approver import settings
 from kubejoin.approver.controller import Controller
 from kubejoin.approver.decisions import consider
 from kubejoin.approver.lease import Election
+from kubejoin.approver.refusals import refusal
 from kubejoin.approver.view import View
 from kubejoin.findings import (
     Cause,
     Failure,
-    Finding,
     Json,
     Report,
-    Severity,
-    as_input,
     bad_input,
-    command,
     error,
 )
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
-from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
-from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.csr import Csr, Csrs
+from kubejoin.kube.inputs import read_endpoint
 from kubejoin.options import ApproverOptions, PolicyOptions
 from kubejoin.run import DEFAULT_TIMEOUT, Listener, Run, start_run
 
@@ -34,7 +31,7 @@ _MOST_FINDINGS = 20
 
 
 class ApproverResult(TypedDict, total=False):
-    """The result of `approver run`: how many CSRs came to each end."""
+    """The result of `approver run`: how many CSRs had each outcome."""
 
     approved: int
     denied: int
@@ -54,7 +51,8 @@ class CsrCheckResult(TypedDict, total=False):
 def run_approver(
     options: ApproverOptions, *, progress: Listener | None = None, stop: threading.Event | None = None
 ) -> Report:
-    """Decide on kubelets' CSRs until `stop` is set, or with `once` until each has been looked at."""
+    """Decide on kubelets' CSRs until `stop` is set, or with `once` until each pending one has been judged."""
+    options = settings.with_lists(options)
     run = start_run(options, progress, default=DEFAULT_TIMEOUT if options.once else None)
     result: ApproverResult = {}
     return run.report(lambda: _serve(options, run, stop or threading.Event(), result), result)
@@ -64,8 +62,7 @@ def _serve(options: ApproverOptions, run: Run, stop: threading.Event, result: Ap
     policy, extra = settings.read_policy(options, os.environ), settings.read_reserved(options)
     if options.lease_duration < 1:
         raise bad_input("--lease-duration is under a second.", fix="Give 1s or more.")
-    with as_input("--api-server", fix="Write HOST:PORT or https://HOST:PORT."):
-        nearer = tuple(map(Endpoint.parse, options.api_servers))
+    nearer = [read_endpoint(server, "--api-server") for server in options.api_servers]
     health = settings.bind_address(
         options.health_probe_bind_address, "--health-probe-bind-address", 8081, os.environ
     )
@@ -103,7 +100,9 @@ def _monitor(
         from kubejoin.approver import monitoring, page_server
     except ImportError:
         fix = "In kubejoin's checkout, run: pip install '.[approver]'"
-        raise bad_input("Probes and metrics need the approver extra.", fix=fix) from None
+        raise bad_input(
+            "Probes and metrics need prometheus_client, which is not installed.", fix=fix
+        ) from None
     pages: dict[tuple[str, int], dict[str, page_server.Page]] = {}
     for address, make in ((health, monitoring.probes), (metrics, monitoring.metrics)):
         if address:
@@ -122,16 +121,19 @@ def _counts(controller: Controller) -> ApproverResult:
 
 def _report_leftovers(controller: Controller, run: Run) -> None:
     waiting = [entry for entry in controller.queue.waiting() if entry.outcome == "wait"]
-    run.note(*(_stopped(entry.csr, "warning", entry.said) for entry in waiting[:_MOST_FINDINGS]))
-    if troubles := [entry.trouble for entry in controller.queue.waiting() if entry.trouble]:
-        raise Failure(troubles[0].finding)
+    run.note(
+        *(refusal(entry.csr, entry.rules, entry.message, "warning") for entry in waiting[:_MOST_FINDINGS])
+    )
+    if failures := [entry.failure for entry in controller.queue.waiting() if entry.failure]:
+        raise Failure(failures[0].finding)
     if not controller.is_done:
-        summary = "The approver was stopped, or its time ran out, before every CSR was looked at."
+        summary = "The approver was stopped, or timed out, before it had judged every CSR."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Run it again, with a longer --timeout."))
 
 
 def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = None) -> Report:
     """What each rule says of one CSR. It changes nothing, and fails if the policy would not approve."""
+    options = settings.with_lists(options)
     run = start_run(options, progress)
     result: CsrCheckResult = {}
 
@@ -152,7 +154,7 @@ def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = 
         result["outcome"] = verdict.outcome
         result["rules"] = rules
         if verdict.outcome != "approve":
-            run.note(_stopped(csr, "error", verdict.message))
+            run.note(refusal(csr, verdict.failed_rules, verdict.message, "error"))
 
     return run.report(check, result)
 
@@ -161,14 +163,3 @@ def _fetch(api: Api, name: str) -> Csr:
     csrs = Csrs(api)
     api.expect(csrs.list(limit=1))
     return Csr(api.expect(csrs.get(name.rpartition("/")[2])))
-
-
-def _stopped(csr: Csr, severity: Severity, message: str) -> Finding:
-    return Finding(
-        Cause.SERVING_CSR_UNAPPROVED if csr.signer == SERVING_SIGNER else Cause.CLIENT_CSR_UNAPPROVED,
-        severity,
-        f"The policy does not approve CSR {csr.name} from {csr.requester}.",
-        (message,),
-        "If the request is right, list its names with `kubejoin binding set`, widen the approver's flags, or "
-        f"approve it yourself: {command('kubectl', 'certificate', 'approve', csr.name)}",
-    )

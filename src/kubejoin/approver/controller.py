@@ -13,13 +13,13 @@ from kubejoin.approver.informer import Informer
 from kubejoin.approver.lease import Election
 from kubejoin.approver.model import Policy, Stale, Verdict
 from kubejoin.approver.places import tend_places
-from kubejoin.approver.policy import in_scope, lane_of
+from kubejoin.approver.policy import MOST_WAITING, in_scope, lane_of
 from kubejoin.approver.surplus import Surplus
 from kubejoin.approver.trim_for_cache import in_full, trim_for_cache
 from kubejoin.approver.view import View
 from kubejoin.approver.work_queue import Entry, WorkQueue
 from kubejoin.cluster.pool import MOST_NODES
-from kubejoin.findings import Failure, Json, TransientFailure
+from kubejoin.findings import Cause, Failure, Json, TransientFailure, error
 from kubejoin.formats.fields import dig
 from kubejoin.kube.admission import is_from_a_shared_token
 from kubejoin.kube.api import Api
@@ -84,7 +84,7 @@ class Controller:
 
     @property
     def is_done(self) -> bool:
-        """Whether every request has had a look that came to an end."""
+        """Whether every request has been judged, or has failed in a way that a retry would not change."""
         return self.queue.is_idle() and not any(entry.is_unfinished for entry in self.queue.waiting())
 
     def load(self) -> None:
@@ -122,7 +122,7 @@ class Controller:
                 self.queue.wake(rules)
                 swept = time.monotonic()
         if self.election and stop.is_set():
-            self._threads[-1].join(self._run.stretched(3))  # It hands the Lease on.
+            self._threads[-1].join(self._run.stretched(3))  # It releases the Lease.
 
     def _start(self, stop: threading.Event, jobs: list[Callable[[threading.Event], None]]) -> None:
         for job in jobs:
@@ -176,13 +176,13 @@ class Controller:
                 stop.wait(_TICK)
             elif entry := self.queue.take(0.5):
                 try:
-                    entry.due = time.monotonic() + self._look(entry)
+                    entry.due = time.monotonic() + self._process(entry)
                 finally:
                     self.queue.done(entry)
 
-    def _look(self, entry: Entry) -> float:
-        """Returns the seconds until the next look."""
-        entry.is_unfinished, entry.trouble = True, None
+    def _process(self, entry: Entry) -> float:
+        """Process one CSR. Returns the seconds until it is due again."""
+        entry.is_unfinished, entry.failure = True, None
         if not self.synced:
             return 0.01
         try:
@@ -196,41 +196,46 @@ class Controller:
             entry.is_stale = True
             return 0.01
         except Failure as failure:
-            entry.trouble, finding = failure, failure.finding
+            entry.failure, finding = failure, failure.finding
             entry.is_unfinished = isinstance(failure, TransientFailure)
             said = " ".join((finding.summary, *finding.evidence))
             self._run.say("decision", said, level="error", csr=entry.csr.name, cause=finding.cause)
             return max(1.0, failure.after) if isinstance(failure, TransientFailure) else 10.0
         except Exception as problem:  # One request that trips a library must not stop the rest.
-            self._run.say(
-                "decision", f"Passed over: {type(problem).__name__}", level="error", csr=entry.csr.name
+            summary = f"CSR {entry.csr.name} could not be judged, because of an unexpected {type(problem).__name__}."
+            fix = (
+                "Report this as a bug in kubejoin, with the CSR. Until then, approve or deny it with kubectl."
             )
+            entry.failure = Failure(error(Cause.INTERNAL_ERROR, summary, fix=fix))
+            self._run.say("decision", summary, level="error", csr=entry.csr.name, cause=Cause.INTERNAL_ERROR)
         entry.is_unfinished = False
         return _LEASE_SECONDS if "lease" in entry.rules else _LOOK_AGAIN_SECONDS
 
     def _decide(self, entry: Entry) -> None:
         if (csr := in_full(self._csrs, entry.csr)) is None:
             raise Stale
-        is_new = entry.outcome != "wait" and is_from_a_shared_token(csr)
-        others = self.queue.held_back(entry.lane) if is_new else 0
-        verdict, snapshot = consider(csr, self._policy, self.view, others_waiting=others)
-        if verdict.outcome == "deny":  # A denial is for ever, so it does not rest on a cache.
-            verdict, snapshot = consider(csr, self._policy, self.view, live=True, others_waiting=others)
-        entry.rules = frozenset(ruling.rule for ruling in verdict.rulings if ruling.objections)
-        entry.outcome, is_news = verdict.outcome, verdict.message != entry.said
+        judge = partial(consider, csr, self._policy, self.view)
+        verdict, snapshot = judge()
+        if verdict.outcome == "deny":  # A denial is permanent, so it does not rest on a cache.
+            verdict, snapshot = judge(live=True)
+        joins_backlog = verdict.outcome == "wait" and entry.outcome != "wait" and is_from_a_shared_token(csr)
+        if joins_backlog and not self.queue.start_waiting(entry, MOST_WAITING):
+            verdict, snapshot = judge(live=True, others_waiting=MOST_WAITING)
+        entry.rules = verdict.failed_rules
+        entry.outcome, is_news = verdict.outcome, verdict.message != entry.message
         if verdict.outcome != "wait" and not self._dry_run:
             if not self.synced:  # The judgement may have waited on DNS or on the server.
                 raise Stale
             carry_out(self._csrs, csr, verdict, snapshot, self._policy, self.view)
             self.queue.drop(csr.name)
-        elif not is_news and time.monotonic() - entry.said_at < _EVENT_SECONDS:
+        elif not is_news and time.monotonic() - entry.reported_at < _EVENT_SECONDS:
             return
         if is_news:
             self._record(entry, verdict)
-        entry.said, entry.said_at = verdict.message, -math.inf
+        entry.message, entry.reported_at = verdict.message, -math.inf
         if verdict.outcome == "wait" and not self._dry_run:
             explain(self._csrs, csr, verdict)
-        entry.said_at = time.monotonic()
+        entry.reported_at = time.monotonic()
 
     def _record(self, entry: Entry, verdict: Verdict) -> None:
         rule = verdict.stopped_by.rule if verdict.stopped_by else ""

@@ -53,7 +53,7 @@ class Informer:
 
     @property
     def is_watching(self) -> bool:
-        """Whether a watch has been heard from lately, with no break since the last full list."""
+        """Whether the watch has shown activity recently, with no break since the last full list."""
         return time.monotonic() - self._heard_at < _SILENT_SECONDS
 
     def load(self) -> None:

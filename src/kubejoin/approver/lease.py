@@ -42,14 +42,14 @@ class Election:
                 with suppress(Failure):  # The watches report an outage, and the lease runs out by itself.
                     self._until = started + self._seconds if self._hold() else 0.0
             elif self.leading:
-                self._hand_on()
+                self._release()
             if announced != self.leading and (able or announced):
                 announced = self.leading
                 self._api.run.say("lease", "Leading" if announced else "Standing by", identity=self._identity)
             stop.wait(min(2.0, self._seconds / 4) if able else _TICK)
-        self._hand_on()
+        self._release()
 
-    def _hand_on(self) -> None:
+    def _release(self) -> None:
         self._until = 0.0
         with suppress(Failure):
             lease = self._api.attempt("GET", _PATH).json()

@@ -1,6 +1,7 @@
 """The objects that run the approver inside a cluster.
 
 Their namespace is not among them. It holds the bindings, which `kubectl delete -f` would take with it.
+The Helm chart is generated from these objects: after a change here, run `python charts/generate.py`.
 """
 
 from typing import TypedDict
@@ -9,9 +10,9 @@ from kubejoin.approver import settings
 from kubejoin.approver.placement import placement
 from kubejoin.cluster.approver_check import ROLE
 from kubejoin.cluster.binding import LEASE, NAMESPACE
-from kubejoin.findings import Json, Report, as_input, bad_input
+from kubejoin.findings import Json, Report, bad_input
 from kubejoin.kube import csr
-from kubejoin.kube.endpoint import Endpoint
+from kubejoin.kube.inputs import read_endpoint
 from kubejoin.options import ManifestOptions
 from kubejoin.run import Run
 
@@ -20,7 +21,7 @@ _LABELS = {"app.kubernetes.io/name": _NAME}
 _RBAC = "rbac.authorization.k8s.io"
 # The pod is on the host's network, where 8080 and 8081 are often taken.
 _METRICS_PORT, _HEALTH_PORT = 9580, 9581
-_LOCAL_API_SERVERS = ("127.0.0.1:6443", "127.0.0.1:16443")
+LOCAL_API_SERVERS = ("127.0.0.1:6443", "127.0.0.1:16443")
 _PRIORITY = "system-cluster-critical"
 
 
@@ -35,17 +36,18 @@ def approver_manifests(options: ManifestOptions) -> Report:
 
     They go into a namespace that `prepare_cluster` makes.
     """
-    run = Run(None)
+    options, run = settings.with_lists(options), Run(None)
     result: ManifestResult = {}
 
     def build() -> None:
         settings.read_policy(options, {})
         settings.read_reserved(options)
-        with as_input("--api-server", fix="Write HOST:PORT or https://HOST:PORT."):
-            for server in options.api_servers:
-                Endpoint.parse(server)
-        if not options.image or len(options.image.split()) != 1:
-            raise bad_input("--image is not an image's name.", fix="Name the image that holds kubejoin.")
+        for server in options.api_servers:
+            read_endpoint(server, "--api-server")
+        if options.image.split() != [options.image]:
+            raise bad_input(
+                "--image is empty or contains whitespace.", fix="Give the name of kubejoin's image."
+            )
         if options.replicas < 1:
             raise bad_input("--replicas is under 1.", fix="Give 1 or more, with a node for each.")
         result["items"] = [*_account_and_rights(), _quota(), _deployment(options)]
@@ -102,7 +104,7 @@ def _account_and_rights() -> list[Json]:
 
 
 def _arguments(options: ManifestOptions) -> list[str]:
-    local = () if options.any_node or options.node_selectors else _LOCAL_API_SERVERS
+    local = () if options.any_node or options.node_selectors else LOCAL_API_SERVERS
     lists = {
         "allow-cidr": options.allow_cidrs,
         "allow-name": options.allow_names,

@@ -79,7 +79,7 @@ class ClusterSnapshot:
 
 @dataclass(frozen=True)
 class Ruling:
-    """One rule's answer. `patient` marks a stop that may be no fault of the request, and so never denies."""
+    """One rule's answer. `patient` objections may go away by themselves, so they never cause a denial."""
 
     rule: str
     objections: tuple[str, ...] = ()
@@ -119,6 +119,10 @@ class Verdict:
     def stopped_by(self) -> Ruling | None:
         stops = [ruling for ruling in self.rulings if ruling.objections]
         return min(stops, key=lambda ruling: self.outcome == "deny" and ruling.patient, default=None)
+
+    @property
+    def failed_rules(self) -> frozenset[str]:
+        return frozenset(ruling.rule for ruling in self.rulings if ruling.objections)
 
     @property
     def message(self) -> str:

@@ -10,9 +10,7 @@ from kubejoin.pki.names import Address, SubjectAltNames
 def reserved(node: str, names: SubjectAltNames, snapshot: ClusterSnapshot) -> Ruling:
     """The rule that keeps the control plane's and Services' identities from nodes."""
     if snapshot.reserved is None:
-        return Ruling(
-            "reserved", ("the cluster's own names and addresses could not be loaded",), patient=True
-        )
+        return Ruling("reserved", ("the reserved names and addresses could not be loaded",), patient=True)
     own = snapshot.reserved.own_to(node, snapshot.binding.listed) if snapshot.binding else SubjectAltNames()
     objections = snapshot.reserved.objections(names, allowing=own)
     objections += [
@@ -27,13 +25,16 @@ def reserved(node: str, names: SubjectAltNames, snapshot: ClusterSnapshot) -> Ru
         snapshot.binding.names if snapshot.binding else SubjectAltNames(dns=() if "." in node else (node,))
     )
     if aliases := [
-        f"{name} also leads to Service {_few(services)}, and no binding of {node} lists it"
+        f"{name} is also a name or address of Service {_few(services)}, and no binding of {node} lists it"
         for name in unbound.texts()
         if (services := snapshot.aliased_by(name))
     ]:
         return Ruling("reserved", tuple(aliases), patient=True)
     if snapshot.open_bootstrap and snapshot.reserved.objections(names):
-        why = f"no API server's identity is approved while a token can become any node: {_few(snapshot.open_bootstrap)}"
+        why = (
+            "an API server's name or address is not approved while a bootstrap token can join as any node: "
+            + _few(snapshot.open_bootstrap)
+        )
         return Ruling("control-plane", (why,), patient=True)
     return Ruling("reserved")
 

@@ -17,8 +17,10 @@ _TOLERATED = (
     "CriticalAddonsOnly",  # With any effect: k3s's servers have it as NoExecute.
 )
 _WORD = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_KEY = rf"(?:[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*/)?{_WORD}"
+_LABEL = re.compile(rf"({_KEY})=({_WORD}|)")
 _TAINT = re.compile(
-    rf"(?P<key>(?:[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*/)?{_WORD})(?:=(?P<value>{_WORD}|))?"
+    rf"(?P<key>{_KEY})(?:=(?P<value>{_WORD}|))?"
     r"(?::(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
 )
 
@@ -27,7 +29,7 @@ def placement(options: ManifestOptions) -> Json:
     """The fields of a pod's spec that the scheduler chooses a node by."""
     fields: Json = {
         "tolerations": [_toleration(text) for text in dict.fromkeys((*_TOLERATED, *options.tolerations))],
-        "nodeSelector": {"kubernetes.io/os": "linux"} | _selector(options.node_selectors),
+        "nodeSelector": _selector(options.node_selectors),
     }
     if options.node_selectors or options.any_node:
         return fields
@@ -46,7 +48,12 @@ def _toleration(text: str) -> Json:
 
 
 def _selector(pairs: Sequence[str]) -> dict[str, str]:
-    with as_input("--node-selector", fix="Write KEY=VALUE."):
-        if not all(pair.find("=") > 0 for pair in pairs):
-            raise Malformed("it is not KEY=VALUE")
-        return dict(pair.split("=", 1) for pair in pairs)
+    selector = {"kubernetes.io/os": "linux"}
+    with as_input("--node-selector", fix="Write KEY=VALUE, and repeat the flag for each label."):
+        for pair in pairs:
+            if not (label := _LABEL.fullmatch(pair)):
+                raise Malformed(f"{pair!r} is not a label")
+            key, value = label.groups()
+            if selector.setdefault(key, value) != value:
+                raise Malformed(f"{key} must already be {selector[key]!r}, so it cannot be {value!r}")
+    return selector

@@ -86,5 +86,5 @@ def _free(api: Api, binding: Binding) -> None:
     version = {"preconditions": {"resourceVersion": binding.version}}
     is_gone = api.get_or_none(node_path(binding.node)) is None
     if is_gone and binder.unless_changed(api, "DELETE", binding_path(binding.node), version):
-        said = f"Freed the place of {binding.node} in pool {binding.place.pool}, for it has no Node."
+        said = f"Freed the place of {binding.node} in pool {binding.place.pool}, because it has no Node."
         api.run.say("pool", said, node=binding.node)

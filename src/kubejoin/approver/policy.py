@@ -124,11 +124,11 @@ def _backlog(csr: Csr, rulings: Sequence[Ruling], snapshot: ClusterSnapshot) -> 
     stops = [ruling for ruling in rulings if ruling.objections]
     if not all(ruling.patient for ruling in stops):
         return
-    waits = f", and waits because {stops[0].objections[0]}" if stops else ""
+    waits = f", and it cannot be approved yet because {stops[0].objections[0]}" if stops else ""
     if csr.created and snapshot.now and snapshot.now - csr.created > LONGEST_WAIT:
         yield f"it is more than {LONGEST_WAIT.seconds // 60} minutes old{waits}"
     elif stops and snapshot.others_waiting >= MOST_WAITING:
-        yield f"it has {MOST_WAITING} of this token's requests before it{waits}"
+        yield f"{MOST_WAITING} requests from this token are already waiting{waits}"
 
 
 def _parse(csr: Csr) -> Requested:
@@ -151,7 +151,7 @@ def _identity(csr: Csr, requested: Requested) -> Iterator[str]:
     elif not _NODE_USER.fullmatch(requested.common_names[0]):
         yield f"no Node can have the name in its CN, {requested.common_names[0][:100]!a}"
     elif csr.signer != CLIENT_SIGNER and requested.common_names[0] != csr.requester:
-        yield f"{csr.requester} asks in the name of {requested.common_names[0]}"
+        yield f"the requester is {csr.requester}, but its CN is {requested.common_names[0]}"
     if csr.signer != CLIENT_SIGNER and NODES_GROUP not in csr.groups:
         yield f"{csr.requester} is not in group {NODES_GROUP}"
 
@@ -167,16 +167,16 @@ def _shape(csr: Csr, requested: Requested, policy: Policy) -> Iterator[str]:
         yield "it asks to be a CA"
     lifetime = dig(csr.body, "spec", "expirationSeconds")
     if isinstance(lifetime, int) and lifetime > policy.longest_lifetime:
-        yield f"it asks for {lifetime} seconds, and {policy.longest_lifetime:.0f} is the most"
+        yield f"it asks for {lifetime} seconds, and the limit is {policy.longest_lifetime:.0f}"
     if requested.other_names:
-        yield f"it has names that are neither DNS nor IP: {', '.join(sorted(set(requested.other_names)))}"
+        yield f"it has SANs that are neither DNS nor IP: {', '.join(sorted(set(requested.other_names)))}"
     count = len(requested.dns) + len(requested.ips)
     if not serving and count:
-        yield "a client certificate may have no alternative names"
+        yield "a client certificate may have no SANs"
     if serving and not 0 < count <= policy.most_names:
-        yield f"it has {count} alternative names, and 1 to {policy.most_names} are allowed"
+        yield f"it has {count} SANs, and 1 to {policy.most_names} are allowed"
     elif len(requested.dns) > policy.most_dns_names:
-        yield f"it has {len(requested.dns)} DNS names, and {policy.most_dns_names} is the most"
+        yield f"it has {len(requested.dns)} DNS names, and the limit is {policy.most_dns_names}"
 
 
 def _normalise(requested: Requested, node: str) -> tuple[SubjectAltNames, list[str]]:
@@ -190,7 +190,9 @@ def _normalise(requested: Requested, node: str) -> tuple[SubjectAltNames, list[s
         elif not is_numeric(plain) or (plain == node and "." not in node):
             dns.append(plain)
         elif written not in listed:
-            objections.append(f"the DNS name {written} spells an address, and not as the request lists one")
+            objections.append(
+                f"the DNS name {written} could be read as an IP address, and is not exactly one of the request's"
+            )
     return SubjectAltNames.of([*dns, *requested.ips]), objections
 
 

@@ -23,7 +23,7 @@ def pool_token(
     """Whether the machine is one of the pool's, and there is room for it. If so, its binding."""
     token = snapshot.pool_token
     if token is None or not token.is_for(csr.groups) or (token.expires and now >= token.expires):
-        return Judgement([Ruling("token", (f"{csr.requester} has expired, or is no pool's token any more",))])
+        return Judgement([Ruling("token", (f"{csr.requester} has expired, or is no longer a pool token",))])
     try:
         listed = _listed(csr, node)
     except Malformed as problem:
@@ -36,10 +36,14 @@ def pool_token(
     if held and held.place and not held.place.registered and held.key == requested.key:
         if set(listed.texts()) != set(held.listed.texts()):
             ends = stamp(held.place.admitted + TIME_TO_REGISTER)
-            why = f"this machine was admitted with {held.listed}, and can have other addresses from {ends}"
+            why = (
+                f"this machine was admitted with {held.listed}, and cannot change its addresses before {ends}"
+            )
             return Judgement([*rulings, Ruling("vacancy", (why,))])
         requests = tuple(dict.fromkeys([*held.place.requests, csr.uid]))
-        too_many = (f"this key has had {MOST_REQUESTS} certificates",) * (len(requests) > MOST_REQUESTS)
+        too_many = (f"this key has already been issued {MOST_REQUESTS} certificates",) * (
+            len(requests) > MOST_REQUESTS
+        )
         again = replace(held, place=replace(held.place, requests=requests))
         return Judgement([*rulings, Ruling("vacancy", too_many)], again)
 
@@ -53,7 +57,7 @@ def pool_token(
 
 
 def _listed(csr: Csr, node: str) -> SubjectAltNames:
-    """The addresses and further names that the machine says it has."""
+    """The addresses and additional names that the machine says it has."""
     parse_node_name(node)
     texts = [text for text in csr.annotation(NAMES_ANNOTATION).split(",", MOST_NAMES) if text]
     if len(texts) > MOST_NAMES or any(len(text) > 253 for text in texts):
@@ -62,7 +66,9 @@ def _listed(csr: Csr, node: str) -> SubjectAltNames:
         )
     listed = SubjectAltNames.parse(texts)
     if not listed.ips:
-        raise Malformed("it names no address, as only `kubejoin join` of a release with pools does")
+        raise Malformed(
+            "it lists no IP address; a pool token works only with a `kubejoin join` that supports pools"
+        )
     return SubjectAltNames(tuple(name for name in listed.dns if name != node), listed.ips)
 
 
@@ -82,7 +88,7 @@ def _taken(wanted: Binding, snapshot: ClusterSnapshot) -> Iterator[str]:
 
 def _full(token: PoolToken, snapshot: ClusterSnapshot) -> Iterator[str]:
     if snapshot.pool_size(token.pool) >= token.max_nodes:
-        yield f"pool {token.pool} is full, for its --max-nodes is {token.max_nodes}"
+        yield f"pool {token.pool} is full: its --max-nodes is {token.max_nodes}"
 
 
 def lapsed_place(snapshot: ClusterSnapshot) -> list[Ruling]:

@@ -26,7 +26,7 @@ def objections(
     networks: Sequence[Network],
     snapshot: ClusterSnapshot,
 ) -> tuple[list[str], list[str]]:
-    """What speaks against the names in `written`, and those on which DNS has been silent.
+    """The objections to the names in `written`, and the names for which DNS has not answered.
 
     A name may have many addresses, all in `networks`. Each address in the request must be some name's.
     """
@@ -56,7 +56,7 @@ def _refusal(node: str, name: str, provider: Provider) -> str | None:
         return None if provider.pattern.found_in(name) else f"{name} does not match PROVIDER_REGEX"
     if as_address(name) or (plain(name) == node and "." not in node):
         return None
-    return f"{name} needs PROVIDER_REGEX or --allow-name, for node {node} has no binding"
+    return f"{name} needs PROVIDER_REGEX or --allow-name, because node {node} has no binding"
 
 
 def _addresses(name: str, snapshot: ClusterSnapshot) -> tuple[Address, ...] | None:

@@ -20,7 +20,7 @@ _SAME_MOMENT = timedelta(seconds=5)
 def registration(
     csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot, now: datetime
 ) -> Judgement:
-    """A node that has a certificate registers its first key, or hands on from its key to a new one.
+    """A node that has a certificate registers its first key, or rotates its key.
 
     It cannot replace a key that it does not have, or an earlier machine of that name could.
     """
@@ -43,13 +43,13 @@ def registration(
         )
     if held and held.key == statement.next_key:
         return Judgement([Ruling("recovery-key")])
-    return _stopped("recovery-key", f"it does not follow on from the recovery key in the binding of {node}")
+    return _stopped("recovery-key", f"it is not the successor of the recovery key in the binding of {node}")
 
 
 def recovery(
     csr: Csr, node: str, requested: Requested, snapshot: ClusterSnapshot, now: datetime
 ) -> Judgement:
-    """Whether the request proves the node's present key, while the node is silent. Who filed it does not count."""
+    """Whether the request proves the node's current key, and its Lease has expired. The requester is ignored."""
     try:
         statement = _statement(csr, node, requested)
     except Malformed as problem:
@@ -65,9 +65,9 @@ def recovery(
     elif statement.key in held.retired:
         return Judgement([_older_copy(statement, node, held)], on_denial=reported)
     else:
-        return _stopped("recovery-key", f"it does not prove the recovery key in the binding of {node}")
+        return _stopped("recovery-key", f"it is not signed with the recovery key in the binding of {node}")
     if len(after.requests) > MOST_REQUESTS:
-        return _stopped("recovery-key", f"this recovery has had {MOST_REQUESTS} certificates")
+        return _stopped("recovery-key", f"this recovery has already been issued {MOST_REQUESTS} certificates")
     rulings = [Ruling("recovery-key"), _silence(csr, node, snapshot, now)]
     return Judgement(rulings, replace(binding, recovery=after), reported, needs_lease=snapshot.lease is None)
 
@@ -116,13 +116,13 @@ def _is_new(csr: Csr, now: datetime) -> bool:
 
 
 def _silence(csr: Csr, node: str, snapshot: ClusterSnapshot, now: datetime) -> Ruling:
-    """A node that has only just stopped is waited for. One that is heard from after the request is another machine."""
+    """Wait for a node that has just stopped. One that renews its Lease after the request is another machine."""
     if (lease := snapshot.lease) is None:
         return Ruling("lease", (f"the Lease of Node {node} has not been read",), patient=True)
     if lease.renewed is None or now - lease.renewed > lease.lasts:
         return Ruling("lease")
     if lease.renewed > (csr.created or now) + _SAME_MOMENT:
-        return Ruling("lease", (f"Node {node} is running, for its Lease is still being renewed",))
+        return Ruling("lease", (f"Node {node} is running: its Lease is still being renewed",))
     return Ruling("lease", (f"the Lease of Node {node} is still fresh",), patient=True)
 
 

@@ -62,7 +62,7 @@ def _read(request: x509.CertificateSigningRequest) -> Requested:
     key = request.public_key()
     weakness = _weakness(key)
     if not weakness and not request.is_signature_valid:
-        raise Malformed("its signature is not its own key's")
+        raise Malformed("its signature does not match its public key")
     extensions = [extension.value for extension in request.extensions]
     names = [name for value in extensions if isinstance(value, x509.SubjectAlternativeName) for name in value]
     dns = [name.value for name in names if isinstance(name, x509.DNSName)]

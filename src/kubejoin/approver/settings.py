@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, TypeVar
 
 from kubejoin.approver.model import Policy, Provider
 from kubejoin.findings import Malformed, as_input
@@ -12,9 +14,21 @@ from kubejoin.options import ApproverOptions, PolicyOptions
 from kubejoin.pki.names import SubjectAltNames, parse_dns_name
 from kubejoin.pki.reserved import Network, Reserved
 
+_Options = TypeVar("_Options", bound=PolicyOptions)
+
+
+def with_lists(options: _Options) -> _Options:
+    """A library's caller may give a string for a list. It is one item, not a list of characters."""
+    single: dict[str, Any] = {
+        field.name: [value]
+        for field in fields(options)
+        if field.default == () and isinstance(value := getattr(options, field.name), str)
+    }
+    return replace(options, **single)
+
 
 def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Policy:
-    """A flag wins over the variable that stands for it."""
+    """Build the policy. A flag takes precedence over the equivalent variable."""
     prefixes = () if options.allow_cidrs else _prefixes(environment.get("PROVIDER_IP_PREFIXES", ""))
     migrated = not options.allow_names and (prefixes or environment.get("PROVIDER_REGEX"))
     return Policy(

@@ -65,7 +65,11 @@ class View:
                 self._refresh()
             except Failure as failure:
                 self._reserved = None
-                self._api.run.say("reserved", f"Approving nothing: {failure.finding.summary}", level="error")
+                self._api.run.say(
+                    "reserved",
+                    f"Approving nothing until the reserved names can be loaded: {failure.finding.summary}",
+                    level="error",
+                )
 
     def snapshot(self, csr: Csr, node: str | None, own: Intent | None = None) -> ClusterSnapshot:
         """The cluster as the watches have it, for a request about `node`."""

@@ -1,4 +1,4 @@
-"""The requests that await a look. Requesters take turns, and each one's newest request goes first."""
+"""The CSRs that await a decision. Requesters take turns, and each one's newest request goes first."""
 
 import math
 import threading
@@ -19,9 +19,9 @@ _AT_ONCE_FOR_A_POOL = 8  # All its machines are one requester, and each admissio
 class Entry:
     """One CSR in the work queue.
 
-    `lane` is whose turn it takes: as a rule, its requester's. `outcome`, `rules` and `said` are from the last
-    look; `due` is when to look again whatever happens.
-    `trouble` is why the last look failed. It `is_unfinished` if another look may get further, and
+    `lane` is whose turn it takes: as a rule, its requester's. `outcome`, `rules` and `message` are from the last
+    verdict; `due` is when to judge it again even if nothing changes.
+    `failure` is why the last attempt failed. It `is_unfinished` if a retry may get further, and
     `is_stale` if the server has something newer than what was judged.
     """
 
@@ -30,10 +30,10 @@ class Entry:
     lane: str
     outcome: str = ""
     rules: frozenset[str] = frozenset()
-    said: str = ""
-    said_at: float = -math.inf
+    message: str = ""
+    reported_at: float = -math.inf
     due: float = 0.0
-    trouble: Failure | None = None
+    failure: Failure | None = None
     is_unfinished: bool = False
     is_stale: bool = False
 
@@ -109,10 +109,16 @@ class WorkQueue:
         with self._lock:
             return len(self._lanes.get(lane, ()))
 
-    def held_back(self, lane: str) -> int:
-        """How many of a lane's requests were told to wait."""
+    def start_waiting(self, entry: Entry, limit: int) -> bool:
+        """Mark `entry` as waiting, unless `limit` requests of its lane are. It is atomic, so the limit is exact."""
         with self._lock:
-            return sum(self._entries[name].outcome == "wait" for name in self._lanes.get(lane, ()))
+            if (
+                sum(self._entries[name].outcome == "wait" for name in self._lanes.get(entry.lane, ()))
+                >= limit
+            ):
+                return False
+            entry.outcome = "wait"
+            return True
 
     def is_idle(self) -> bool:
         with self._lock:

@@ -9,7 +9,9 @@ from .preinstall import preinstall
 
 if __name__ == "__main__":
     parser = ArgumentParser("python -m kubejoin.lab", description="Install all that the tests need.")
-    parser.add_argument("--fleet", action="store_true", help="also what only `make test-fleet` needs")
+    parser.add_argument(
+        "--fleet", action="store_true", help="also what only `make test-fleet` and `make test-guides` need"
+    )
     fleet = parser.parse_args().fleet
     sys.stderr.write(f"Installing what the lab lacks into {cache_dir()}\n")
     try:

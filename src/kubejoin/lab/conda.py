@@ -1,4 +1,4 @@
-"""Kubernetes and etcd, installed from conda-forge."""
+"""Kubernetes, etcd and Helm, installed from conda-forge."""
 
 import asyncio
 import re
@@ -14,6 +14,7 @@ from .threads import in_new_thread
 DEFAULT_VERSION = "1.34"
 TESTED_VERSIONS = {"1.34": "1.34.3", "1.33": "1.33.4", "1.25": "1.25.3", "1.18": "1.18.8"}
 ETCD_VERSION = "3.4.16"
+HELM_VERSIONS = {4: "4.2.0", 3: "3.19.0"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ def programs(version: str = DEFAULT_VERSION) -> Programs:
         kubelet=server / "bin/kubelet",
         kubectl=_package("kubernetes-client", TESTED_VERSIONS[DEFAULT_VERSION]) / "bin/kubectl",
     )
+
+
+def helm_program(major: int = 4) -> Path:
+    """The pinned release of Helm 4 or Helm 3, installed on first use."""
+    return _package("kubernetes-helm", HELM_VERSIONS[major]) / "bin/helm"
 
 
 def _package(name: str, version: str) -> Path:

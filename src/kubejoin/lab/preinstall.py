@@ -4,7 +4,7 @@ import os
 import shutil
 
 from .bootstrap import system_root
-from .conda import TESTED_VERSIONS, programs
+from .conda import HELM_VERSIONS, TESTED_VERSIONS, helm_program, programs
 from .debian import packages, promtool_program
 from .images import control_plane_archive
 
@@ -13,12 +13,14 @@ SSH_PACKAGES = ("openssh-server", "sshpass", "sudo")
 
 
 def preinstall(*, fleet: bool = False) -> None:
-    """Install every tested release, libfaketime, promtool and, for root, the machines' images and systems.
+    """Install every tested release, Helm, libfaketime, promtool and, for root, the machines' images and systems.
 
-    `fleet` adds what only the slow tests of fleets need.
+    `fleet` adds what only the slow tests of fleets and guides need.
     """
     for version in TESTED_VERSIONS:
         programs(version)
+    for major in HELM_VERSIONS:
+        helm_program(major)
     if shutil.which("apt-get"):
         packages("libfaketime")
         promtool_program()
@@ -29,3 +31,4 @@ def preinstall(*, fleet: bool = False) -> None:
         system_root(SSH_PACKAGES)
         if fleet:
             system_root(["cloud-init"])
+            system_root(["prometheus", "prometheus-node-exporter"])
