@@ -140,9 +140,18 @@ def test_neither_a_serving_certificate_nor_another_node_explains_a_node_that_is_
     assert ranked(DOWN, cluster="node-ip-wrong") == "node-ip-wrong failure-unrecognised"
 
 
-@pytest.mark.parametrize("slug", ["node-not-ready", "cni-not-ready"])
-def test_a_node_that_waits_for_its_network_does_not_work(slug):
-    assert ranked(DOWN, machine=f"{slug}?") == slug
+@pytest.mark.parametrize("log", ["", "cni-not-ready", "node-not-ready failure-unrecognised"])
+def test_a_missing_network_plug_in_is_a_warning_as_in_status(log):
+    findings = rank(sources(machine="cni-not-ready?", agent_log=log), DOWN, FALLBACK)
+    assert [(each.cause, each.severity) for each in findings] == [("cni-not-ready", "warning")]
+    assert "not Ready" in verdict(Kind.NODE, False, findings, [])
+
+
+def test_a_missing_network_plug_in_hides_no_other_fault():
+    said = {"machine": "cni-not-ready?", "agent_log": "join-image-unavailable cni-not-ready"}
+    assert ranked(DOWN, **said) == "join-image-unavailable cni-not-ready?"
+    for source in ("cluster", "agent_log"):  # Another node's, and a log's mere alternative.
+        assert ranked(DOWN, **{source: "cni-not-ready?"}) == "failure-unrecognised cni-not-ready?"
 
 
 def test_a_failure_that_a_log_does_not_recognise_gives_way_to_a_known_cause():

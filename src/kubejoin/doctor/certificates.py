@@ -1,6 +1,7 @@
 """Words the findings on a CA, and on what the ports of many kubelets serve."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from cryptography import x509
@@ -8,10 +9,11 @@ from cryptography import x509
 from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.formats.duration import format_duration
 from kubejoin.lifecycle.certificates import ServingFlaw, Validity, serving_flaw, validity
-from kubejoin.pki.certificate import Bundle, Certificate, stamp
+from kubejoin.pki.certificate import Bundle, Certificate, chains_to, stamp
 from kubejoin.pki.names import SubjectAltNames
 
 REPAIR = "On the node, run: kubejoin repair"
+FROM_A_FORMER_CA = "The kubelet's serving certificate comes from a CA that the cluster no longer has."
 
 
 def strictness(ca: Bundle | None) -> Finding | None:
@@ -27,11 +29,12 @@ def strictness(ca: Bundle | None) -> Finding | None:
     )
 
 
-def date_faults(leaf: Certificate, now: datetime, *, verified: bool) -> Iterator[Finding]:
+def date_faults(leaf: Certificate, now: datetime) -> Iterator[Finding]:
+    """The finding for a serving certificate that has expired, or is overdue for rotation."""
     left = format_duration((leaf.not_after - now).total_seconds())
     if (state := validity(leaf, now)) is Validity.EXPIRED:
         ended = f"it ended {left} ago, at {stamp(leaf.not_after)}"
-        yield (error if verified else warning)(
+        yield error(
             Cause.SERVING_CERT_EXPIRED, "The kubelet's serving certificate has expired.", ended, fix=REPAIR
         )
     elif state is Validity.ENDING:
@@ -44,37 +47,62 @@ def date_faults(leaf: Certificate, now: datetime, *, verified: bool) -> Iterator
 
 
 def serving_faults(
-    chain: Bundle, ca: Bundle, wanted: SubjectAltNames, now: datetime, *, verified: bool
+    chain: Bundle, ca: Bundle, wanted: SubjectAltNames, now: datetime, *, verified: bool | None
 ) -> Iterator[Finding]:
-    """`verified` says that the API server checks kubelets, so that a bad certificate breaks logs and exec.
+    """The faults of the certificate that a kubelet serves, with the severities that `status` gives them.
 
-    No summary names the node, so that equal faults of many nodes can be grouped.
+    `verified` is whether the API server verifies kubelets, or None if that is unknown. No summary names the
+    node, so that equal faults of many nodes can be grouped.
     """
     if not chain:
         yield error(
             Cause.SERVING_CSR_UNAPPROVED,
             "The kubelet has no serving certificate, so kubectl logs and exec fail.",
-            "its port ends every handshake with an alert",
-            fix=f"Approve its CSR (kubectl get csr), or start `kubejoin approver run`. Or ask again. {REPAIR}",
+            "it answers every TLS handshake with an alert",
+            fix="Approve its CSR (kubectl get csr), or start `kubejoin approver run`. If it has no CSR, "
+            "run on the node: kubejoin repair",
         )
         return
-    leaf, graded = chain[0], error if verified else warning
-    yield from date_faults(leaf, now, verified=verified)
-    flaw = serving_flaw(chain, ca, wanted)
+    flaw, dates = serving_flaw(chain, ca, wanted), date_faults(chain[0], now)
     if flaw is ServingFlaw.SELF_SIGNED:
-        yield graded(
+        yield from (each.as_warning() if verified is False else each for each in dates)
+        yield _self_signed(chain[0], verified=verified)
+    elif verified or flaw is ServingFlaw.REPLACED_CA or chains_to(chain, ca):
+        yield from dates
+        yield from filter(None, [_unfit(chain[0], flaw, wanted, verified=verified)])
+    else:
+        # Its CA is one that kubejoin does not know, so this may be another host's, and nothing is seen to fail.
+        faults = filter(None, [*dates, _unfit(chain[0], flaw, wanted, verified=verified)])
+        yield from (replace(each, severity="info") for each in faults)
+
+
+def _self_signed(leaf: Certificate, *, verified: bool | None) -> Finding:
+    """This is kubeadm's default, and harmless until a client verifies kubelets."""
+    return {True: error, None: warning, False: info}[verified](
+        Cause.SERVING_CERT_SELF_SIGNED,
+        "The kubelet serves a self-signed certificate. Clients that verify kubelets, such as metrics-server, "
+        "reject it.",
+        f"it is {leaf.subject}, for {leaf.names}",
+        "" if leaf.names.ips else "it has no IP address",
+        fix=REPAIR,
+    )
+
+
+def _unfit(
+    leaf: Certificate, flaw: ServingFlaw | None, wanted: SubjectAltNames, *, verified: bool | None
+) -> Finding | None:
+    if flaw is ServingFlaw.REPLACED_CA:
+        return error(Cause.NODE_CA_WRONG, FROM_A_FORMER_CA, f"its issuer is {leaf.issuer}", fix=REPAIR)
+    if flaw is None:
+        return None
+    if not (verified or leaf.names.texts()):
+        # Some systems' own joins have the kubelet serve its client certificate, and the node works.
+        return info(
             Cause.SERVING_CERT_SELF_SIGNED,
-            "The kubelet serves a certificate that it made itself, which whatever verifies kubelets refuses.",
-            f"it is {leaf.subject}, for {leaf.names}",
-            "" if leaf.names.ips else "it has no IP address",
-            fix=REPAIR,
+            "The kubelet serves a certificate without SANs. Clients that verify kubelets reject it.",
+            f"it is {leaf.subject}",
+            fix=f"{REPAIR} --serving-cert always",
         )
-    elif flaw is ServingFlaw.REPLACED_CA:
-        summary = "The kubelet's serving certificate comes from a CA that the cluster no longer has."
-        yield graded(Cause.NODE_CA_WRONG, summary, f"its issuer is {leaf.issuer}", fix=REPAIR)
-    elif flaw is ServingFlaw.MISSING_NAMES:
-        missing = wanted - leaf.names
-        summary = "The kubelet's serving certificate is not valid for the Node's address."
-        yield graded(
-            Cause.NODE_IP_WRONG, summary, f"it lacks {missing}, and is valid for {leaf.names}", fix=REPAIR
-        )
+    summary = "The kubelet's serving certificate is not valid for the Node's address."
+    evidence = f"it lacks {wanted - leaf.names}, and is valid for {leaf.names}"
+    return error(Cause.NODE_IP_WRONG, summary, evidence, fix=REPAIR)

@@ -53,7 +53,8 @@ class Checklist:
         try:
             yield
         except Failure as failure:
-            self._run.note(*failure.findings)
+            # The run keeps one of equal findings, and an earlier step may have failed in the same way.
+            self.found(step, *failure.findings)
         self.found(step, *self._run.findings[before:])
         if not self._checks[step]["detail"]:
             self.passed(step, detail)

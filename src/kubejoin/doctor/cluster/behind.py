@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kubejoin.cluster.ca_keys import described, signers_of
+from kubejoin.doctor.certificates import FROM_A_FORMER_CA
 from kubejoin.doctor.cluster.authorities import Authorities
-from kubejoin.doctor.cluster.verdict import Answers
+from kubejoin.doctor.cluster.verdict import Answers, via_api_server
 from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube.ca_names import CaNames, names_of
@@ -35,7 +36,7 @@ class Seen:
 
     @property
     def evidence(self) -> str:
-        return self.words and f"through the API server: {self.words}"
+        return self.words and via_api_server(self.words)
 
     @property
     def refuses(self) -> bool:
@@ -93,10 +94,9 @@ def _on_a_retired_ca(
         return None
     # `repair` takes a CA of another name for a kubelet's own, unless the node still trusts it.
     is_left_over = bool(issuers) and not names_of(issuers) & (names + trusted) and bool(names)
-    fails = seen.words or any(each.severity == "error" for each in named)
-    return (error if fails else warning)(
+    return error(
         Cause.NODE_CA_WRONG,
-        "The kubelet's serving certificate comes from a CA that the cluster no longer has.",
+        FROM_A_FORMER_CA,
         *(f"its issuer is {described(member)}" for member in issuers),
         seen.evidence,
         fix=_RENEW if is_left_over else _repair(advice, locked_out=True),

@@ -83,15 +83,15 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
         seen = behind.Seen(
             answers, answers.chain or ((csr.leaf,) if csr else ()), client_chain, examined.node.ready
         )
-        port = verdict.serving(examined, answers, ca, now, verifies=verifies)
+        port = verdict.serving(examined, answers, ca, now, verifies=cluster.settings.verification)
+        own = [*behind.reviewed(port, seen, cas, advice), *left[CLIENT].findings, *left[SERVING].findings]
         by_node[name] = [
             *([shared[name]] if name in shared else []),
-            *behind.reviewed(port, seen, cas, advice),
+            *(verdict.with_own_fix(each, cluster.version) for each in own),
             *verdict.skew(examined, cluster.release),
-            *left[CLIENT].findings,
-            *left[SERVING].findings,
             *filter(None, (judge(examined.node, "NODE") for judge in _CONDITIONS)),
         ]
+        by_node[name] += filter(None, [verdict.readiness(examined, by_node[name], now)])
         # A node that the API server cannot reach, or may mistake for another, has a finding of its own.
         if not answers.relayed and name not in shared:
             for role in left if answers.chain is None else [CLIENT]:
@@ -167,12 +167,13 @@ def _ask(
         sweep, nodes, timeout=probe_timeout, patient=patient, is_likely=lambda examined: examined.node.ready
     )
     tell, all_asked, answering = _progress(run, f"{{}} of {len(nodes)}"), threading.Event(), set[str]()
+    outages: list[Finding] = []
 
     def dial() -> list[Answers]:
         return ask_all(partial(_dialled, run), is_silent=lambda answers: answers.chain is None)
 
     def ask_one(seconds: float, examined: ExaminedNode) -> str | Finding | None:
-        if (said := _relayed(api, probe_timeout, seconds, examined)) == "":
+        if (said := _relayed(api, probe_timeout, seconds, examined, outages)) == "":
             answering.add(examined.node.name)
         return said
 
@@ -198,6 +199,7 @@ def _ask(
             pass
         told = scrape(api, answering.copy(), patient, read)
         relayed = probed.result()
+        run.note(*verdict.of_outages(outages, relayed))
         told |= scrape(api, answering - told.keys(), patient, lambda more: read(len(told) + more))
     shown = dialled.result() if dialled else [Answers(None, None)] * len(nodes)
     return [
@@ -206,7 +208,10 @@ def _ask(
     ]
 
 
-def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedNode) -> str | Finding | None:
+def _relayed(
+    api: Api, probe_timeout: float, seconds: float, examined: ExaminedNode, outages: list[Finding]
+) -> str | Finding | None:
+    """Ask one kubelet through the API server. A failure of the API server itself is added to `outages`."""
     if api.run.left() < probe_timeout:
         summary = "The time ran out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
@@ -222,7 +227,7 @@ def _relayed(api: Api, probe_timeout: float, seconds: float, examined: ExaminedN
             return verdict.no_answer(seconds)
         if failure.finding.cause == Cause.REPLY_TOO_LARGE:
             return verdict.unhealthy(failure.finding.summary)
-        api.run.note(failure.finding.as_warning())
+        outages.append(failure.finding)
         return None
     if reply.status == 404 and reply.json():  # The Node was deleted meanwhile.
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kubejoin.cluster import binding
 from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.kubelet_config import read_kubelet_configs
 from kubejoin.cluster.rights import allows_everything, openings, restricts_nodes
@@ -40,16 +41,19 @@ def check(cluster: Cluster) -> str:
         run.note(*recovery_findings(cluster, bindings))
     run.note(second_approver(cluster.csrs))
     if not cluster.approver_runs and (cluster.has_bindings or Switch.SERVING_CERTS in switches):
-        why = "There are bindings" if cluster.has_bindings else "Kubelets ask for serving certificates"
-        summary = f"{why}, and no approver holds the Lease."
-        run.note(
-            info(
-                Cause.APPROVER_ABSENT,
-                summary,
-                fix="Before the next join or renewal, run: kubejoin approver run",
-            )
-        )
+        run.note(absent_approver(kubelets_ask=Switch.SERVING_CERTS in switches))
     return f"{told}; nothing else approves nodes' requests"
+
+
+def absent_approver(*, kubelets_ask: bool) -> Finding:
+    """A warning where kubelets depend on it, as in `cluster prepare`; otherwise a note, as in `token create`."""
+    why = "Kubelets request serving certificates" if kubelets_ask else "There are bindings"
+    return (warning if kubelets_ask else info)(
+        Cause.APPROVER_ABSENT,
+        f"{why}, and kubejoin's approver is not running.",
+        f"nothing holds Lease {binding.NAMESPACE}/{binding.LEASE}",
+        fix="Before the next join or renewal, run: kubejoin approver run",
+    )
 
 
 def _lost_serving_certs(cluster: Cluster) -> Finding | None:

@@ -164,6 +164,4 @@ def _is_overdue(dates: Certificate, now: datetime) -> bool:
 
 
 def _serving_faults(dates: Certificate, now: datetime, source: str) -> list[Finding]:
-    # An API server that verifies kubelets would have refused an expired one, and that has its own finding.
-    faults = date_faults(dates, now, verified=False)
-    return [replace(each, evidence=(*each.evidence, source)) for each in faults]
+    return [replace(each, evidence=(*each.evidence, source)) for each in date_faults(dates, now)]

@@ -2,23 +2,26 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from kubejoin.doctor.certificates import REPAIR, serving_faults
 from kubejoin.doctor.cluster import tunnel
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.cluster.kubelet_metrics import Told, Unknown
-from kubejoin.findings import Cause, Finding, Json, command, error
+from kubejoin.findings import Cause, Finding, Json, command, error, info
 from kubejoin.findings.catalogue import causes
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.formats.version import Release
 from kubejoin.host.checks import skew_rule
 from kubejoin.kube.ca_names import CaNames
 from kubejoin.kube.endpoint import Endpoint
-from kubejoin.kube.nodes import Node
+from kubejoin.kube.nodes import Node, Readiness
+from kubejoin.lifecycle.agent_faults import SETTLED_SECONDS
 from kubejoin.pki.certificate import Bundle, chains_to
-from kubejoin.pki.names import Address, SubjectAltNames, as_address
+from kubejoin.pki.names import Address, SubjectAltNames, as_address, node_name_of
+from kubejoin.systems.foreign_advice import FOREIGN
 
 _NOT_ASKED = Told.nothing(Unknown.NOT_ASKED)
 _USER = re.compile(r"Forbidden \(user=([^,]{1,253}),")
@@ -65,17 +68,25 @@ _MEANINGS = (
     ),
     (r"\bdial |timeout|connection reset|EOF", Cause.KUBELET_PORT_BLOCKED, _UNREACHED),
 )
+_REPAIRED_ON_THE_NODE = (
+    Cause.CLIENT_CERT_EXPIRED,
+    Cause.NODE_CA_WRONG,
+    Cause.NODE_IP_WRONG,
+    Cause.SERVING_CERT_EXPIRED,
+    Cause.SERVING_CERT_SELF_SIGNED,
+)
 UNREACHED_CAUSES = (Cause.KUBELET_PORT_BLOCKED, Cause.CONTROL_PLANE_TUNNEL_DOWN)
 
 
 @dataclass(frozen=True)
 class ExaminedNode:
-    """What the examination keeps of a Node. `silent` is for one whose kubelet has stopped reporting."""
+    """What the examination keeps of a Node. `ready_status` and `ready_since` are from its Ready condition."""
 
     node: Node
     internal: tuple[Address, ...]
     release: Release | None
-    silent: bool
+    ready_status: str
+    ready_since: str
 
     @classmethod
     def of(cls, body: Json) -> "ExaminedNode":
@@ -83,13 +94,19 @@ class ExaminedNode:
         internal = (
             as_address(text_at(each, "address")) for each in listed if each.get("type") == "InternalIP"
         )
-        states = [(c.get("type"), c.get("status")) for c in objects_at(body, "status", "conditions")]
+        ready = next((c for c in objects_at(body, "status", "conditions") if c.get("type") == "Ready"), {})
         return cls(
             Node.of(body),
             tuple(dict.fromkeys(filter(None, internal))),
             Release.find(text_at(body, "status", "nodeInfo", "kubeletVersion")),
-            ("Ready", "Unknown") in states,
+            text_at(ready, "status"),
+            text_at(ready, "lastTransitionTime"),
         )
+
+    @property
+    def silent(self) -> bool:
+        """Whether the kubelet has stopped posting its Node's status."""
+        return self.ready_status == "Unknown"
 
     @property
     def endpoint(self) -> Endpoint | None:
@@ -117,12 +134,17 @@ class Answers:
     told: Told = _NOT_ASKED
 
 
+def via_api_server(what: str) -> str:
+    """The evidence for what the API server's node proxy answered."""
+    return f"through the API server: {what}"
+
+
 def from_words(words: str) -> Finding:
     """The finding for a kubelet that the API server could not get through to.
 
     `words` are the status and the message with which the API server's node proxy answered.
     """
-    evidence = f"through the API server: {words}"
+    evidence = via_api_server(words)
     if finding := tunnel.from_words(words, evidence):
         return finding
     for pattern, cause, summary in _MEANINGS:
@@ -144,33 +166,43 @@ def from_words(words: str) -> Finding:
 def unhealthy(why: str) -> Finding:
     """The finding for a kubelet that answered its health check with something other than success."""
     summary, fix = "The kubelet's health check fails.", "On the node, run: kubejoin doctor node"
-    return error(Cause.API_REQUEST_REFUSED, summary, f"through the API server: {why}", fix=fix)
+    return error(Cause.API_REQUEST_REFUSED, summary, via_api_server(why), fix=fix)
 
 
 def no_answer(seconds: float) -> Finding:
     """The finding for a kubelet from which the API server relayed nothing in time."""
-    evidence = (
-        f"through the API server: no answer in {seconds:.0f} s; a slow link may need a longer --probe-timeout"
-    )
+    evidence = via_api_server(f"no answer in {seconds:.0f} s; a slow link may need a longer --probe-timeout")
     return error(
         Cause.KUBELET_PORT_BLOCKED, _UNREACHED, evidence, fix=causes()[Cause.KUBELET_PORT_BLOCKED].fix
     )
 
 
+def of_outages(outages: Sequence[Finding], relayed: Sequence[str | Finding | None]) -> list[Finding]:
+    """The API server's own failures during the sweep. They are errors if no kubelet could be asked at all."""
+    was_asked = any(each is not None for each in relayed)
+    return [each.as_warning() if was_asked else each for each in outages]
+
+
 def without_strangers(examined: ExaminedNode, answers: Answers, ca: Bundle, *, verifies: bool) -> Answers:
-    """From a laptop, a node's address may be another host's: one whose certificate the API server would refuse."""
-    chain, accepted = answers.chain, verifies and answers.relayed == ""
-    if accepted and chain and examined.node.name not in chain[0].names.dns and not chains_to(chain, ca):
-        return Answers(answers.relayed, None, told=answers.told)
-    return answers
+    """Drop the direct answer if it came from another host, as it may when a laptop dials a private address.
+
+    That is so if the API server reaches the kubelet, and the certificate is one that the API server would have
+    rejected, or is that of another cluster's node.
+    """
+    chain, name = answers.chain, examined.node.name
+    if answers.relayed != "" or not chain or name in chain[0].names.dns or chains_to(chain, ca):
+        return answers
+    is_anothers = verifies or node_name_of(chain[0].common_name) not in (None, "", name)
+    return Answers(answers.relayed, None, told=answers.told) if is_anothers else answers
 
 
 def serving(
-    examined: ExaminedNode, answers: Answers, ca: Bundle, now: datetime, *, verifies: bool
+    examined: ExaminedNode, answers: Answers, ca: Bundle, now: datetime, *, verifies: bool | None
 ) -> list[Finding]:
     """The faults of one kubelet's port and serving certificate.
 
-    `verifies` is what the cluster's settings say. What the API server really does counts for more.
+    `verifies` is whether the cluster's settings have the API server verify kubelets, or None if it publishes
+    none. What the API server was seen to do takes precedence.
     """
     words, chain = answers.relayed, answers.chain
     told = words if isinstance(words, Finding) else from_words(words) if words else None
@@ -185,14 +217,43 @@ def serving(
         return [told] if told else []
 
     refused = isinstance(words, str) and "x509:" in words
-    verified = refused or (verifies and words is None)
+    verified = verifies if words is None else refused
     wanted = SubjectAltNames.of([examined.endpoint.host] if examined.endpoint else [])
     seen = list(serving_faults(chain, ca, wanted, now, verified=verified))
-    if chain and not verified and not chains_to(chain, ca):
-        seen = [replace(finding, severity="info") for finding in seen]
     # The certificate itself says more than Go's one complaint about it.
     explained = (refused or not chain) and any(finding.severity == "error" for finding in seen)
     return seen if not told or (explained and (refused or told.cause == seen[0].cause)) else [told, *seen]
+
+
+def readiness(examined: ExaminedNode, others: Sequence[Finding], now: datetime) -> Finding | None:
+    """The finding for a Node that is not Ready, unless one of its `others` already fails it."""
+    node, fix = examined.node, "On the node, run: kubejoin doctor"
+    if any(each.severity == "error" for each in others):
+        return None
+    if examined.silent:
+        summary = "The kubelet has stopped posting its Node's status."
+        return error(Cause.NODE_NOT_REGISTERED, summary, "the Node's Ready condition is Unknown", fix=fix)
+    if examined.ready_status != "False" or node.readiness is not Readiness.NOT_READY:
+        return None
+    # `status` waits for a kubelet that is starting, and this sweep cannot.
+    with suppress(ValueError, OverflowError):
+        since = datetime.fromisoformat(examined.ready_since).astimezone(UTC)
+        if abs((now - since).total_seconds()) < SETTLED_SECONDS:
+            summary = "The Node became NotReady seconds ago, as it does while its kubelet starts."
+            return info(Cause.NODE_NOT_READY, summary, node.ready_message, fix="Run this command again.")
+    return error(Cause.NODE_NOT_READY, "The Node is not Ready.", node.ready_message, fix=fix)
+
+
+def with_own_fix(finding: Finding, version: str) -> Finding:
+    """The finding with the catalogue's fix, for a distribution whose certificates `kubejoin repair` cannot change.
+
+    Those that kubejoin can recognise name themselves in the API server's version, after a plus.
+    """
+    name = next((name for name in FOREIGN if f"+{name}" in version), None)
+    if name is None or finding.cause not in _REPAIRED_ON_THE_NODE:
+        return finding
+    fixes = causes()[finding.cause].fixes
+    return replace(finding, fix=fixes.get(name) or fixes.get("other") or finding.fix)
 
 
 def sharing(nodes: Sequence[ExaminedNode]) -> dict[str, Finding]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubejoin.doctor.log.connections import is_loopback, sign_with
 from kubejoin.doctor.log.context import Context, any_of
-from kubejoin.doctor.log.signs import Sighting, table
+from kubejoin.doctor.log.signs import Sighting, Sign, table
 from kubejoin.findings import Cause
 
 _TO_A_KUBELET = frozenset({"kubelet-port", "kubernetes"})
@@ -41,7 +41,25 @@ def _leanings() -> list[_Leaning]:
     ]
 
 
+@cache
+def _switched_address() -> Sign:
+    [entry] = (each for each in table("context")["leaning"] if "after_discovery" in each)
+    proof = entry["after_discovery"]
+    return Sign(
+        proof["means"], (Cause(entry["prefer"]),), proof["weight"], explains=tuple(entry["over"].split())
+    )
+
+
+def after_discovery(sighting: Sighting, verified: str) -> Sighting:
+    """Blame the advertised address for a failed connection to another one than discovery had `verified`."""
+    sign, is_another = _switched_address(), sighting.unreached not in ("", verified, f"{verified}:443")
+    return (
+        sighting._replace(sign=sign) if is_another and sighting.sign.causes[0] in sign.explains else sighting
+    )
+
+
 def in_context(sighting: Sighting, record: str, context: Context) -> Sighting:
+    """The sighting, with the cause first that the log's context makes likeliest."""
     sighting = _placed(sighting, context)
     sign = sighting.sign
     if len(sign.causes) == 1 and sign.causes[0] is not Cause.FAILURE_UNRECOGNISED:

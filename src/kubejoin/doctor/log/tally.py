@@ -7,10 +7,11 @@ from typing import Generic, TypeVar
 
 from kubejoin.doctor.log import hosts
 from kubejoin.doctor.log.cues import Cues
+from kubejoin.doctor.log.leanings import after_discovery
 from kubejoin.doctor.log.matching import Event
 from kubejoin.doctor.log.meaning import Reading, Verified, read
 from kubejoin.doctor.log.shapes import Kind, Shape, Writer, excused_shape_of, shape_of, writer_of
-from kubejoin.doctor.log.signs import FAULT, Recovery, Sighting, Sign
+from kubejoin.doctor.log.signs import Recovery, Sighting, Sign
 from kubejoin.findings import Cause
 
 K = TypeVar("K")
@@ -32,12 +33,6 @@ _OUTLAST_JOINING = (
     "csr-",
     "node-ip",
     Cause.NODE_NAME_UNRESOLVABLE,
-)
-_ELSEWHERE = Sign(
-    "Discovery worked at one address, and the client then went to another that it cannot reach.",
-    (Cause.ADVERTISED_ADDRESS_UNREACHABLE,),
-    FAULT + 17,
-    explains=(Cause.API_SERVER_DOWN, Cause.API_PORT_BLOCKED, Cause.ENDPOINT_DNS_FAILURE),
 )
 _BEFORE_DISCOVERY = (
     "token-expired-or-unknown token-not-signed token-wrong ca-pin-mismatch cluster-info-missing "
@@ -68,6 +63,8 @@ class Seen(Generic[T]):
 
 
 class Tally:
+    """The faults that a log has shown so far, less those that a later success in it has ended."""
+
     def __init__(self) -> None:
         self.seen: dict[tuple[Sign, bool, str], Seen[Sighting]] = {}
         self.unexplained: dict[tuple[Shape, str], Seen[Shape]] = {}
@@ -156,10 +153,8 @@ class Tally:
             del kept[key]
 
     def _keep(self, sighting: Sighting, number: int, text: str) -> None:
-        if self.verified and sighting.unreached and sighting.sign.causes[0] in _ELSEWHERE.explains:
-            given = self.verified[0]
-            if sighting.address not in (given, f"{given}:443"):
-                sighting = sighting._replace(sign=_ELSEWHERE)
+        if self.verified:
+            sighting = after_discovery(sighting, self.verified[0])
         key = (sighting.sign, sighting.vague, self._host)
         before = self.seen.get(key)
         if before or len(self.seen) < _MOST_SIGNS:

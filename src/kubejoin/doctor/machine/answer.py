@@ -74,6 +74,8 @@ def verdict(kind: Kind, works: bool | None, findings: Sequence[Finding], uncheck
     if errors:
         return f"The likeliest cause is {errors[0]}."
     caveat = f" Not checked: {', '.join(unchecked)}." if unchecked else ""
+    if works is False:  # `rank` leaves such a machine without an error for only this reason.
+        return f"It has joined, and its Node is not Ready until it has a network plug-in (CNI).{caveat}"
     if kind is Kind.WORKSTATION:
         return f"No error was found in the cluster.{caveat}"
     if works and "process" not in unchecked:

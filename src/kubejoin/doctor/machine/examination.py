@@ -46,7 +46,8 @@ class MachineDiagnosis(TypedDict, total=False):
 def diagnose_machine(options: NodeOptions, *, progress: Listener | None = None) -> Report:
     """Work out what this machine is, examine it and its logs, and rank what is wrong. It changes nothing.
 
-    `options.kubeconfig` adds that cluster to the examination. A machine that does not work never succeeds.
+    `options.kubeconfig` adds that cluster to the examination. A machine that does not work fails, unless it
+    lacks only a network plug-in, which is a warning as in `status`.
     """
     run = start_run(options, progress, retries=False)
     result = MachineDiagnosis()

@@ -20,7 +20,8 @@ _SYMPTOMS = (
 )
 # These count as the cause when no deeper one is found.
 _SELF_EXPLAINING = (Cause.BOOTSTRAP_SCRIPT_FAILED, Cause.CNI_NOT_READY)
-_NOT_READY = (Cause.NODE_NOT_READY, Cause.CNI_NOT_READY)
+# What a log shows of a node that lacks only a network plug-in.
+_OF_A_MISSING_NETWORK = (Cause.NODE_NOT_READY, Cause.CNI_NOT_READY, Cause.FAILURE_UNRECOGNISED)
 # A Node can be Ready in spite of these, so being Ready does not rule them out.
 _COMPATIBLE_WITH_READY = (
     Cause.CONTROL_PLANE_TUNNEL_DOWN,
@@ -85,7 +86,8 @@ _Entry = tuple[Origin, Finding]
 def rank(sources: Sequence[SourceFindings], health: Health, unexplained: Finding) -> tuple[Finding, ...]:
     """One finding for each cause: errors first, a root cause before its symptoms, and live before logged.
 
-    `unexplained` is added for a machine that does not work when nothing says why, so that one always fails.
+    `unexplained` is added for a machine that does not work when nothing says why. So such a machine always has
+    an error, unless it lacks only a network plug-in: that is a warning here, as it is in `status`.
     """
     live = [(each.origin, finding) for each in sources if each.origin.is_a_probe for finding in each.findings]
     proven = frozenset(f.cause for origin, f in live if origin is Origin.MACHINE and _is_a_root_error(f))
@@ -95,9 +97,10 @@ def rank(sources: Sequence[SourceFindings], health: Health, unexplained: Finding
         if not each.origin.is_a_probe
         for finding in _regraded(each, health, proven)
     ]
-    entries = list(_explained([*live, *logged]))
-    if health.works is False:
-        entries = _failing(entries, unexplained, is_stopped=health.is_stopped)
+    lacks_network = any(origin is Origin.MACHINE and f.cause is Cause.CNI_NOT_READY for origin, f in live)
+    entries = list(_explained([*live, *(_beside_a_missing_network(logged) if lacks_network else logged)]))
+    if health.works is False and not (lacks_network or _has_a_cause(entries, is_stopped=health.is_stopped)):
+        entries.insert(0, (Origin.MACHINE, unexplained))
     by_cause: dict[Cause, list[_Entry]] = {}
     for entry in sorted(entries, key=partial(_sort_key, is_down=health.works is False)):
         by_cause.setdefault(entry[1].cause, []).append(entry)
@@ -175,16 +178,19 @@ def _explained(entries: Sequence[_Entry]) -> Iterator[_Entry]:
             yield origin, replace(finding, cause=Cause.BOOTSTRAP_SCRIPT_FAILED)
 
 
-def _failing(entries: Sequence[_Entry], unexplained: Finding, *, is_stopped: bool) -> list[_Entry]:
-    """The entries of a machine that does not work, with at least one error."""
+def _beside_a_missing_network(logged: Sequence[_Entry]) -> Iterator[_Entry]:
+    """A log's account of a missing network plug-in is evidence for the live warning, and no error of its own."""
+    for origin, finding in logged:
+        if finding.cause is Cause.CNI_NOT_READY:
+            yield origin, finding.as_warning()
+        elif finding.cause not in _OF_A_MISSING_NETWORK:
+            yield origin, finding
+
+
+def _has_a_cause(entries: Sequence[_Entry], *, is_stopped: bool) -> bool:
+    """Whether an error says why this machine does not work. The cluster's may be about another node."""
     own = [finding for origin, finding in entries if origin is not Origin.CLUSTER]
-    if any(explains(f) or (is_stopped and _says_it_is_stopped(f)) for f in own):
-        return list(entries)
-    # `doctor node` only warns of a Node that is not Ready when it knows why, and expects that to pass.
-    waiting = [f for f in own if f.cause in _NOT_READY and f.severity == "warning"]
-    if waiting:
-        return [(origin, replace(f, severity="error") if f in waiting else f) for origin, f in entries]
-    return [(Origin.MACHINE, unexplained), *entries]
+    return any(explains(f) or (is_stopped and _says_it_is_stopped(f)) for f in own)
 
 
 def _says_it_is_stopped(finding: Finding) -> bool:
