@@ -10,7 +10,7 @@ from kubejoin.cluster.publication import Survey, content_for
 from kubejoin.cluster.signer import bundle_finding
 from kubejoin.doctor.cluster import verdict
 from kubejoin.doctor.cluster.authorities import Authorities, root_behind
-from kubejoin.doctor.cluster.behind import Seen, reviewed
+from kubejoin.doctor.cluster.behind import NodeEvidence, reviewed
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube.ca_names import names_in, names_of
 from kubejoin.kube.cluster_info import ClusterInfo
@@ -139,7 +139,7 @@ def judged(cas, words="", serves=None, trusts=(), client=None, ready=True):
     answers = verdict.Answers(words, chain(serves) or None, names_of(bundle(*trusts)))
     examined = verdict.ExaminedNode.of({"metadata": {"name": "w1"}})
     port = verdict.serving(examined, answers, cas.anchors, NOW, verifies=False)
-    found = reviewed(port, Seen(answers, answers.chain or (), chain(client), ready), cas, ADVICE)
+    found = reviewed(port, NodeEvidence(answers, answers.chain or (), chain(client), ready), cas, ADVICE)
     return [each for each in found if each.severity != "info"]
 
 

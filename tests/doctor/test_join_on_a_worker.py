@@ -80,7 +80,7 @@ def test_a_proxy_that_is_dead_needless_or_missing(net_cluster, doctor, beside_th
         "HTTPS_PROXY": f"http://{beside_the_cluster(connect_proxy({hidden: net_cluster.endpoint})).endpoint}"
     }
     skipped = doctor(hidden, env=working | {"NO_PROXY": "kubernetes.default"})
-    assert "out of NO_PROXY" in skipped.failed("proxy-misconfigured")["fix"]
+    assert "from NO_PROXY" in skipped.failed("proxy-misconfigured")["fix"]
     doctor(CLOSED, env=working).failed("api-server-down")
 
 

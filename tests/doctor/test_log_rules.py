@@ -237,8 +237,8 @@ def test_one_wait_of_a_starting_server_is_no_fault():
 @pytest.mark.parametrize(("fault", "command"), [(NO_SERVING, "proxy/healthz`"), (REFUSED, "get node NAME`")])
 def test_a_fault_that_can_end_unlogged_names_the_command_that_tells(fault, command):
     summary = diagnose(REGISTERED, fault).findings[0].summary
-    assert "cannot show whether this still holds" in summary and command in summary
-    assert "still holds" not in diagnose(f"[discovery] {API}: connection refused").findings[0].summary
+    assert "cannot show whether this is still so" in summary and command in summary
+    assert "is still so" not in diagnose(f"[discovery] {API}: connection refused").findings[0].summary
 
 
 @pytest.mark.parametrize(

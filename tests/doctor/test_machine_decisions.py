@@ -90,7 +90,7 @@ def test_one_cause_appears_once_with_all_its_evidence_and_every_live_fix():
         "MACHINE saw node-ca-wrong",
         "also: CLUSTER says node-ca-wrong",
         "CLUSTER saw node-ca-wrong",
-        "for that: fix of CLUSTER",
+        "its fix: fix of CLUSTER",
         "AGENT_LOG saw node-ca-wrong",
     )
 
@@ -219,4 +219,4 @@ def test_the_verdict_claims_no_more_than_was_seen():
     assert verdict(Kind.NODE, True, [], []) == "It works, and no error was found."
     assert verdict(Kind.NODE, True, [], ["logs"]).endswith("Not checked: logs.")
     for health, unchecked in ((None, ["cluster"]), (True, ["process"])):
-        assert "was not seen to work" in verdict(Kind.NODE, health, [], unchecked)
+        assert "could not confirm" in verdict(Kind.NODE, health, [], unchecked)

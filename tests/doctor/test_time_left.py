@@ -11,7 +11,7 @@ from support.promtool import samples
 
 from kubejoin.cli.node_table import node_table
 from kubejoin.doctor.cluster import time_left
-from kubejoin.doctor.cluster.kubelet_metrics import Told, Unknown, parse
+from kubejoin.doctor.cluster.kubelet_metrics import ReportedExpiry, Unknown, parse
 from kubejoin.doctor.cluster.time_left import DEFAULT_LIFETIME, Issued, Lifetime, TimeLeft
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.lab import CA, CAKind
@@ -50,8 +50,8 @@ def client(end, csr=None, usual=DEFAULT_LIFETIME):
 )
 def test_the_forms_of_the_gauge(line, end):
     page = f'kubelet_node_name{{node="w1"}} 1\n# HELP {GAUGE}ttl_seconds 1\n{GAUGE}{line}'.encode()
-    assert parse(page, "w1", NOW) == Told(end, Unknown.NO_GAUGE)
-    assert parse(page, "w2", NOW) == Told.nothing(Unknown.ANOTHER_NODE)
+    assert parse(page, "w1", NOW) == ReportedExpiry(end, Unknown.NO_GAUGE)
+    assert parse(page, "w2", NOW) == ReportedExpiry.nothing(Unknown.ANOTHER_NODE)
 
 
 @given(

@@ -22,19 +22,19 @@ from kubejoin.kube.identities import load_reserved
 from kubejoin.pki.names import SubjectAltNames, node_user
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-_ASK_THE_CLUSTER = "on the control plane, `kubejoin binding list` and `kubejoin doctor cluster` tell"
+_ASK_THE_CLUSTER = "to check, run `kubejoin binding list` and `kubejoin doctor cluster` on the control plane"
 
 
 @dataclass(frozen=True)
-class Outlook:
-    """Who would approve; or, unless `known`, why that cannot be told from here."""
+class Forecast:
+    """Who would approve a CSR or, unless `known`, why this machine cannot find that out."""
 
-    words: str
+    detail: str
     known: bool = True
 
 
 def listed(api: Api, signer: str) -> list[Csr]:
-    """Newest first. It is empty for a credential that may not list them."""
+    """The CSRs for one signer, newest first, or none if the credential may not list them."""
     try:
         return newest_first(read_csrs(api, fieldSelector=f"spec.signerName={signer}"))
     except Failure as failure:
@@ -47,7 +47,7 @@ def is_bound(api: Api) -> bool:
     """Whether the credential is a token that kubejoin's approver binds to one name: a bound one, or a pool's."""
     if groups := texts_at(_who(api), "groups"):
         return token_kind(groups) is not None
-    # Before 1.28 no server says who one is, but only those tokens are given this right.
+    # There is no SelfSubjectReview before 1.28, but only those tokens have this permission.
     automatic = api.can_i("create", csr_api.GROUP, csr_api.RESOURCE, subresource="nodeclient")
     return not automatic and bool(api.can_i("get", "", "events", namespace="default"))
 
@@ -77,7 +77,8 @@ class Approval:
         held = serving.held_back(csr, readers) if csr.undecided else None
         return explain(csr, self._now, automatic=self._automatic, held=held)
 
-    def client(self) -> Outlook:
+    def client(self) -> Forecast:
+        """Note what would stop the client CSR, going by the token's permissions and its earlier CSRs."""
         csrs = listed(self._api, csr_api.CLIENT_SIGNER)
         filed = [csr for csr in csrs if csr.requester == self._user]
         # The approver judges a bound token's request by its name, so one for another name shows nothing.
@@ -91,14 +92,18 @@ class Approval:
 
         if not self.is_bound:
             if self._automatic is False and not (stuck and stuck.cause == Cause.CLIENT_CSR_UNAPPROVED):
-                self._run.note(_waits_for_a_person(self._user))
-            return Outlook("automatic")
+                self._run.note(_needs_manual_approval(self._user))
+            return Forecast("automatic")
         if own and own.certificate:
             if self._may_hold("client"):
-                return Outlook(f"CSR {own.name} was issued")
+                return Forecast(f"CSR {own.name} was issued")
             own = None  # It is for a key that is not here.
-        why = f"CSR {own.name} is too new to judge" if own else "it has no CSR for this name to go by"
-        return Outlook(f"the token is bound or a pool's, and {why}; {_ASK_THE_CLUSTER}", known=False)
+        why = (
+            f"CSR {own.name} is too new to judge"
+            if own
+            else "it has not requested a certificate for this name yet"
+        )
+        return Forecast(f"this is a bound or pool token, and {why}; {_ASK_THE_CLUSTER}", known=False)
 
     def _spent(self, filed: Sequence[Csr]) -> Finding | None:
         """The approver gives a bound token one certificate: for one name, and for one key."""
@@ -115,33 +120,33 @@ class Approval:
         addresses = (word for ip in self._identity.ips for word in ("--ip", ip))
         return error(
             Cause.CLIENT_CSR_UNAPPROVED,
-            "The bound token has been spent, so the approver gives this join no certificate for it.",
+            "The bound token has already been used, so the approver will not approve another CSR from it.",
             f"CSR {used.name} was approved for {subject_of(used)}",
-            fix="On the control plane, make a new one: "
+            fix="On the control plane, create a new token: "
             + command(*create, *addresses, *(["--replace"] if same_name else [])),
         )
 
     def serving(
         self, names: SubjectAltNames, others: Sequence[Api], *, approve: bool, insist: bool
-    ) -> Outlook:
+    ) -> Forecast:
         """`others` are the join's other credentials. Unless it would `insist`, a fault is only a warning."""
         readers = [self._api, *others]
         csrs = listed(self._api, csr_api.SERVING_SIGNER)
         own = next((c for c in csrs if c.requester == self._node and _asks_for(c, names)), None)
         if own and own.certificate:
             if self._may_hold(serving.LABEL):
-                return Outlook(f"serving CSR {own.name} was issued")
+                return Forecast(f"serving CSR {own.name} was issued")
             own = None  # It is from an earlier life of the node, and the join would file another.
         if approve and (own is None or own.undecided) and _would_approve(readers, names):
-            return Outlook("the serving CSR by --approve")
+            return Forecast("--approve will approve the serving CSR")
         if own:
             finding = self._explain(own, readers)
             self._run.note(finding.as_warning() if finding and not insist else finding)
-            return Outlook(f"serving CSR {own.name} is too new to judge", known=False)
+            return Forecast(f"serving CSR {own.name} is too new to judge", known=False)
         if self.is_bound:
-            return Outlook(f"there is no serving CSR to go by; {_ASK_THE_CLUSTER}", known=False)
+            return Forecast(f"there is no serving CSR yet; {_ASK_THE_CLUSTER}", known=False)
         self._run.note(_needs_an_approver(names, approve=approve, insist=insist))
-        return Outlook("something must approve the serving CSR, and none is filed yet", known=not insist)
+        return Forecast("the serving CSR, which does not exist yet, will need an approver", known=not insist)
 
 
 def _asks_for(csr: Csr, names: SubjectAltNames) -> bool:
@@ -159,21 +164,23 @@ def _would_approve(readers: Sequence[Api], names: SubjectAltNames) -> bool:
 def _needs_an_approver(names: SubjectAltNames, *, approve: bool, insist: bool) -> Finding:
     return info(
         Cause.SERVING_CSR_UNAPPROVED,
-        "The join will ask for a serving certificate. Something must approve it, as Kubernetes never does.",
+        "The join will request a serving certificate, and Kubernetes does not approve those by itself.",
         f"it will be for {names}",
-        "the join waits for it" if insist else "the join goes on without it, and logs and exec wait for it",
-        "--approve needs the right to approve, and names that are not reserved" if approve else "",
+        "the join waits for it"
+        if insist
+        else "the join finishes without it, but kubectl logs and exec need it",
+        "--approve needs permission to approve CSRs, and names that are not reserved" if approve else "",
         fix="On the control plane, run `kubejoin approver run`, or the command that the join will print.",
     )
 
 
-def _waits_for_a_person(user: str) -> Finding:
+def _needs_manual_approval(user: str) -> Finding:
     grant = ("create", "clusterrolebinding", f"kubejoin:approve:{user.rpartition(':')[2]}")
     return error(
         Cause.CLIENT_CSR_UNAPPROVED,
-        "Nothing approves this token's requests automatically, so a join would wait for a person.",
+        "This token's CSRs are not approved automatically, so a join would wait for manual approval.",
         f"{user} may not create {csr_api.RESOURCE}/nodeclient",
         fix="Approve its CSR when it appears, or use a bound token (kubejoin token create --node). To "
-        f"approve this token's requests, run on the control plane: "
+        f"approve this token's CSRs automatically, run on the control plane: "
         f"{command('kubectl', *grant, f'--clusterrole={NODE_CLIENT_ROLE}', f'--user={user}')}",
     )

@@ -1,4 +1,4 @@
-"""Words the findings on a CA, and on what the ports of many kubelets serve."""
+"""The findings on a CA's extensions, and on the certificate that a kubelet serves. Pure."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +17,7 @@ FROM_A_FORMER_CA = "The kubelet's serving certificate comes from a CA that the c
 
 
 def strictness(ca: Bundle | None) -> Finding | None:
+    """A note if a CA lacks the key usage extension, which strict verifiers require."""
     lacking = [c for c in ca or () if not any(isinstance(e.value, x509.KeyUsage) for e in c.raw.extensions)]
     if not lacking:
         return None
@@ -33,14 +34,14 @@ def date_faults(leaf: Certificate, now: datetime) -> Iterator[Finding]:
     """The finding for a serving certificate that has expired, or is overdue for rotation."""
     left = format_duration((leaf.not_after - now).total_seconds())
     if (state := validity(leaf, now)) is Validity.EXPIRED:
-        ended = f"it ended {left} ago, at {stamp(leaf.not_after)}"
+        ended = f"it expired {left} ago, at {stamp(leaf.not_after)}"
         yield error(
             Cause.SERVING_CERT_EXPIRED, "The kubelet's serving certificate has expired.", ended, fix=REPAIR
         )
     elif state is Validity.ENDING:
         yield warning(
             Cause.SERVING_CERT_EXPIRED,
-            "The kubelet's serving certificate ends soon.",
+            "The kubelet's serving certificate expires soon.",
             f"in {left}",
             fix=REPAIR,
         )

@@ -23,7 +23,7 @@ class Checklist:
         self.rows = list(self._checks.values())
 
     def add(self, step: str) -> None:
-        """A further step, for what only some machines have."""
+        """Add a step, for what only some machines have."""
         self._checks[step] = CheckResult(name=step, status="skipped", detail="")
         self.rows.append(self._checks[step])
 

@@ -1,4 +1,4 @@
-"""Tells apart the connection faults that look the same to a join. No probe here sends a credential."""
+"""Distinguishes the connection faults that look the same to a join. No probe here sends a credential."""
 
 import math
 import os
@@ -89,9 +89,9 @@ def _needs_the_proxy(finding: Finding, endpoint: Endpoint, run: Run) -> Finding:
     if proxy := working_proxy(endpoint, os.environ, run):
         return error(
             Cause.PROXY_MISCONFIGURED,
-            f"NO_PROXY sends {endpoint} direct, and it answers only through the proxy {proxy}.",
+            f"NO_PROXY excludes {endpoint} from the proxy {proxy}, but it can be reached only through that proxy.",
             *finding.evidence,
-            fix=f"Take what matches {endpoint.host} out of NO_PROXY, here and in the kubelet's environment.",
+            fix=f"Remove the entry that matches {endpoint.host} from NO_PROXY, here and in the kubelet's environment.",
         )
     return finding
 
@@ -131,7 +131,7 @@ def advertised_fault(verified: Server, advertised: Endpoint, kept: Endpoint, run
         prepare = command("kubejoin", "cluster", "prepare", "--endpoint", verified.endpoint.url)
         return warning(
             Cause.ADVERTISED_ADDRESS_UNREACHABLE,
-            f"cluster-info advertises {advertised}, which does not work from here. kubejoin uses "
+            f"cluster-info advertises {advertised}, which does not work from this machine. kubejoin uses "
             f"{kept}; kubeadm and older karmadactl switch to it and fail.",
             fault.summary,
             fix=f"On the control plane, run: {prepare}",

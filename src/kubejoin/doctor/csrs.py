@@ -36,6 +36,7 @@ def newest_first(csrs: Iterable[Csr]) -> list[Csr]:
 
 
 def subject_of(csr: Csr) -> str:
+    """The common name that the CSR requests, or "" if it cannot be read."""
     with suppress(*UNREADABLE):
         return "".join(attributes(x509.load_pem_x509_csr(csr.request).subject, NameOID.COMMON_NAME)[-1:])
     return ""
@@ -62,7 +63,11 @@ def waited(csr: Csr, now: datetime) -> float:
 def explain(
     csr: Csr, now: datetime, *, automatic: bool | None, held: Finding | None = None
 ) -> Finding | None:
-    """`automatic` is whether Kubernetes may approve for this requester. `held` is the approver's own reason."""
+    """Why a CSR has no certificate, or None if it has one or is too new to judge.
+
+    `automatic` is whether Kubernetes may approve for this requester. `held` is the reason that kubejoin's
+    approver gave for leaving it pending.
+    """
     whose = f"CSR {csr.name} from {csr.requester}"
     if csr.refusal:
         return refused(csr, whose, then="ask again")
@@ -73,22 +78,23 @@ def explain(
         return unsigned(f"{whose} was approved {format_duration(seconds)} ago", csr.signer)
     if held:
         return held
+    pending = format_duration(seconds)
     approve = f"On the control plane, check it and run: {approve_command(csr.name)}"
     if csr.signer == SERVING_SIGNER:
-        summary = f"{whose} has waited {format_duration(seconds)} for approval, which Kubernetes never gives by itself."
+        summary = (
+            f"{whose} has been pending for {pending}. Kubernetes does not approve serving CSRs by itself."
+        )
         return error(Cause.SERVING_CSR_UNAPPROVED, summary, fix=approve)
     if kind_of(csr):
         unseen = not_looked_at(csr)
-        return replace(unseen, evidence=(f"{csr.requester} filed it {format_duration(seconds)} ago",))
+        return replace(unseen, evidence=(f"{csr.requester} created it {pending} ago",))
     if automatic:
-        summary = (
-            f"{whose} has waited {format_duration(seconds)}, though it has the right to automatic approval."
-        )
+        summary = f"{whose} has been pending for {pending}, although it qualifies for automatic approval."
         return error(
             Cause.CLIENT_CSR_UNAPPROVED, summary, fix="On the control plane, start kube-controller-manager."
         )
     return error(
         Cause.CLIENT_CSR_UNAPPROVED,
-        f"{whose} has waited {format_duration(seconds)} for approval.",
+        f"{whose} has waited {pending} for approval.",
         fix=approve,
     )

@@ -1,4 +1,4 @@
-"""Warns before the API server's certificate or the cluster's CA ends. Pure."""
+"""Warns before the API server's certificate or the cluster's CA expires. Pure."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -21,7 +21,7 @@ def server_end(served: Bundle, now: datetime, advice: ControlPlaneAdvice) -> Fin
 
 
 def ca_ends(in_use: Iterable[Bundle], ca: Bundle, now: datetime, *, fix: str) -> list[Finding]:
-    """A finding for each CA whose end will soon keep one of the chains `in_use` from verifying against `ca`."""
+    """A finding for each CA whose expiry will soon keep one of the chains `in_use` from verifying against `ca`."""
     return [
         replace(finding, evidence=(f"it is {member.subject}", *finding.evidence))
         for member in dict.fromkeys(_limit(chain, ca) for chain in in_use)
@@ -31,7 +31,7 @@ def ca_ends(in_use: Iterable[Bundle], ca: Bundle, now: datetime, *, fix: str) ->
 
 
 def _limit(chain: Bundle, anchors: Bundle) -> Certificate | None:
-    """The CA that ends first, on the path to an anchor that lasts longest."""
+    """The CA that expires first, on the path to an anchor that lasts longest."""
     search, limits = IssuerSearch(), list[Certificate]()
     for depth, member in enumerate(chain):
         if depth and not search.signed(member, chain[depth - 1]):

@@ -87,15 +87,17 @@ def _seen(observed: Observed, plan: Plan) -> dict[Check, str | None]:
     return {
         **({Check.CONTROL_PLANE: _of_the_control_plane(plane)} if (plane := observed.control_plane) else {}),
         Check.LAYOUT: f"{observed.profile}, with {installed.kubeconfig}",
-        Check.FILES: None if installed.broken else "each one loads, and each key is its certificate's",
+        Check.FILES: None
+        if installed.broken
+        else "every file is readable, and every key matches its certificate",
         Check.CLIENT: client,
-        Check.CLUSTER: f"{cluster.server.endpoint.url} accepts the node"
+        Check.CLUSTER: f"{cluster.server.endpoint.url} accepts the node's credential"
         if accepted and cluster.server
         else None,
         Check.NAME: plan.identity.name,
         Check.ADDRESSES: str(node.addresses) if examined and node else None,
         Check.SERVING: serving,
-        Check.AGENT: f"{observed.advice.unit} runs, and the cluster hears from it" if examined else None,
+        Check.AGENT: f"{observed.advice.unit} is running and sends heartbeats" if examined else None,
         Check.PORT: f"{examined.endpoint} serves {examined.served[0].names}"
         if examined and examined.served
         else None,
@@ -104,6 +106,6 @@ def _seen(observed: Observed, plan: Plan) -> dict[Check, str | None]:
 
 def _of_the_control_plane(plane: ControlPlane) -> str:
     count = len(plane.files.authorities) + len(plane.files.leaves)
-    return f"{count} certificates are in date" + f", and {len(plane.states)} components are healthy" * bool(
+    return f"{count} certificates are valid" + f", and {len(plane.states)} components are healthy" * bool(
         plane.states
     )

@@ -1,4 +1,4 @@
-"""Reads from a cluster's CAs how far a change of key has come. Pure."""
+"""Works out from a cluster's CAs which phase a change of CA key is in. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Authorities:
     @property
     def phase(self) -> str:
         """The state of a change of key that is under way, in words."""
-        signs = "a newer one signs" if self.retiring else "no newer one is seen to sign"
+        signs = "the newer one signs" if self.retiring else "no certificate from the newer one was seen"
         return f"{len(self.trusted)} CAs are trusted, and {signs}" if self.is_changing else ""
 
 
@@ -79,6 +79,6 @@ def root_behind(root: Bundle, cas: Authorities, advice: ControlPlaneAdvice) -> F
         *(f"it lacks {described(member)}" for member in lacking),
         *(f"it holds {described(member)}, which the API server no longer accepts" for member in retired),
         fix=f"Check that every host has the same copy of {advice.ca_file}. Then restart kube-controller-manager "
-        "on each, which publishes its --root-ca-file only when it starts. It starts only if its "
+        "on each host, because it reads --root-ca-file only at startup. It starts only if its "
         "--cluster-signing-cert-file holds a single certificate.",
     )

@@ -22,7 +22,7 @@ _SYMPTOMS = (Cause.KUBELET_API_ACCESS_DENIED, Cause.NODE_CA_WRONG)
 
 
 @dataclass(frozen=True)
-class Seen:
+class NodeEvidence:
     """What is known of one node. `serving` and `client` are its certificates, and empty where unknown."""
 
     answers: Answers
@@ -48,7 +48,7 @@ class Seen:
 
 
 def reviewed(
-    found: Sequence[Finding], seen: Seen, cas: Authorities, advice: ControlPlaneAdvice
+    found: Sequence[Finding], seen: NodeEvidence, cas: Authorities, advice: ControlPlaneAdvice
 ) -> list[Finding]:
     """`found` is the verdict on the node's port. What a change of key explains is replaced by that cause."""
     cause = (
@@ -75,12 +75,12 @@ def _repair(advice: ControlPlaneAdvice, *, locked_out: bool = False) -> str:
     return f"{copy}, and run there: kubejoin repair --ca-file FILE"
 
 
-def _surplus(seen: Seen, cas: Authorities) -> CaNames:
+def _surplus(seen: NodeEvidence, cas: Authorities) -> CaNames:
     return (seen.answers.client_cas - names_of(cas.trusted)) & names_of(cas.retired)
 
 
 def _on_a_retired_ca(
-    found: Sequence[Finding], seen: Seen, cas: Authorities, advice: ControlPlaneAdvice
+    found: Sequence[Finding], seen: NodeEvidence, cas: Authorities, advice: ControlPlaneAdvice
 ) -> Finding | None:
     if chains_to(seen.serving, cas.anchors):
         return None
@@ -103,7 +103,7 @@ def _on_a_retired_ca(
     )
 
 
-def _lacks_a_ca(seen: Seen, cas: Authorities, advice: ControlPlaneAdvice) -> Finding | None:
+def _lacks_a_ca(seen: NodeEvidence, cas: Authorities, advice: ControlPlaneAdvice) -> Finding | None:
     names, trusted = seen.answers.client_cas, names_of(cas.trusted)
     held = (names & trusted).total()
     lacks = bool(names) and held < len(cas.trusted)
@@ -124,14 +124,14 @@ def _lacks_a_ca(seen: Seen, cas: Authorities, advice: ControlPlaneAdvice) -> Fin
     return None
 
 
-def _api_server_behind(seen: Seen, cas: Authorities, advice: ControlPlaneAdvice) -> Finding | None:
+def _api_server_behind(seen: NodeEvidence, cas: Authorities, advice: ControlPlaneAdvice) -> Finding | None:
     is_sound = chains_to(seen.serving, cas.anchors) or (not seen.serving and "candidate" in seen.words)
     if seen.is_refused and cas.has_changed and is_sound:
         return error(
             Cause.NODE_CA_WRONG,
             "The API server refuses the kubelet's certificate, because it lacks one of the cluster's own CAs.",
             seen.evidence,
-            fix="Restart kube-apiserver on each control plane. It reads --kubelet-certificate-authority, which "
+            fix="Restart kube-apiserver on each control-plane host. It reads --kubelet-certificate-authority, which "
             "must hold every CA, only when it starts.",
         )
     if seen.refuses and cas.retired and not cas.is_changing:
@@ -140,12 +140,12 @@ def _api_server_behind(seen: Seen, cas: Authorities, advice: ControlPlaneAdvice)
             "The kubelet refuses the API server, and the cluster's CA key has changed.",
             seen.evidence,
             fix="If every kubelet refuses it, start kube-apiserver with a --kubelet-client-certificate from the "
-            f"new CA. Otherwise this node has the old one. {_repair(advice)}",
+            f"new CA. Otherwise this node still trusts only the old CA. {_repair(advice)}",
         )
     return None
 
 
-def _still_trusts(seen: Seen, cas: Authorities, advice: ControlPlaneAdvice) -> Finding | None:
+def _still_trusts(seen: NodeEvidence, cas: Authorities, advice: ControlPlaneAdvice) -> Finding | None:
     if not _surplus(seen, cas):
         return None
     # A kubelet whose own certificate is refused cannot ask the cluster what its caller may do.
@@ -159,7 +159,7 @@ def _still_trusts(seen: Seen, cas: Authorities, advice: ControlPlaneAdvice) -> F
     )
 
 
-def _on_a_retiring_ca(seen: Seen, cas: Authorities) -> Finding | None:
+def _on_a_retiring_ca(seen: NodeEvidence, cas: Authorities) -> Finding | None:
     """Only a CSR shows a node's client certificate, and without a new one the node is soon locked out."""
     if not cas.retiring:
         return None
@@ -169,9 +169,9 @@ def _on_a_retiring_ca(seen: Seen, cas: Authorities) -> Finding | None:
         for role, chain in (("serving", seen.serving), ("client", seen.client))
         if (issuers := signers_of(chain, cas.retiring))
     ]
-    fix = f"The signer must have the new CA first. {_RENEW}"
+    fix = f"First make sure that kube-controller-manager signs with the new CA. {_RENEW}"
     if chains_to(seen.serving, cas.retiring) and not node_name_of(seen.serving[0].common_name):
-        fix = f"No CSR gave it that serving certificate, so issue it again by other means. {fix}"
+        fix = f"That serving certificate did not come from a CSR, so reissue it with the tool that made it. {fix}"
     if old:
         summary = "The kubelet still has a certificate from a CA that is being retired."
         return warning(Cause.NODE_CA_WRONG, summary, *old, fix=fix)
@@ -179,13 +179,13 @@ def _on_a_retiring_ca(seen: Seen, cas: Authorities) -> Finding | None:
         return None
     return warning(
         Cause.NODE_CA_WRONG,
-        "Nothing shows that the kubelet has a client certificate from the new CA.",
-        "only its CSR would, and Kubernetes deletes that an hour after issue",
+        "It could not be confirmed that the kubelet has a client certificate from the new CA.",
+        "only a recent CSR shows that, and Kubernetes deletes a CSR an hour after it is issued",
         fix=fix,
     )
 
 
-def _unseen(seen: Seen, cas: Authorities) -> Finding | None:
+def _unseen(seen: NodeEvidence, cas: Authorities) -> Finding | None:
     if seen.answers.client_cas or seen.answers.relayed or not cas.has_changed:
         return None
     return (warning if cas.is_changing else info)(

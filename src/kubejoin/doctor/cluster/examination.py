@@ -1,4 +1,4 @@
-"""The order of the examination: what stops every join comes before what ails one node."""
+"""The order of the examination: what stops every join comes before what is wrong with one node."""
 
 from collections.abc import Callable
 from typing import TypedDict
@@ -39,20 +39,20 @@ def diagnose_cluster(
     """Examine a cluster's joining, CSRs and kubelets, without changing anything.
 
     Without `direct`, it connects to nothing but the API server. Each kubelet has `probe_timeout` seconds.
-    `metrics_file` is written however the run ends, so that an earlier run's health does not stand.
+    `metrics_file` is written however the run ends, so that an earlier run's health is not left in place.
     """
     run = start_run(options, progress, retries=False)
     result: ClusterDoctorResult = {}
 
     def check_requests(cluster: Cluster) -> str:
         result["csrs"].extend(requests.check_requests(cluster))
-        return "none is stuck or denied"
+        return "no CSR is stuck or denied"
 
     def check_nodes(cluster: Cluster) -> str:
         result["nodes"] = rows = nodes.check(cluster, direct=direct, probe_timeout=probe_timeout)
         unknown = sum(not (row["expires"] and row["client_expires"]) for row in rows)
-        caveat = f", {unknown} with a time left that is unknown" if unknown else ""
-        return f"{len(rows)} examined{caveat}" if rows else "there is none"
+        caveat = f", {unknown} with an unknown expiry" if unknown else ""
+        return f"{len(rows)} examined{caveat}" if rows else "the cluster has no Nodes"
 
     steps: dict[str, Callable[[Cluster], str]] = {
         "discovery": joining.check_discovery,
@@ -66,7 +66,7 @@ def diagnose_cluster(
 
     def everything() -> None:
         if not probe_timeout > 0:
-            raise bad_input("--probe-timeout is not above zero.", fix="Give a duration such as 10s.")
+            raise bad_input("--probe-timeout must be greater than zero.", fix="Give a duration such as 10s.")
         with connect(options, run, recognise) as (api, distribution):
             run.say("connect", f"Examining {api.server.endpoint}")
             version = text_at(api.request_or_fail("GET", "/version"), "gitVersion")

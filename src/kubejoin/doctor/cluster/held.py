@@ -1,4 +1,4 @@
-"""The fix for a serving CSR that the approver holds back because it has an API server's name or address. Pure."""
+"""The fix for a serving CSR that the approver leaves pending because it has an API server's name or address. Pure."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ def fix_for_held(
     reserved: Reserved,
     closing: str,
 ) -> str:
-    """Every step that the CSR needs, or nothing if an API server's identity is not what holds it back.
+    """Every step that the CSR needs, or nothing if an API server's identity is not why it is pending.
 
     `closing` is how to stop tokens from becoming any node, where they can.
     """
@@ -27,21 +27,21 @@ def fix_for_held(
     claim = with_advertised(asking, reserved)
     own = reserved.own_to(node.name, binding.listed) if binding else SubjectAltNames()
     overrule = (
-        f"If the names are truly this machine's own, approve the CSR by hand: {approve_command(csr_name)}"
+        f"If the names do belong to this machine, approve the CSR manually: {approve_command(csr_name)}"
     )
     if binding and not (asked - binding.names or reserved.objections(asked, allowing=own)):
         return closing or f"Take its names out of the approver's --reserve. {overrule}"
     if not reserved.objections(asked, allowing=own_identity(asking, reserved)):
         bind = set_command(node.name, claim)
         if not closing:
-            return f"If those are this control plane's own names, run: {bind}"
-        return f"If those are this control plane's own names, run `{bind}`. {closing}"
+            return f"If those names belong to this control-plane host, run: {bind}"
+        return f"If those names belong to this control-plane host, run `{bind}`. {closing}"
     steps = [
-        "The approver gives no node a shared endpoint or another machine's identity. With IP as the machine's own "
+        "The approver does not approve a shared endpoint or another machine's name. With IP as this machine's "
         f"address, run `{set_command(node.name, SubjectAltNames())}`, and then on the node "
         "`kubejoin repair --node-ip IP`.",
-        "On a control plane, IP is the address that its API server advertises." * node.is_control_plane,
-        "First end automatic approval, as the finding plain-tokens-approved says."
+        "On a control-plane host, IP is the address that its API server advertises." * node.is_control_plane,
+        "First turn off automatic approval, as the finding plain-tokens-approved says."
         * bool(closing and node.is_control_plane),
         overrule,
     ]

@@ -49,7 +49,7 @@ def check_discovery(cluster: Cluster) -> str:
         run.note(cluster.if_joined_by_token(replace(stale, severity="error") if has_ended else stale))
     run.note(strictness(found.published_ca))
     if not (advertised := found.advertised):
-        summary = "cluster-info names no usable address, and other tools need one."
+        summary = "cluster-info names no usable address, and tools such as kubeadm need one."
         fix = f"{prepare} --endpoint https://HOST:PORT"
         run.note(cluster.if_joined_by_token(warning(Cause.ADVERTISED_ADDRESS_UNREACHABLE, summary, fix=fix)))
         return "cluster-info names no address"
@@ -68,11 +68,11 @@ def check_tokens(cluster: Cluster) -> str:
         run.note(_unusable(dead))
     tried = next(filter(_should_authenticate, live), None)
     if tried and tried.token and not probes.authenticates(api, tried.token) and tried.live(cluster.now):
-        evidence = (f"token {tried.id} is live, and does not authenticate",)
+        evidence = (f"token {tried.id} has not expired, but does not authenticate",)
         run.note(replace(cluster.remedies.tokens_off(), evidence=evidence))
     if cluster.survey.info:
         run.note(_check_signatures(cluster))
-    return f"{len(live)} live, {len(dead)} expired or damaged"
+    return f"{len(live)} valid, {len(dead)} expired or damaged"
 
 
 def _unusable(problems: Mapping[str, str]) -> Finding:
@@ -88,7 +88,7 @@ def _unusable(problems: Mapping[str, str]) -> Finding:
         Cause.TOKEN_EXPIRED_OR_UNKNOWN,
         "Some tokens have expired or are damaged, and a join with one of them fails.",
         *(f"{some(each)}: {problem}" for problem, each in by_problem.items()),
-        fix=f"Make a new one with `kubejoin token create`. To remove these, run: {delete}",
+        fix=f"Create a new one with `kubejoin token create`. To remove these, run: {delete}",
     )
 
 
@@ -114,7 +114,8 @@ def _check_signatures(cluster: Cluster) -> Finding | None:
         return replace(full, severity="error", evidence=(f"unsigned: {some(unsigned())}", *full.evidence))
     return error(
         Cause.TOKEN_NOT_SIGNED,
-        "cluster-info has no valid signature for some live tokens, so other tools wait in vain with them.",
+        "cluster-info has no valid signature for some unexpired tokens, so a join that needs one, such as "
+        "kubeadm's, hangs.",
         some(unsigned()),
         fix=cluster.remedies.no_bootstrap_signer().fix,
     )
@@ -147,18 +148,14 @@ def check_rights(cluster: Cluster) -> str:
             own = "Bind ClusterRole system:node-bootstrapper to one of those groups, or use another token."
             fix = prepare if kind or PLAIN_GROUP in groups else own
             fix = "Create another token for the pool, which restores the grant." if kind is Kind.POOL else fix
-            run.note(
-                error(
-                    Cause.BOOTSTRAP_RBAC_MISSING, f"{whose} may not ask for a certificate.", evidence, fix=fix
-                )
-            )
+            run.note(error(Cause.BOOTSTRAP_RBAC_MISSING, f"{whose} may not create CSRs.", evidence, fix=fix))
         elif kind in (Kind.POOL, Kind.RECOVERY):  # These last, and many machines have them.
             run.note(approved_as_any_node(api, f"token {some(ids)}", sample, groups))
         elif ids and not kind and not token_may(api, BE_ANY_NODE, sample, groups):
             run.note(
                 warning(
                     Cause.CLIENT_CSR_UNAPPROVED,
-                    f"{whose} are not approved automatically, so a join with one waits for a person.",
+                    f"{whose} do not get automatic approval, so a join with one waits for manual approval.",
                     evidence,
                     fix="Approve each CSR, or use a bound token: kubejoin token create --node NAME --ip IP",
                 )
@@ -166,4 +163,4 @@ def check_rights(cluster: Cluster) -> str:
     if not review(api, ROTATE, node_user("kubejoin-doctor"), [NODES_GROUP, "system:authenticated"]):
         summary = "Nodes' renewals are not approved automatically, so their client certificates will expire."
         run.note(warning(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=prepare))
-    return "tokens may ask for certificates, and nodes may renew theirs"
+    return "tokens may create CSRs, and nodes may renew their certificates"

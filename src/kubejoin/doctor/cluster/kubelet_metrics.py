@@ -1,4 +1,4 @@
-"""Reads when a kubelet's certificates end from the text of its /metrics. Pure.
+"""Reads when a kubelet's certificates expire from the text of its /metrics. Pure.
 
 The gauges come from upstream's cmd/kubelet/app/server.go and pkg/kubelet/certificate/kubelet.go. A kubelet has
 one only for a certificate that it rotates, and it is about the one in memory.
@@ -16,13 +16,13 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Unknown(Enum):
-    """Why a kubelet has not told when a certificate ends. The value is evidence."""
+    """Why a kubelet has not reported when a certificate expires. The value is evidence."""
 
     NOT_ASKED = "the kubelet was not reached through the API server"
     NO_REPLY = "the kubelet's /metrics was refused, too slow or too large"
     ANOTHER_NODE = "another node's kubelet answered"
     NO_GAUGE = "the kubelet has no metric for it, as when it does not rotate that certificate"
-    NO_CERTIFICATE = "the kubelet's metric is +Inf, so it holds no valid one"
+    NO_CERTIFICATE = "the kubelet's metric is +Inf, so it has no valid certificate"
     UNREADABLE = "the kubelet's metric is not a time"
 
 
@@ -30,23 +30,23 @@ End = datetime | Unknown
 
 
 @dataclass(frozen=True)
-class Told:
-    """When a kubelet says that its certificates end."""
+class ReportedExpiry:
+    """When a kubelet says that its certificates expire."""
 
     client: End
     serving: End
 
     @classmethod
-    def nothing(cls, why: Unknown) -> "Told":
+    def nothing(cls, why: Unknown) -> "ReportedExpiry":
         return cls(why, why)
 
 
-def parse(page: bytes, node: str, sent: datetime) -> Told:
+def parse(page: bytes, node: str, sent: datetime) -> ReportedExpiry:
     """`sent` is the time of the reply by the kubelet's own clock, from which it counts, in whole seconds."""
     page = b"\n" + page
     if (named := _NODE_NAME.search(page)) and named[1].decode(errors="replace") != node:
-        return Told.nothing(Unknown.ANOTHER_NODE)
-    return Told(_end(page, b"client", sent), _end(page, b"server", sent))
+        return ReportedExpiry.nothing(Unknown.ANOTHER_NODE)
+    return ReportedExpiry(_end(page, b"client", sent), _end(page, b"server", sent))
 
 
 def _end(page: bytes, kind: bytes, sent: datetime) -> End:

@@ -13,8 +13,8 @@ _FAMILIES = {
     "cluster_findings": "The findings of that run, by cause and severity.",
     "cluster_nodes": "The Nodes that were examined. It is 0 if the run did not get that far.",
     "cluster_node_ok": "1 if the Node has no error.",
-    "cluster_certificate_known": "1 if it is known when the kubelet's certificate ends.",
-    "cluster_certificate_expiry_timestamp_seconds": "When the kubelet's certificate ends.",
+    "cluster_certificate_known": "1 if it is known when the kubelet's certificate expires.",
+    "cluster_certificate_expiry_timestamp_seconds": "When the kubelet's certificate expires.",
     "cluster_certificate_overdue": "1 if the kubelet's certificate should have been rotated by now.",
 }
 

@@ -12,7 +12,7 @@ from kubejoin.background import Background
 from kubejoin.doctor.cluster import behind, time_left, tunnel, verdict
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import grouped
-from kubejoin.doctor.cluster.kubelet_metrics import Told
+from kubejoin.doctor.cluster.kubelet_metrics import ReportedExpiry
 from kubejoin.doctor.cluster.scrape import scrape
 from kubejoin.doctor.cluster.sweep import sweep
 from kubejoin.doctor.cluster.time_left import Issued, Lifetime, TimeLeft
@@ -33,7 +33,7 @@ from kubejoin.run import Run
 
 _PROGRESS_SECONDS = 1.0
 # It turns 3 s into 10 s. TCP, TLS, the request and the kubelet's access review each take a round trip.
-_PATIENCE = 10 / 3
+_SLOW_LINK_FACTOR = 10 / 3
 _CONNECT_SECONDS = 30.0  # For a new connection to the API server, which is not the kubelet's time.
 _CONDITIONS = (condition_faults.disk_pressure, condition_faults.no_network)
 
@@ -41,7 +41,7 @@ _CONDITIONS = (condition_faults.disk_pressure, condition_faults.no_network)
 def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]:
     """Ask every kubelet, and judge its port, its certificates and its version.
 
-    Returns a row for each Node, the one whose certificate ends soonest first.
+    Returns a row for each Node, the one whose certificate expires soonest first.
     """
     api, run = cluster.api, cluster.run
     nodes: list[ExaminedNode] = []
@@ -50,7 +50,7 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
         return []
     relay = api.can_i("get", "", "nodes", subresource="proxy") is not False
     if not relay:
-        summary = "This credential may not use nodes/proxy, so no kubelet was tried through the API server."
+        summary = "This credential may not use nodes/proxy, so no kubelet was checked through the API server."
         run.note(warning(Cause.PERMISSION_DENIED, summary, fix="Use a credential that may get nodes/proxy."))
     cas, verifies = cluster.authorities, cluster.settings.verifies_kubelets
     ca, clients = cas.anchors, _client_csrs(cluster)
@@ -80,7 +80,7 @@ def check(cluster: Cluster, *, direct: bool, probe_timeout: float) -> list[Json]
             ),
             CLIENT: time_left.of_client(answers.told.client, client_csr, usual, now, advice),
         }
-        seen = behind.Seen(
+        seen = behind.NodeEvidence(
             answers, answers.chain or ((csr.leaf,) if csr else ()), client_chain, examined.node.ready
         )
         port = verdict.serving(examined, answers, ca, now, verifies=cluster.settings.verification)
@@ -161,8 +161,8 @@ def _ask(
     api: Api, nodes: Sequence[ExaminedNode], relay: bool, direct: bool, probe_timeout: float
 ) -> list[Answers]:
     run = api.run
-    run.say("nodes", f"Asking the kubelets, {len(nodes)} in all")
-    patient = max(probe_timeout, min(probe_timeout * _PATIENCE, run.left() / 2))
+    run.say("nodes", f"Checking the kubelets ({len(nodes)})")
+    patient = max(probe_timeout, min(probe_timeout * _SLOW_LINK_FACTOR, run.left() / 2))
     ask_all = partial(
         sweep, nodes, timeout=probe_timeout, patient=patient, is_likely=lambda examined: examined.node.ready
     )
@@ -191,7 +191,7 @@ def _ask(
     api.close()  # The silence of a connection that a balancer has forgotten would pass for a kubelet's.
     dialled = Background(dial) if direct else None
     relayed: Sequence[str | Finding | None] = [None] * len(nodes)
-    told: dict[str, Told] = {}
+    told: dict[str, ReportedExpiry] = {}
     if relay:
         # The metrics of those that have answered are read during the wait for the silent ones.
         probed, read = Background(ask_the_api), _progress(run, "Read the metrics of {} kubelets")
@@ -213,7 +213,7 @@ def _relayed(
 ) -> str | Finding | None:
     """Ask one kubelet through the API server. A failure of the API server itself is added to `outages`."""
     if api.run.left() < probe_timeout:
-        summary = "The time ran out before every node was examined."
+        summary = "The command timed out before every node was examined."
         raise Failure(error(Cause.INTERRUPTED, summary, fix="Give the command a longer --timeout."))
     try:
         # `relay` goes on for as long as bytes keep coming, and it is the kubelet that sends them.

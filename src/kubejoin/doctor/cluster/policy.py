@@ -20,14 +20,14 @@ _BUILT_IN_REASON = "AutoApproved"
 
 
 def check(cluster: Cluster) -> str:
-    """Check the approver and the bindings that it goes by."""
+    """Check the approver and the bindings that it uses."""
     api, run, remedies = cluster.api, cluster.run, cluster.remedies
     if everything := allows_everything(api):
         run.note(remedies.authorization_off())
     restricted = restricts_nodes(api)
     if restricted is False:
         run.note(remedies.node_restriction_off())
-    told = "NodeRestriction is on" if restricted else "whether NodeRestriction is on could not be told"
+    told = "NodeRestriction is on" if restricted else "NodeRestriction could not be checked"
     switches = frozenset() if cluster.distribution.members else read_switches(api)
     if Switch.SERVING_CERTS in switches:
         run.note(_lost_serving_certs(cluster))
@@ -42,7 +42,7 @@ def check(cluster: Cluster) -> str:
     run.note(second_approver(cluster.csrs))
     if not cluster.approver_runs and (cluster.has_bindings or Switch.SERVING_CERTS in switches):
         run.note(absent_approver(kubelets_ask=Switch.SERVING_CERTS in switches))
-    return f"{told}; nothing else approves nodes' requests"
+    return f"{told}; no other approver was seen"
 
 
 def absent_approver(*, kubelets_ask: bool) -> Finding:
@@ -83,7 +83,7 @@ def second_approver(csrs: Sequence[Csr]) -> Finding | None:
         return None
     return warning(
         Cause.SECOND_APPROVER,
-        "Something else approves nodes' CSRs too, and the laxer policy wins.",
+        "Another approver also approves nodes' CSRs, so kubejoin's policy can be bypassed.",
         f"it approved {some(foreign)}",
         fix="Stop the other approver; `kubectl get csr NAME -o yaml --show-managed-fields` names it.",
     )

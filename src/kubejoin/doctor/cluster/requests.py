@@ -58,7 +58,11 @@ def check_signer(cluster: Cluster) -> str:
     run.note(*ca_ends(in_use or [ca], ca, cluster.now, fix=f"{advice.renew_ca}."))
     run.note(_signer_fault(cluster), root_behind(root, cluster.authorities, advice) if root else None)
     issued = len(cluster.issued)
-    signed = f"{issued} recent CSRs were signed" if issued else "its CA is valid; no recent CSR has tried it"
+    signed = (
+        f"{issued} recent CSRs were signed"
+        if issued
+        else "the CA is valid; there is no recent CSR to show that signing works"
+    )
     return "; ".join(filter(None, [signed, cluster.authorities.phase]))
 
 
@@ -92,7 +96,7 @@ class _HeldFixes:
     def for_csr(self, csr: Csr) -> str:
         if csr.signer != SERVING_SIGNER or not (name := node_name_of(csr.requester)):
             return ""
-        with suppress(Malformed, Failure):  # The general fix stands where these may not be read.
+        with suppress(Malformed, Failure):  # The general fix applies where these may not be read.
             requested = parse_csr(csr.request)
             asked = SubjectAltNames.of([*requested.dns, *requested.ips])
             if self._reserved.objections(asked):

@@ -6,16 +6,18 @@ from contextlib import suppress
 
 from kubejoin.background import Background
 from kubejoin.cluster.token_secret import server_time
-from kubejoin.doctor.cluster.kubelet_metrics import Told, Unknown, parse
+from kubejoin.doctor.cluster.kubelet_metrics import ReportedExpiry, Unknown, parse
 from kubejoin.findings import Failure
 from kubejoin.kube.api import Api, node_path
 
 _AT_ONCE = 16  # A page has 100 kB or more, so further requests would only share the same link.
 
 
-def scrape(api: Api, names: Iterable[str], seconds: float, tell: Callable[[int], None]) -> dict[str, Told]:
+def scrape(
+    api: Api, names: Iterable[str], seconds: float, tell: Callable[[int], None]
+) -> dict[str, ReportedExpiry]:
     """Each kubelet has `seconds` for its whole reply, however it paces it. `tell` gets the number done."""
-    waiting, told = deque(names), dict[str, Told]()
+    waiting, told = deque(names), dict[str, ReportedExpiry]()
 
     def work() -> None:
         # A client of its own, because the deadline that it sets is the whole client's.
@@ -31,9 +33,9 @@ def scrape(api: Api, names: Iterable[str], seconds: float, tell: Callable[[int],
     return told
 
 
-def _one(client: Api, api: Api, name: str, seconds: float) -> Told:
+def _one(client: Api, api: Api, name: str, seconds: float) -> ReportedExpiry:
     with suppress(Failure):
         if client.run.left() and (reply := client.relay(node_path(name) + "/proxy/metrics", seconds)).ok:
             # The proxy passes on the kubelet's own Date, so a wrong clock on the node cancels out.
             return parse(reply.body, name, reply.date or server_time(api).replace(microsecond=0))
-    return Told.nothing(Unknown.NO_REPLY)
+    return ReportedExpiry.nothing(Unknown.NO_REPLY)

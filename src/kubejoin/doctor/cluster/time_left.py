@@ -1,6 +1,6 @@
-"""Decides when each of a node's certificates ends, and whether that is a fault. Pure.
+"""Decides when each of a node's certificates expires, and whether that is a fault. Pure.
 
-What the port serves counts first, and then what the kubelet tells. A CSR shows only what was issued: the kubelet
+What the port serves counts first, and then what the kubelet reports. A CSR shows only what was issued: the kubelet
 may never have loaded it, so it can raise an alarm and can never give the all-clear.
 """
 
@@ -26,7 +26,7 @@ _DURATION_FLAGS = ("cluster-signing-duration", "experimental-cluster-signing-dur
 
 @dataclass(frozen=True)
 class Lifetime:
-    """How long a certificate is taken to last, and what says so. A kubelet tells only the end."""
+    """How long a certificate is taken to last, and what says so. A kubelet reports only the expiry."""
 
     span: timedelta
     source: str
@@ -49,7 +49,7 @@ class Issued:
 
 @dataclass(frozen=True)
 class TimeLeft:
-    """When one certificate ends. `is_overdue` once it is past the point at which it should have been rotated."""
+    """When one certificate expires. `is_overdue` once it is past the point at which it should have been rotated."""
 
     end: End
     is_overdue: bool = False
@@ -94,7 +94,7 @@ def of_serving(
         dates, source = _dates(told, issued, usual)
         return TimeLeft(told, _is_overdue(dates, now), _serving_faults(dates, now, source))
     if issued and validity(issued.leaf, now) is Validity.ENDING:
-        source = f"that is the one issued in CSR {issued.csr}; the one that it serves was not seen"
+        source = f"this is the certificate in CSR {issued.csr}; the one that the kubelet serves was not seen"
         return TimeLeft(issued.leaf.not_after, True, _serving_faults(issued.leaf, now, source), True)
     return TimeLeft(told)
 
@@ -102,7 +102,7 @@ def of_serving(
 def of_client(
     told: End, issued: Issued | None, usual: Lifetime, now: datetime, advice: ControlPlaneAdvice
 ) -> TimeLeft:
-    enrol = f"Make a token with {advice.new_token}, and run on the node: kubejoin repair --token TOKEN"
+    enrol = f"Create a token with {advice.new_token}, and run on the node: kubejoin repair --token TOKEN"
     if told is Unknown.NO_CERTIFICATE:
         summary = "The kubelet has no valid client certificate: it has expired, or none was issued yet."
         return TimeLeft(told, True, [error(CLIENT.expired, summary, told.value, fix=enrol)])
@@ -113,9 +113,9 @@ def of_client(
     match validity(dates, now):
         case Validity.EXPIRED:
             summary = "The kubelet's client certificate has expired."
-            finding = error(CLIENT.expired, summary, f"it ended {left} ago, at {stamp(told)}", fix=enrol)
+            finding = error(CLIENT.expired, summary, f"it expired {left} ago, at {stamp(told)}", fix=enrol)
         case Validity.ENDING:
-            summary = "The kubelet's client certificate ends soon, and the kubelet has not rotated it."
+            summary = "The kubelet's client certificate expires soon, and the kubelet has not rotated it."
             fix = "On the node, run: kubejoin renew"
             finding = warning(CLIENT.expired, summary, f"in {left}", source, fix=fix)
         case _:
@@ -124,7 +124,7 @@ def of_client(
 
 
 def unknown_note(role: Role, by_node: Mapping[str, TimeLeft]) -> Finding | None:
-    """Names the nodes of which nothing, or only a CSR, says when the certificate ends."""
+    """Names the nodes of which nothing, or only a CSR, says when the certificate expires."""
     unknown = {name: each.end for name, each in by_node.items() if isinstance(each.end, Unknown)}
     inferred = [name for name, each in by_node.items() if each.is_from_a_csr]
     if not (count := len(unknown or inferred)):
@@ -135,7 +135,7 @@ def unknown_note(role: Role, by_node: Mapping[str, TimeLeft]) -> Finding | None:
     )
     return info(
         role.expired,
-        f"The {role.name} certificate's time left is {state} for {nodes}.",
+        f"The {role.name} certificate's expiry is {state} for {nodes}.",
         *_reasons(unknown),
         f"taken from the newest issued CSR: {some(inferred)}" if inferred else "",
         fix=f"{direct} Or, on the node, run: kubejoin status"
@@ -155,7 +155,9 @@ def _dates(end: datetime, issued: Issued | None, usual: Lifetime) -> tuple[Certi
     lifetime = issued.lifetime if issued and abs(issued.leaf.not_after - end) <= _SAME_END else usual
     start = end - min(lifetime.span, end - datetime.min.replace(tzinfo=end.tzinfo))
     span = format_duration(lifetime.span.total_seconds())
-    source = f"the kubelet's metrics say so; its lifetime is taken to be {span}, from {lifetime.source}"
+    source = (
+        f"the expiry is from the kubelet's metrics; a lifetime of {span} is assumed, from {lifetime.source}"
+    )
     return cast("Certificate", _Dates(start, end)), source
 
 

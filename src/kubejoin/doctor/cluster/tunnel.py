@@ -53,7 +53,7 @@ class TunnelPod:
 def from_words(words: str, evidence: str) -> Finding | None:
     """The finding for an error of the node proxy, if it is a tunnel's."""
     if _NO_AGENT.search(words):
-        summary = "The API server's tunnel does not lead to the kubelet, so kubectl logs and exec fail."
+        summary = "The API server's tunnel to the kubelet is down, so kubectl logs and exec fail."
         return error(Cause.CONTROL_PLANE_TUNNEL_DOWN, summary, evidence, fix=_usual_fix())
     if _NO_SERVER.search(words):
         return error(
@@ -91,7 +91,7 @@ def explained(
     if unfit := next((pod for pod in pods if pod.problem), None):
         describe = command("kubectl", "-n", NAMESPACE, "describe", "pod", *operands(unfit.name))
         fix = f"{fix} Start with the events of this pod: {describe}"
-    states = _states(pods) or [f"{NAMESPACE} has no pod of a tunnel that kubejoin knows"]
+    states = _states(pods) or [f"{NAMESPACE} has no pod that kubejoin recognises as part of a tunnel"]
     return replace(finding, evidence=(*finding.evidence, *states), fix=fix)
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from kubejoin.doctor.certificates import REPAIR, serving_faults
 from kubejoin.doctor.cluster import tunnel
 from kubejoin.doctor.cluster.grouping import some
-from kubejoin.doctor.cluster.kubelet_metrics import Told, Unknown
+from kubejoin.doctor.cluster.kubelet_metrics import ReportedExpiry, Unknown
 from kubejoin.findings import Cause, Finding, Json, command, error, info
 from kubejoin.findings.catalogue import causes
 from kubejoin.formats.fields import objects_at, text_at
@@ -23,12 +23,12 @@ from kubejoin.pki.certificate import Bundle, chains_to
 from kubejoin.pki.names import Address, SubjectAltNames, as_address, node_name_of
 from kubejoin.systems.foreign_advice import FOREIGN
 
-_NOT_ASKED = Told.nothing(Unknown.NOT_ASKED)
+_NOT_ASKED = ReportedExpiry.nothing(Unknown.NOT_ASKED)
 _USER = re.compile(r"Forbidden \(user=([^,]{1,253}),")
 # The kubelet writes the refusal, so it could name a user whose credential the node holds.
 _NEVER_THE_API_SERVER = ("system:anonymous", "system:node:", "system:bootstrap:", "system:serviceaccount:")
 _NOT_VALID = "The API server refuses the kubelet's certificate, which is not for the Node's address."
-_SELF_SIGNED = "The API server refuses the kubelet's certificate, which its CA did not sign."
+_SELF_SIGNED = "The API server refuses the kubelet's certificate, which is not signed by a CA that it trusts."
 _UNREACHED = "The API server cannot reach the kubelet's port."
 # Go's words, in the order in which they decide: a failed lookup also says "dial" and "timeout".
 _MEANINGS = (
@@ -131,7 +131,7 @@ class Answers:
     relayed: str | Finding | None
     chain: Bundle | None
     client_cas: CaNames = field(default_factory=CaNames)
-    told: Told = _NOT_ASKED
+    told: ReportedExpiry = _NOT_ASKED
 
 
 def via_api_server(what: str) -> str:
@@ -208,11 +208,11 @@ def serving(
     told = words if isinstance(words, Finding) else from_words(words) if words else None
     if told and told.cause in UNREACHED_CAUSES:
         if examined.silent and chain is None:
-            summary = "The kubelet neither reports nor answers: the machine or its kubelet is down."
-            fix = "Start it, and there run `kubejoin doctor node`; if it is gone, delete its Node."
+            summary = "The kubelet posts no status and cannot be reached, so it or its machine is down."
+            fix = "Start it, and run `kubejoin doctor node` on it. If the machine is gone, delete its Node."
             return [error(Cause.NODE_NOT_REGISTERED, summary, *told.evidence, fix=fix)]
         if chain is not None:
-            told = replace(told, evidence=(*told.evidence, "it does answer this machine"))
+            told = replace(told, evidence=(*told.evidence, "this machine can reach the kubelet directly"))
     if chain is None or (not chain and words == ""):
         return [told] if told else []
 

@@ -22,7 +22,7 @@ class _Examination(Protocol):
 
 
 def diagnose_join(options: JoinOptions, *, progress: Listener | None = None) -> Report:
-    """It writes no file, creates no CSR, waits out no outage and spends no token.
+    """Try a join without changing anything: it writes no file, creates no CSR, does not retry and uses up no token.
 
     A server has about 3 s for each answer, unless `options.timeout` is set.
     """

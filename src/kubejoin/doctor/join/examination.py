@@ -59,7 +59,7 @@ class JoinDiagnosis(TypedDict, total=False):
 
 
 class JoinExamination:
-    """The way in, which is the same for a node and a member. A subclass reads its input when it is made."""
+    """The steps up to a verified connection, for a node or a member. A subclass reads its input when it is made."""
 
     def __init__(self, checks: Checklist, run: Run, resources: ExitStack, result: JoinDiagnosis) -> None:
         self.checks, self.run, self.resources, self.result = checks, run, resources, result
@@ -97,7 +97,7 @@ class JoinExamination:
         self.result.update(
             {"server": contact.endpoint.url, "kubernetes": str(contact.release) if contact.release else None}
         )
-        checks.passed("dns", "left to the proxy" if proxy else contact.endpoint.host)
+        checks.passed("dns", "the proxy resolves the name" if proxy else contact.endpoint.host)
         checks.passed("proxy", f"through {proxy}, from {proxy.origin}" if proxy else "direct")
         checks.passed("tcp", f"{contact.local_address} to {proxy.endpoint if proxy else contact.endpoint}")
         now = self.run.clock.now() - timedelta(seconds=contact.clock_offset or 0)
@@ -113,7 +113,8 @@ class JoinExamination:
             "discovery", f"cluster-info names {contact.advertised}" if contact.advertised else "not needed"
         )
         checks.passed(
-            "pin", contact.means or ("the CA is the one you named" if contact.vouched else "no pin given")
+            "pin",
+            contact.means or ("the CA is the one you named" if contact.vouched else "no pin given"),
         )
         checks.found("pin", strictness(server.ca if server else None))
 
@@ -137,7 +138,7 @@ class JoinExamination:
         checks = self.checks
         if session.api is None:
             for step in ("token", "rights", "approval", "name"):
-                checks.skipped(step, "it cannot be tried without spending the token")
+                checks.skipped(step, "checking it would use up the token")
             return False
         with checks.step("token", "the cluster accepts it"):
             try:

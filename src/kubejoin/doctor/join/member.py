@@ -44,7 +44,7 @@ class MemberExamination(JoinExamination):
         self._describe(session)
         generation = None
         if session.api is None or self._check_secret(session):
-            with checks.step("rights", "it may ask for an agent's certificate"):
+            with checks.step("rights", "the token may request an agent's certificate"):
                 token, generation = enrolment.check_token(session)
         if generation:
             with checks.step("approval", f"automatic, as in Karmada {generation.releases}"):
@@ -55,7 +55,7 @@ class MemberExamination(JoinExamination):
                 if self.held:
                     self.run.note(self._missing_namespace(self.held, session))
                     checks.passed("name", f"this cluster is already registered as {self.name}")
-                checks.skipped("name", f"whether {self.name} is free takes a certificate to tell")
+                checks.skipped("name", f"the token may not check whether the name {self.name} is free")
         self._check_addresses(session, self.request.server)
 
     def _missing_namespace(self, held: AgentKubeconfig, session: Session) -> Finding | None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from kubejoin.commands.control_plane_join import ControlPlaneJoin
 from kubejoin.commands.request import read_join_request
-from kubejoin.doctor.approval import Approval, Outlook, is_bound
+from kubejoin.doctor.approval import Approval, Forecast, is_bound
 from kubejoin.doctor.checklist import Checklist
 from kubejoin.doctor.join.examination import STEP_OF, JoinDiagnosis, JoinExamination
 from kubejoin.enroll.base import Session
@@ -25,7 +25,7 @@ _STEP_OF_A_PLAN = STEP_OF | {
 
 
 class NodeExamination(JoinExamination):
-    """The join's own plan, with probes for what a plan cannot know: the way in, rights and approval."""
+    """The join's own plan, with probes for what a plan cannot know: the connection, RBAC and approval."""
 
     def __init__(
         self, options: JoinOptions, checks: Checklist, run: Run, resources: ExitStack, result: JoinDiagnosis
@@ -77,10 +77,10 @@ class NodeExamination(JoinExamination):
             self.result.update({"node_name": identity.name, "node_ips": [str(ip) for ip in identity.ips]})
             checks.passed("token", "this host has the control plane's shared keys")
             if self.request.node.profile.root.is_host:
-                checks.passed("version", "kubeadm and the kubelet suit the cluster")
+                checks.passed("version", "kubeadm and the kubelet are compatible with the cluster")
             else:
                 checks.skipped("version", "--root skips host checks")
-            checks.passed("name", f"{identity.name} is free, or is this machine's")
+            checks.passed("name", f"no other machine has the name {identity.name}")
 
     def _check_requests(self, session: Session, lifecycle: Lifecycle) -> None:
         """Whether the CSRs that the plan would file would become certificates."""
@@ -88,7 +88,7 @@ class NodeExamination(JoinExamination):
         spends_secret = plan.enrols and observed.cluster.issued is None
         if not self._check_secret(session, is_needed=spends_secret or bool(plan.refusals)) or not session.api:
             return
-        with checks.step("rights", "it may ask for a certificate" if spends_secret else "not needed"):
+        with checks.step("rights", "the token may create CSRs" if spends_secret else "not needed"):
             if spends_secret:
                 session.check_rights()
         if checks.failed("rights"):
@@ -96,18 +96,18 @@ class NodeExamination(JoinExamination):
         with checks.step("approval"):
             pending = self.request.node.ledger.pending
             approval = Approval(session.api, plan.identity, pending if pending.is_readable() else None)
-            outlooks = [approval.client() if spends_secret else Outlook("the client certificate is issued")]
+            forecasts = [approval.client() if spends_secret else Forecast("the client certificate is issued")]
             if request := plan.action(Step.REQUEST):
                 others = other_apis(observed, lifecycle.desired, session, lifecycle.connections, self.run)
                 others += lifecycle.observer.cluster.node_apis
                 approve = lifecycle.desired.approve
-                outlooks.append(
+                forecasts.append(
                     approval.serving(request.names, others, approve=approve, insist=not request.optional)
                 )
-            if doubt := next((each for each in outlooks if not each.known), None):
-                checks.skipped("approval", doubt.words)
+            if doubt := next((each for each in forecasts if not each.known), None):
+                checks.skipped("approval", doubt.detail)
             else:
-                checks.passed("approval", "; ".join(each.words for each in outlooks))
+                checks.passed("approval", "; ".join(each.detail for each in forecasts))
 
     def _take_findings(self, lifecycle: Lifecycle) -> None:
         checks, plan, observed = self.checks, lifecycle.plan, lifecycle.observed
@@ -119,7 +119,7 @@ class NodeExamination(JoinExamination):
         if facts and plan.enrolment is None:
             checks.passed("name", f"this machine has already joined as {name}")
         elif observed.cluster.registered is not None:
-            checks.passed("name", f"{name} is free, or is this machine's")
+            checks.passed("name", f"no other machine has the name {name}")
         elif lifecycle.session and lifecycle.session.api and not checks.failed("token"):
             checks.skipped("name", "the token may not read Nodes")
         if not observed.host.live:
@@ -129,6 +129,6 @@ class NodeExamination(JoinExamination):
             checks.skipped("version", "the node keeps its kubelet")
             checks.passed("host", "the node works" if plan.agent_works else "ready for its new credentials")
         else:
-            checks.passed("host", "ready for the agent")
+            checks.passed("host", "the preflight checks pass")
             if facts and facts.release:
-                checks.passed("version", f"suits Kubernetes {facts.release}")
+                checks.passed("version", f"compatible with Kubernetes {facts.release}")

@@ -42,7 +42,7 @@ from kubejoin.systems.k3s.token import JoinToken, PublishedCA
 _NEVER_TRIED = {
     "approval": "the supervisor signs without an approval",
     "name": "the node password was not checked: trying it could lock the agent out",
-    "version": "the releases were not compared",
+    "version": "the versions were not compared",
     "host": "this machine's readiness was not checked",
 }
 
@@ -95,7 +95,7 @@ class SupervisorExamination:
         self.other = maker if maker != self.installation.distribution else None
         if self.other and request.is_a_guess:
             self._adopt(self.other)
-        checks.passed("dns", "left to the proxy" if route.proxy else endpoint.host)
+        checks.passed("dns", "the proxy resolves the name" if route.proxy else endpoint.host)
         checks.passed("proxy", f"through {route.proxy}" if route.proxy else "direct, as the agent connects")
         checks.passed("tcp", str(route.proxy.endpoint if route.proxy else endpoint))
         if (token := request.token) and (
@@ -108,7 +108,7 @@ class SupervisorExamination:
         server = self._verify(route, vouched or published.bundle, published, server_time)
         if vouched:
             checks.passed("pin", how)
-        checks.skipped("pin", "no CA hash and no --ca-file is given")
+        checks.skipped("pin", "the token has no CA hash, and there is no --ca-file")
         return server if vouched else None
 
     def _adopt(self, maker: Distribution) -> None:
@@ -123,7 +123,7 @@ class SupervisorExamination:
         if self.request.ca:
             return self.request.ca, "the CA is the one you named"
         if token and token.ca_hash:
-            return published.vouched.get(token.ca_hash), "the token's hash is the CA's"
+            return published.vouched.get(token.ca_hash), "the CA matches the hash in the token"
         if published.bundle[0] in held:
             return held, f"the CA is the one in {self.files.path(SERVER_CA)}"
         return None, ""
@@ -152,7 +152,7 @@ class SupervisorExamination:
                 switch = self.installation.distribution.variable(PROXY_SWITCH)
                 finding = error(
                     Cause.PROXY_MISCONFIGURED,
-                    f"The agent connects to {endpoint} directly, and it answers only through the proxy {proxy}.",
+                    f"The agent connects to {endpoint} directly, but it can be reached only through the proxy {proxy}.",
                     failure.finding.summary,
                     fix=f"In the environment of the {self.installation.unit.name} service, set HTTPS_PROXY and "
                     f"{switch}=true, and keep {endpoint.host} out of NO_PROXY.",
@@ -199,7 +199,7 @@ class SupervisorExamination:
         except Rejected as rejected:
             wrong_file = error(
                 Cause.NODE_CA_WRONG,
-                f"The server at {endpoint} has another CA than the one in --ca-file.",
+                f"The server at {endpoint} does not use the CA in --ca-file.",
                 f"it publishes {published.bundle[0].subject}; the file holds {ca[0].subject}",
                 fix=f"Check that {endpoint} is the right cluster, and copy {advice.ca_file} again.",
             )
@@ -253,7 +253,7 @@ class SupervisorExamination:
         with checks.step("token", f"the server accepts it from a joining {installation.role}"):
             may_read = self._is_accepted(supervisor, token)
         if may_read:
-            checks.passed("rights", "it may read what an agent reads")
+            checks.passed("rights", "the token may read an agent's configuration")
             check_addresses(supervisor, token, server, self.routes, installation, checks, self.run)
 
     def _is_accepted(self, supervisor: Supervisor, token: JoinToken) -> bool:
@@ -266,7 +266,7 @@ class SupervisorExamination:
         if busy := replies.not_ready(reply, endpoint, own):
             raise Failure(busy)
         if reply.status not in (200, 401, 403):
-            summary = f"The service at {endpoint} is no {own.title} supervisor."
+            summary = f"The service at {endpoint} is not a supervisor of {own.title}."
             wrong = error(Cause.ENDPOINT_WRONG, summary, f"GET {reply.path}: {reply.status}", fix="")
             raise Failure(with_own_fix(wrong, installation, endpoint))
         if reply.ok and not installation.is_server:

@@ -1,4 +1,4 @@
-"""Tries the addresses that a supervisor advertises, for `doctor join`. It only shakes hands with them."""
+"""Tries the addresses that a supervisor advertises, for `doctor join`. It makes only a TLS handshake."""
 
 import math
 from contextlib import suppress
@@ -51,7 +51,7 @@ def check_addresses(
     for each in (each for each in listed if faults[each]):
         finding = error(
             Cause.ADVERTISED_ADDRESS_UNREACHABLE,
-            f"The cluster advertises the server {each}, which does not work from here.",
+            f"The cluster advertises the server {each}, which does not work from this machine.",
             *(fault.summary for fault in faults[each]),
             "an agent keeps a tunnel to every server, at the address that it advertises",
             fix=f"Open TCP {' and '.join(map(str, dict.fromkeys(ports[each])))} on {each.host} to this machine. "

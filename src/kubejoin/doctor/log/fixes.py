@@ -1,4 +1,4 @@
-"""Words a fix with the log's own distribution, operating system, role and values."""
+"""Fills in a fix with the log's own distribution, operating system, role and values."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Tells apart the machines in the output of Ansible, Vagrant and Terraform, which set up several at once."""
+"""Distinguishes the machines in the output of Ansible, Vagrant and Terraform, which set up several at once."""
 
 import re
 

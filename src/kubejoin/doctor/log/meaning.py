@@ -41,7 +41,7 @@ _OWN = re.compile(
 _VERIFIED = re.compile(rb"willuseapiserver(?:https://)?([a-z0-9.:\[\]-]{1,260})")
 _NODE_NAME = re.compile(r"(?:system:node:|node \\{0,3}[\"'])([\w.-]{1,253})")
 _CAPITALS = Sign(
-    "The credential has the host name's capitals, and the Node's name is in lower case.",
+    "The node name in the credential has capital letters, but the Node's name is in lower case.",
     (Cause.NODE_NAME_INVALID,),
     PROOF + 2,
     explains=(Cause.NODE_NAME_MISMATCH,),

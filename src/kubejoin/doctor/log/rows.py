@@ -12,7 +12,7 @@ _CSRS = {
         "A CSR is listed as denied.", (Cause.CSR_DENIED,), PROOF, explains=(Cause.SERVING_CSR_UNAPPROVED,)
     ),
     "Approved": Sign(
-        "A CSR is approved and not issued.",
+        "A CSR was approved, but no certificate was issued.",
         (Cause.CSR_SIGNER_MISSING,),
         PROOF - 5,
         explains=(Cause.SERVING_CSR_UNAPPROVED, Cause.CLIENT_CSR_UNAPPROVED),

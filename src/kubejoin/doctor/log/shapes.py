@@ -1,4 +1,4 @@
-"""Knows a failure by its shape, where no wording says what it means: a fatal line, an error, or a retry."""
+"""Recognises a failure by its shape, where no wording says what it means: a fatal line, an error, or a retry."""
 
 import re
 from enum import Enum, auto
@@ -16,7 +16,7 @@ class Kind(Enum):
 
     FATAL = "A step of the join failed, for a reason that kubejoin does not recognise."
     ERROR = "The log has errors that kubejoin does not recognise."
-    RETRY = "The same step is tried again and again, and the log shows no end to it."
+    RETRY = "The same step is still being retried when the log ends."
 
 
 class Writer(Enum):

@@ -29,7 +29,7 @@ SYMPTOMS = (
 
 @dataclass(frozen=True)
 class Sign:
-    """`causes` has the likeliest first, and `decide` tells them apart. `explains` are its consequences.
+    """`causes` has the likeliest first, and `decide` distinguishes them. `explains` are its consequences.
 
     `decide` and `fix` are templates over the system's `platform` and `agent` advice.
     """
@@ -62,7 +62,7 @@ class Sign:
 class Recovery:
     """A later success. It `spares` a record with one of these marks, which concerns something else.
 
-    `shown_by` is the command that tells, where a kubelet logs the success only from `-v=2`.
+    `shown_by` is the command that checks it, where a kubelet logs the success only from `-v=2`.
     """
 
     clears: frozenset[str]

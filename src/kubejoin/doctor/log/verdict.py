@@ -1,4 +1,4 @@
-"""Words the answer: a cause, a failure that is not recognised, or nothing wrong."""
+"""Builds the answer: a cause, a failure that is not recognised, or nothing wrong."""
 
 from collections.abc import Iterator, Sequence
 
@@ -46,7 +46,7 @@ def verdict_of(findings: Sequence[Finding], source: Source, tally: Tally, *, dec
     if source.binary:
         return "This is binary data, not a log; unpack it, or export it as text with journalctl."
     if source.blank:
-        return "The log is empty; many programs write to standard error, which 2>&1 passes on."
+        return "The log is empty; many programs write to standard error, so add 2>&1 before the pipe."
     if not findings and tally.joined:
         return "Found no join failure: the log shows that the node joined."
     if not findings:
@@ -57,7 +57,7 @@ def verdict_of(findings: Sequence[Finding], source: Source, tally: Tally, *, dec
     if first in SYMPTOMS:
         return f"The log shows a failure, {first}, and not its cause."
     if not decided:
-        return f"The log does not decide the cause; the likeliest is {first}."
+        return f"The log does not prove the cause; the likeliest is {first}."
     return f"The cause is {first}."
 
 
@@ -91,7 +91,7 @@ def _doubt(seen: Seen[Sighting], tally: Tally) -> str:
     if tally.registered or any(mark in seen.text for mark in _FROM_A_KUBELET):
         for recovery in recoveries():
             if recovery.shown_by and recovery.ends(seen.what.sign, seen.text):
-                return f" The log cannot show whether this still holds; `{recovery.shown_by}` does."
+                return f" The log cannot show whether this is still so; to check, run `{recovery.shown_by}`."
     return ""
 
 

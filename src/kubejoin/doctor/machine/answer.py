@@ -9,7 +9,7 @@ from kubejoin.findings import Cause, Finding, error
 from kubejoin.findings.advice import SystemAdvice
 from kubejoin.host.logs import Reading
 
-_TRY_A_JOIN = "To try a join without changing anything, give its line to `kubejoin doctor join`."
+_TRY_A_JOIN = "To try a join without changing anything, run `kubejoin doctor join` with its arguments."
 IF_A_WORKSTATION = (
     "If this machine is not meant to be a node, `kubejoin doctor cluster` examines your cluster."
 )
@@ -32,9 +32,9 @@ def not_finished(reasons: Sequence[str], probe: bool | None, restart: str) -> Fi
     """
     again = f"have the agent try again: {restart}" if restart else "run the join again."
     fixes = {
-        True: f"The server, CA and token work now. Remove any other cause that is listed, and {again}",
-        False: f"Remove the cause that comes first, and {again}",
-        None: f"Run the join, once any cause that is listed is removed. {_TRY_A_JOIN}",
+        True: f"The server, CA and token work now. Fix any other cause listed here, and {again}",
+        False: f"Fix the first cause listed here, and {again}",
+        None: f"Fix any other cause listed here, and run the join. {_TRY_A_JOIN}",
     }
     summary = "This machine has not finished joining a cluster."
     return error(Cause.NODE_NOT_JOINED, summary, *reasons, fix=fixes[probe])
@@ -49,17 +49,17 @@ def unexplained(
         f"Run this as {advice.platform.administrator}, so that every log can be read."
         if any(log.excerpt.status is Reading.DENIED for log in logs)
         else "",
-        "If a join printed an error, give that to `kubejoin doctor log`."
+        "If a join printed an error, pipe it into `kubejoin doctor log`."
         if kind is Kind.HALF_JOINED
-        else "Where you have a kubeconfig, `kubejoin doctor cluster` shows the cluster's side.",
+        else "On a machine with an admin kubeconfig, run `kubejoin doctor cluster`.",
         f"To read the agent's log, run: {show}" if show else "",
     ]
-    what = "has not joined" if kind is Kind.HALF_JOINED else "was not seen to work"
+    what = "has not joined" if kind is Kind.HALF_JOINED else "does not work"
     return error(
         Cause.FAILURE_UNRECOGNISED,
-        f"This machine {what}, and nothing that kubejoin could examine says why.",
+        f"This machine {what}, and kubejoin could not find the cause.",
         *seen,
-        f"it read {', '.join(read)}" if read else "it could read no log",
+        f"kubejoin read {', '.join(read)}" if read else "kubejoin could not read any log",
         fix=" ".join(filter(None, steps)),
     )
 
@@ -70,7 +70,7 @@ def verdict(kind: Kind, works: bool | None, findings: Sequence[Finding], uncheck
     if kind is Kind.NONE and errors == [Cause.NODE_NOT_JOINED]:
         return "There is nothing to examine on this machine."
     if Cause.FAILURE_UNRECOGNISED in errors and not any(map(explains, findings)):
-        return "It does not work, and nothing that was examined says why."
+        return "It does not work, and the cause was not found."
     if errors:
         return f"The likeliest cause is {errors[0]}."
     caveat = f" Not checked: {', '.join(unchecked)}." if unchecked else ""
@@ -80,4 +80,4 @@ def verdict(kind: Kind, works: bool | None, findings: Sequence[Finding], uncheck
         return f"No error was found in the cluster.{caveat}"
     if works and "process" not in unchecked:
         return f"It works, and no error was found.{caveat}"
-    return f"No error was found, but its agent was not seen to work.{caveat}"
+    return f"No error was found, but kubejoin could not confirm that the node works.{caveat}"

@@ -56,7 +56,7 @@ def diagnose_machine(options: NodeOptions, *, progress: Listener | None = None) 
 
 def _examine(options: NodeOptions, run: Run, progress: Listener | None, result: MachineDiagnosis) -> None:
     if options.namespace is not None:
-        raise unsupported("The option namespace for a machine", fix="Leave it out.")
+        raise unsupported("The option `namespace` for `doctor`", fix="Leave it out.")
     root = read_root(options.root)
     found = survey(options, root, run)
     logs = read_logs(found.agents, root, run.share(_LOGS_SHARE))

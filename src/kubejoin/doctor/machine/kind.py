@@ -48,7 +48,7 @@ def kind_of(traces: Traces) -> tuple[Kind, tuple[str, ...]]:
         return Kind.WORKSTATION, (traces.kubeconfig, "no agent is set up")
     if traces.boot_failure:
         return Kind.HALF_JOINED, (traces.boot_failure, "no agent is set up")
-    return Kind.NONE, ("it has no node's files, no agent that tries to join, and no kubeconfig",)
+    return Kind.NONE, ("it has no node credentials, no agent that is trying to join, and no kubeconfig",)
 
 
 def _non_empty(*clauses: str) -> tuple[str, ...]:

@@ -87,4 +87,4 @@ def _diagnosed(excerpt: Excerpt, origin: Origin) -> Log:
 
 def _attributed(finding: Finding, log: str) -> Finding:
     evidence = tuple(f"{log}, {line}" for line in finding.evidence)
-    return replace(finding, evidence=evidence or (f"{log} allows this too",))
+    return replace(finding, evidence=evidence or (f"{log} is also consistent with this cause",))

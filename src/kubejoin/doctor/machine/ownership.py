@@ -1,4 +1,4 @@
-"""Tells which kubeconfigs root must not use unasked, since one can name a program to run or a file to send."""
+"""Decides which kubeconfigs root must not use by default, since one can name a program to run or a file to send."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def others_can_write(path: Path) -> bool:
-    """Whether this process is root's, and another user can change the file, or a folder or link on its way."""
+    """Whether this process is root's, and another user can change the file, or a directory or link in its path."""
     if sys.platform == "win32" or os.geteuid() != 0:
         return False
     ends = (path.absolute(), Path(os.path.realpath(path)))
@@ -29,7 +29,7 @@ def _is_open(path: Path) -> bool:
         found = path.lstat()
         if found.st_uid != 0:
             return True
-        # A link's mode means nothing, and in a sticky folder such as /tmp only a file's owner can replace it.
+        # A link's mode means nothing, and in a sticky directory such as /tmp only a file's owner can replace it.
         if stat.S_ISLNK(found.st_mode) or (stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX):
             return False
         return bool(found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid != 0))

@@ -68,11 +68,11 @@ class Probes:
 
     def _node(self) -> Outcome:
         if not (self.survey.knows_layout or self.certified_node()):
-            return Outcome(unchecked="this control plane has no agent that has joined it as a worker does")
+            return Outcome(unchecked="this control-plane host has no kubelet credentials to examine")
         return Outcome(self._node_report, findings=self._node_report.findings)
 
     def certified_node(self) -> str:
-        """The node of an agent whose data folder is not the usual one, which only `doctor node` can find."""
+        """The node of an agent whose data directory is not the usual one, which only `doctor node` can find."""
         if self.survey.knows_layout or not self._footprint.has_own_protocol:
             return ""
         result = self._node_report.result
@@ -91,7 +91,7 @@ class Probes:
         """Under `sudo -E`, HOME and KUBECONFIG are another user's, who would choose what root runs."""
         unasked = default_kubeconfigs() if self.options.kubeconfig is None else ()
         if path := next(filter(others_can_write, unasked), None):
-            why = f"another user can change {path}, so root does not use it unasked"
+            why = f"another user can change {path}, so root does not use it by default"
             fix = "Run this as that user, or if you trust the file: " + command(
                 "kubejoin", "doctor", "--kubeconfig", path
             )
@@ -113,7 +113,7 @@ class Probes:
         if _names_files(cluster, user) or user.fields.has("exec"):
             names = f"{path} names files or a program"
             if self.root.folder:
-                return Outcome(unchecked=f"{names}, which would be this machine's own")
+                return Outcome(unchecked=f"{names}, which would be taken from outside --root")
             if others_can_write(path):
                 return Outcome(
                     unchecked=f"{names}, and another user can change it; to use it, give --kubeconfig"
@@ -125,7 +125,7 @@ class Probes:
 
         options = AdminOptions(kubeconfig=path, context=self.options.context, timeout=self._timeout)
         report = diagnose_cluster(options, progress=self.progress)
-        why = "" if "version" in report.result else "its API server did not answer this kubeconfig"
+        why = "" if "version" in report.result else "the API server could not be queried with this kubeconfig"
         return Outcome(report, why, report.findings)
 
     def _entries(self, path: Path, context: str | None = None) -> tuple[Entry, Entry]:
@@ -140,7 +140,7 @@ class Probes:
         if self._footprint.has_own_protocol:
             return self._try(JoinOptions(profile=self._footprint.profile), ())
         if path is None:
-            return Outcome(unchecked="no file here holds a server, a CA and a token")
+            return Outcome(unchecked="found no bootstrap kubeconfig or JoinConfiguration to try a join with")
         try:
             given = (
                 self._in_kubeconfig(path) if self.survey.bootstrap_kubeconfig else options_in(self.root, path)

@@ -134,7 +134,9 @@ def _regraded(log: SourceFindings, health: Health, proven: frozenset[Cause]) -> 
     is_superseded = is_superseded and (health.has_registered or bool(proven))
     for finding in errors:
         if health.works and finding.cause in _COMPATIBLE_WITH_READY:
-            yield _lowered(finding, "warning", "The node works, and a log shows a fault that may remain:")
+            yield _lowered(
+                finding, "warning", "The node works, but a log shows a fault that may still exist:"
+            )
         elif health.works:
             yield from _past(finding, "The node works now. Earlier:")
         elif log.origin is Origin.AGENT_LOG and finding.cause in health.expected_before_a_join:
@@ -142,7 +144,7 @@ def _regraded(log: SourceFindings, health: Health, proven: frozenset[Cause]) -> 
         elif is_superseded:
             yield from _past(finding, "The node has joined since. Earlier:")
         elif finding.cause in health.ruled_out - proven:
-            yield from _past(finding, "A live probe rules this out now. The log showed:")
+            yield from _past(finding, "A live check no longer finds this. The log showed:")
         elif health.is_stopped and log.origin is Origin.AGENT_LOG:
             if finding.cause not in _SYMPTOMS:
                 yield _lowered(finding, "warning", "Before the agent was stopped:")
@@ -156,7 +158,7 @@ def _past(finding: Finding, preface: str) -> Iterator[Finding]:
     """A past error as `info`. Past symptoms are dropped, since every node logs them while it joins."""
     if finding.cause not in _SYMPTOMS or finding.cause is Cause.BOOTSTRAP_SCRIPT_FAILED:
         lowered = _lowered(finding, "info", preface)
-        yield replace(lowered, fix=f"Only if it comes back: {finding.fix}")
+        yield replace(lowered, fix=f"Only if it happens again: {finding.fix}")
 
 
 def _lowered(finding: Finding, severity: Severity, preface: str) -> Finding:
@@ -205,5 +207,5 @@ def _merged(entries: Sequence[_Entry]) -> Finding:
         is_apart = origin.is_a_probe and other.summary != first.summary
         evidence += [f"also: {other.summary}"] if is_apart else []
         evidence += other.evidence
-        evidence += [f"for that: {other.fix}"] if is_apart and other.fix != first.fix else []
+        evidence += [f"its fix: {other.fix}"] if is_apart and other.fix != first.fix else []
     return replace(first, evidence=tuple(dict.fromkeys(evidence)))

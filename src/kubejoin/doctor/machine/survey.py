@@ -62,7 +62,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class _Files:
-    """What a profile and kubejoin's own folder hold. `unread` says why they could not be read."""
+    """What a profile and kubejoin's state directory hold. `unread` says why they could not be read."""
 
     profile: Profile | None = None
     installed: Installed | None = None
@@ -177,7 +177,7 @@ def _credential(files: _Files, *, may_bootstrap: bool) -> str:
         if is_denied(problem) or not (may_bootstrap and path == installed.kubeconfig):
             return f"it has a node's files, of which {path} cannot be used"
     if record and record.phase != "installing" and has_joined(installed, record):
-        return f"kubejoin's record has it as node {record.node_name}"
+        return f"kubejoin's record shows that it joined as node {record.node_name}"
     return f"{installed.kubeconfig} exists" if exists(installed.kubeconfig) and not may_bootstrap else ""
 
 
