@@ -124,7 +124,7 @@ def test_a_bound_token_from_no_csr_to_spent(site, node, tmp_path_factory):
 
     elsewhere = {"root": tmp_path_factory.mktemp("elsewhere"), "serving_cert": "never"}
     finding = line.doctor(**elsewhere).failed("client-csr-unapproved")
-    assert "spent" in finding["summary"]
+    assert "already been used" in finding["summary"]
     token = site.admin(*printed(finding)[1:]).result["token"]
     with site.running():
         line.join(token=token, **elsewhere).succeeded()

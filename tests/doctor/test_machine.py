@@ -255,7 +255,10 @@ def test_a_node_in_a_folder(cluster, tmp_path):
     put(tmp_path, OUTPUT, BAD_PIN)
     outcome = doctor(tmp_path, "--timeout=30s").succeeded()
     assert (outcome.result["kind"], {each["severity"] for each in outcome.findings}) == ("node", {"info"})
-    assert "not seen to work. Not checked: process, heartbeat, port, logs." in outcome.result["verdict"]
+    assert (
+        "could not confirm that the node works. Not checked: process, heartbeat, port, logs."
+        in outcome.result["verdict"]
+    )
 
     node.client(EXPIRED)
     outcome = doctor(tmp_path, "--timeout=30s")

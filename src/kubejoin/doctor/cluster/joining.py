@@ -1,6 +1,6 @@
 """Whether a new node could join: cluster-info, the tokens and their rights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kubejoin.cluster import binding, pool, probes
@@ -75,20 +75,22 @@ def check_tokens(cluster: Cluster) -> str:
     return f"{len(live)} valid, {len(dead)} expired or damaged"
 
 
+def _delete_command(token_ids: Iterable[str]) -> str:
+    ids = list(token_ids)[:100]
+    if all(map(ID.fullmatch, ids)):
+        return command("kubejoin", "token", "delete", *operands(*ids))
+    return command("kubectl", "-n", "kube-system", "delete", "secret", *map(secret_name, ids))
+
+
 def _unusable(problems: Mapping[str, str]) -> Finding:
     by_problem: dict[str, list[str]] = {}
     for token_id, problem in problems.items():
         by_problem.setdefault(problem, []).append(token_id)
-    ids = list(problems)[:100]
-    if all(map(ID.fullmatch, ids)):
-        delete = command("kubejoin", "token", "delete", *operands(*ids))
-    else:
-        delete = command("kubectl", "-n", "kube-system", "delete", "secret", *map(secret_name, ids))
     return info(
         Cause.TOKEN_EXPIRED_OR_UNKNOWN,
         "Some tokens have expired or are damaged, and a join with one of them fails.",
         *(f"{some(each)}: {problem}" for problem, each in by_problem.items()),
-        fix=f"Create a new one with `kubejoin token create`. To remove these, run: {delete}",
+        fix=f"Create a new one with `kubejoin token create`. To remove these, run: {_delete_command(problems)}",
     )
 
 
@@ -157,7 +159,8 @@ def check_rights(cluster: Cluster) -> str:
                     Cause.CLIENT_CSR_UNAPPROVED,
                     f"{whose} do not get automatic approval, so a join with one waits for manual approval.",
                     evidence,
-                    fix="Approve each CSR, or use a bound token: kubejoin token create --node NAME --ip IP",
+                    fix="Join with a bound token (`kubejoin token create --node NAME --ip IP`), or approve each CSR "
+                    f"manually. If these tokens are no longer needed, run: {_delete_command(ids)}",
                 )
             )
     if not review(api, ROTATE, node_user("kubejoin-doctor"), [NODES_GROUP, "system:authenticated"]):

@@ -194,7 +194,7 @@ def _ask(
     told: dict[str, ReportedExpiry] = {}
     if relay:
         # The metrics of those that have answered are read during the wait for the silent ones.
-        probed, read = Background(ask_the_api), _progress(run, "Read the metrics of {} kubelets")
+        probed, read = Background(ask_the_api), _progress(run, "Reading the kubelets' metrics ({} done)")
         while not all_asked.wait(_PROGRESS_SECONDS):  # On Windows, Ctrl-C does not end an endless wait.
             pass
         told = scrape(api, answering.copy(), patient, read)
