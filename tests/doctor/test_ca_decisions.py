@@ -10,7 +10,7 @@ from kubejoin.cluster.publication import Survey, content_for
 from kubejoin.cluster.signer import bundle_finding
 from kubejoin.doctor.cluster import verdict
 from kubejoin.doctor.cluster.authorities import Authorities, root_behind
-from kubejoin.doctor.cluster.behind import Seen, reviewed
+from kubejoin.doctor.cluster.behind import NodeEvidence, reviewed
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.kube.ca_names import names_in, names_of
 from kubejoin.kube.cluster_info import ClusterInfo
@@ -139,7 +139,7 @@ def judged(cas, words="", serves=None, trusts=(), client=None, ready=True):
     answers = verdict.Answers(words, chain(serves) or None, names_of(bundle(*trusts)))
     examined = verdict.ExaminedNode.of({"metadata": {"name": "w1"}})
     port = verdict.serving(examined, answers, cas.anchors, NOW, verifies=False)
-    found = reviewed(port, Seen(answers, answers.chain or (), chain(client), ready), cas, ADVICE)
+    found = reviewed(port, NodeEvidence(answers, answers.chain or (), chain(client), ready), cas, ADVICE)
     return [each for each in found if each.severity != "info"]
 
 
@@ -170,14 +170,14 @@ def test_a_node_that_has_kept_up(cas, node):
         (SIGNING, {"serves": OLD, "trusts": [OLD, NEW], "client": NEW}, "warning", RENEW),
         (SIGNING, {"serves": OWN, "trusts": [OLD, NEW], "client": OLD}, "warning", RENEW),
         (SIGNING, {"serves": OWN, "trusts": [OLD, NEW]}, "warning", RENEW),
-        (RETIRED, {"serves": OLD, "trusts": [NEW]}, "warning", TOKEN),
-        (FORGOTTEN, {"serves": OLD, "trusts": [NEW]}, "warning", TOKEN),
+        (RETIRED, {"serves": OLD, "trusts": [NEW]}, "error", TOKEN),
+        (FORGOTTEN, {"serves": OLD, "trusts": [NEW]}, "error", TOKEN),
         (RETIRED, {"words": SAME_NAME}, "error", TOKEN),
         (RETIRED, {"serves": NEW, "trusts": [OLD, NEW]}, "warning", REPAIR),
         (RETIRED, {"words": NO_REVIEW, "serves": OWN, "trusts": [OLD, NEW]}, "error", TOKEN),
         (RETIRED, {"words": REFUSES, "serves": OWN, "trusts": [OLD], "ready": False}, "error", TOKEN),
-        (RENAMED, {"serves": NAMED, "trusts": [NEW]}, "warning", RENEW),
-        (RENAMED, {"serves": NAMED, "trusts": [NAMED, NEW]}, "warning", TOKEN),
+        (RENAMED, {"serves": NAMED, "trusts": [NEW]}, "error", RENEW),
+        (RENAMED, {"serves": NAMED, "trusts": [NAMED, NEW]}, "error", TOKEN),
         (RENAMED, {"words": UNKNOWN}, "error", TOKEN),
     ],
 )

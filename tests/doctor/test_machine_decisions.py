@@ -90,7 +90,7 @@ def test_one_cause_appears_once_with_all_its_evidence_and_every_live_fix():
         "MACHINE saw node-ca-wrong",
         "also: CLUSTER says node-ca-wrong",
         "CLUSTER saw node-ca-wrong",
-        "for that: fix of CLUSTER",
+        "its fix: fix of CLUSTER",
         "AGENT_LOG saw node-ca-wrong",
     )
 
@@ -140,9 +140,18 @@ def test_neither_a_serving_certificate_nor_another_node_explains_a_node_that_is_
     assert ranked(DOWN, cluster="node-ip-wrong") == "node-ip-wrong failure-unrecognised"
 
 
-@pytest.mark.parametrize("slug", ["node-not-ready", "cni-not-ready"])
-def test_a_node_that_waits_for_its_network_does_not_work(slug):
-    assert ranked(DOWN, machine=f"{slug}?") == slug
+@pytest.mark.parametrize("log", ["", "cni-not-ready", "node-not-ready failure-unrecognised"])
+def test_a_missing_network_plug_in_is_a_warning_as_in_status(log):
+    findings = rank(sources(machine="cni-not-ready?", agent_log=log), DOWN, FALLBACK)
+    assert [(each.cause, each.severity) for each in findings] == [("cni-not-ready", "warning")]
+    assert "not Ready" in verdict(Kind.NODE, False, findings, [])
+
+
+def test_a_missing_network_plug_in_hides_no_other_fault():
+    said = {"machine": "cni-not-ready?", "agent_log": "join-image-unavailable cni-not-ready"}
+    assert ranked(DOWN, **said) == "join-image-unavailable cni-not-ready?"
+    for source in ("cluster", "agent_log"):  # Another node's, and a log's mere alternative.
+        assert ranked(DOWN, **{source: "cni-not-ready?"}) == "failure-unrecognised cni-not-ready?"
 
 
 def test_a_failure_that_a_log_does_not_recognise_gives_way_to_a_known_cause():
@@ -210,4 +219,4 @@ def test_the_verdict_claims_no_more_than_was_seen():
     assert verdict(Kind.NODE, True, [], []) == "It works, and no error was found."
     assert verdict(Kind.NODE, True, [], ["logs"]).endswith("Not checked: logs.")
     for health, unchecked in ((None, ["cluster"]), (True, ["process"])):
-        assert "was not seen to work" in verdict(Kind.NODE, health, [], unchecked)
+        assert "could not confirm" in verdict(Kind.NODE, health, [], unchecked)

@@ -23,7 +23,7 @@ class Checklist:
         self.rows = list(self._checks.values())
 
     def add(self, step: str) -> None:
-        """A further step, for what only some machines have."""
+        """Add a step, for what only some machines have."""
         self._checks[step] = CheckResult(name=step, status="skipped", detail="")
         self.rows.append(self._checks[step])
 
@@ -53,7 +53,8 @@ class Checklist:
         try:
             yield
         except Failure as failure:
-            self._run.note(*failure.findings)
+            # The run keeps one of equal findings, and an earlier step may have failed in the same way.
+            self.found(step, *failure.findings)
         self.found(step, *self._run.findings[before:])
         if not self._checks[step]["detail"]:
             self.passed(step, detail)

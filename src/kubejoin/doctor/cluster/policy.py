@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kubejoin.cluster import binding
 from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.kubelet_config import read_kubelet_configs
 from kubejoin.cluster.rights import allows_everything, openings, restricts_nodes
@@ -19,14 +20,14 @@ _BUILT_IN_REASON = "AutoApproved"
 
 
 def check(cluster: Cluster) -> str:
-    """Check the approver and the bindings that it goes by."""
+    """Check the approver and the bindings that it uses."""
     api, run, remedies = cluster.api, cluster.run, cluster.remedies
     if everything := allows_everything(api):
         run.note(remedies.authorization_off())
     restricted = restricts_nodes(api)
     if restricted is False:
         run.note(remedies.node_restriction_off())
-    told = "NodeRestriction is on" if restricted else "whether NodeRestriction is on could not be told"
+    told = "NodeRestriction is on" if restricted else "NodeRestriction could not be checked"
     switches = frozenset() if cluster.distribution.members else read_switches(api)
     if Switch.SERVING_CERTS in switches:
         run.note(_lost_serving_certs(cluster))
@@ -40,16 +41,19 @@ def check(cluster: Cluster) -> str:
         run.note(*recovery_findings(cluster, bindings))
     run.note(second_approver(cluster.csrs))
     if not cluster.approver_runs and (cluster.has_bindings or Switch.SERVING_CERTS in switches):
-        why = "There are bindings" if cluster.has_bindings else "Kubelets ask for serving certificates"
-        summary = f"{why}, and no approver holds the Lease."
-        run.note(
-            info(
-                Cause.APPROVER_ABSENT,
-                summary,
-                fix="Before the next join or renewal, run: kubejoin approver run",
-            )
-        )
-    return f"{told}; nothing else approves nodes' requests"
+        run.note(absent_approver(kubelets_ask=Switch.SERVING_CERTS in switches))
+    return f"{told}; no other approver was seen"
+
+
+def absent_approver(*, kubelets_ask: bool) -> Finding:
+    """A warning where kubelets depend on it, as in `cluster prepare`; otherwise a note, as in `token create`."""
+    why = "Kubelets request serving certificates" if kubelets_ask else "There are bindings"
+    return (warning if kubelets_ask else info)(
+        Cause.APPROVER_ABSENT,
+        f"{why}, and kubejoin's approver is not running.",
+        f"nothing holds Lease {binding.NAMESPACE}/{binding.LEASE}",
+        fix="Before the next join or renewal, run: kubejoin approver run",
+    )
 
 
 def _lost_serving_certs(cluster: Cluster) -> Finding | None:
@@ -79,7 +83,7 @@ def second_approver(csrs: Sequence[Csr]) -> Finding | None:
         return None
     return warning(
         Cause.SECOND_APPROVER,
-        "Something else approves nodes' CSRs too, and the laxer policy wins.",
+        "Another approver also approves nodes' CSRs, so kubejoin's policy can be bypassed.",
         f"it approved {some(foreign)}",
         fix="Stop the other approver; `kubectl get csr NAME -o yaml --show-managed-fields` names it.",
     )
