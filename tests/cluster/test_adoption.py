@@ -1,5 +1,6 @@
 """`cluster prepare --serving-certs` and `binding import`, against a real API server."""
 
+import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,12 +9,14 @@ import yaml
 from support.admin import CLUSTER_ROLE_BINDINGS, admin, created
 
 import kubejoin
-from kubejoin.cluster import batch_binder, kubelet_config
+from kubejoin.cluster import batch_binder, kubelet_config, probes
 from kubejoin.cluster.binding import COLLECTION
 from kubejoin.findings import Cause, Failure, error
+from kubejoin.kube.csr import Csrs
 from kubejoin.lab import ControlPlane
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+DEFAULT = "/api/v1/namespaces/default"
 KUBELET_CONFIG = f"{CONFIG_MAPS}/kubelet-config"
 KUBEADMS = "kubeadm:node-autoapprove-bootstrap"
 HASH = {"kubeadm.kubernetes.io/component-config.hash": "sha256:0"}
@@ -75,7 +78,8 @@ def test_serving_certs_is_set_remembered_restored_and_ended(lab):
     assert ("update", "kubelet-config") in changed(done) == changed(planned)
     assert configuration(lab) == before | {"serverTLSBootstrap": True}
     assert lab.api("GET", KUBELET_CONFIG)["metadata"]["annotations"] == HASH
-    assert found(done, "approver-absent")
+    (absent,), (seen,) = (found(each, "approver-absent") for each in (done, admin(lab, "doctor", "cluster")))
+    assert absent["severity"] == seen["severity"]
     assert changed(prepare(lab)) == set()
 
     lab.api("PATCH", KUBELET_CONFIG, {"data": stored["data"]})
@@ -96,6 +100,8 @@ def test_both_switches_withdraw_kubeadms_approval_each_time_that_it_returns(lab)
     lab.kubeadm("init", "phase", "bootstrap-token", "--skip-token-print")
     (restored,) = found(admin(lab, "doctor", "cluster"), "plain-tokens-approved")
     assert "`kubeadm upgrade apply` has restored" in restored["summary"]
+    bound = admin(lab, "token", "create", "--node", "late", "--ip", "192.0.2.9", "--dry-run")
+    assert found(bound, "plain-tokens-approved") == [restored]
     again = follow(lab, restored)
     assert changed(again) == {("delete", KUBEADMS)}
     assert "`kubeadm upgrade apply` had restored" in found(again, "plain-tokens-approved")[0]["summary"]
@@ -103,6 +109,61 @@ def test_both_switches_withdraw_kubeadms_approval_each_time_that_it_returns(lab)
 
     reopened = prepare(lab, "--bound-only=false", "--serving-certs=false")
     assert ("create", "kubejoin:approve-plain-tokens") in changed(reopened)
+
+
+def test_the_advice_of_a_bound_token_on_an_unprepared_cluster_lasts(lab):
+    lab.kubeadm("init", "phase", "bootstrap-token", "--skip-token-print")
+    lab.api("DELETE", f"{CLUSTER_ROLE_BINDINGS}/kubejoin:approve-plain-tokens", check=False)
+    bound = ("token", "create", "--node", "early", "--ip", "192.0.2.8", "--dry-run")
+    (warned,) = found(admin(lab, *bound), "plain-tokens-approved")
+    for program, words in re.findall(r"(kubejoin|kubectl) ([^`]+)", warned["fix"]):
+        lab.kubectl(*words.split()) if program == "kubectl" else admin(lab, *words.split()).succeeded()
+    prepare(lab).succeeded()  # As for the approver's namespace, or after an upgrade of kubejoin.
+    assert not found(admin(lab, *bound), "plain-tokens-approved")
+    prepare(lab, "--bound-only=false").succeeded()
+
+
+@pytest.mark.parametrize(("manager", "is_alive"), [("kubelet", True), ("someone", False)])
+def test_a_node_whose_clock_is_behind_is_not_removed_as_a_dead_one(manager, is_alive, lab, nodes):
+    """The API server dates each write of a kubelet's by its own clock."""
+    nodes(name := f"behind-{manager}", "192.0.2.7")
+    spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": "2001-01-01T00:00:00.000000Z"}
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases?fieldManager={manager}"
+    lab.api("POST", leases, {"metadata": {"name": name}, "spec": spec})
+    lab.api("POST", f"{DEFAULT}/serviceaccounts", {"metadata": {"name": "default"}}, check=False)
+    pod = {"nodeName": name, "containers": [{"name": "app", "image": "app"}]}
+    lab.api("POST", f"{DEFAULT}/pods", {"metadata": {"name": name}, "spec": pod})
+    outcome = admin(lab, "cluster", "remove-node", name, "--dry-run")
+    assert bool(found(outcome, "node-not-drained")) is is_alive
+
+
+def test_remove_node_names_a_token_only_if_it_deletes_one(lab):
+    admin(lab, "binding", "set", "without", "--ip", "192.0.2.4").succeeded()
+    admin(lab, "token", "create", "--node", "with", "--ip", "192.0.2.5").succeeded()
+    deleted = [admin(lab, "cluster", "remove-node", name).result["deleted"] for name in ("without", "with")]
+    assert deleted == [["the binding of without"], ["the binding of with, with its token"]]
+
+
+def test_a_signer_that_could_not_be_tried_is_said_to_be_unchecked(lab, monkeypatch):
+    decide = Csrs.decide  # Another approver gets to the probe's CSR first.
+    monkeypatch.setattr(Csrs, "decide", lambda csrs, csr, _, *words: decide(csrs, csr, "Denied", *words))
+    monkeypatch.setattr(probes.Subject, "node", lambda name: probes.Subject(name))  # Not for Kubernetes' own.
+    report = kubejoin.prepare_cluster(kubejoin.PrepareOptions(kubeconfig=lab.admin_kubeconfig))
+    assert report.ok and Cause.SECOND_APPROVER in [each.cause for each in report.findings]
+
+
+def test_an_approver_that_is_deployed_and_down_is_not_to_be_deployed_again(lab):
+    prepare(lab).succeeded()
+    labels = {"app": "approver"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "approver", "image": "none"}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    deployment = {"metadata": {"name": "kubejoin-approver"}, "spec": spec}
+    lab.api("POST", deployments := "/apis/apps/v1/namespaces/kubejoin-system/deployments", deployment)
+    bound = admin(lab, "token", "create", "--node", "down", "--ip", "192.0.2.6", "--dry-run")
+    for outcome in (bound, prepare(lab, "--serving-certs", "--dry-run")):
+        (absent,) = found(outcome, "approver-absent")
+        assert "get pods" in absent["fix"] and "kubectl apply" not in absent["fix"]
+    lab.api("DELETE", deployments)
 
 
 def test_another_writers_change_is_kept(lab, monkeypatch):

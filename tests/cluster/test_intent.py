@@ -7,7 +7,7 @@ from itertools import combinations, count
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubejoin.cluster.intent import PATIENCE, Intent, next_move
+from kubejoin.cluster.intent import MOST_WAITS, Intent, next_move
 
 RUNS = st.lists(
     st.tuples(st.sampled_from("abc"), st.sets(st.sampled_from("123"), min_size=1)), min_size=2, max_size=4
@@ -39,7 +39,7 @@ def steps(own, intents, bound, versions, waited):
 @given(RUNS, st.lists(st.integers(0, 3), min_size=30, max_size=80), st.booleans(), st.sets(st.integers(1, 3)))
 def test_no_order_makes_a_clash_and_no_killed_run_blocks_the_rest(wanted, order, impatient, killed):
     intents, bound, versions = {}, {}, count()
-    waited = dict.fromkeys("0123", PATIENCE if impatient else 0)
+    waited = dict.fromkeys("0123", MOST_WAITS if impatient else 0)
     runs = {
         number: steps(Intent(node, str(number), tuple(holds)), intents, bound, versions, Counter(waited))
         for number, (node, holds) in enumerate(wanted)
@@ -48,14 +48,14 @@ def test_no_order_makes_a_clash_and_no_killed_run_blocks_the_rest(wanted, order,
         next(runs[number % len(runs)], None)
         assert not any({*one} & {*other} for one, other in combinations(bound.values(), 2))
     for number in runs.keys() - killed:
-        assert any(next(runs[number], "ended") for _ in range(8 * PATIENCE))
+        assert any(next(runs[number], "ended") for _ in range(8 * MOST_WAITS))
     assert bound
 
 
 def test_of_two_runs_in_step_one_writes():
     intents, bound, versions = {}, {}, count()
     runs = [steps(Intent(node, node, ("1",)), intents, bound, versions, Counter()) for node in "ab"]
-    for _ in range(4 * PATIENCE):
+    for _ in range(4 * MOST_WAITS):
         for run in runs:
             next(run, None)
     assert bound == {"a": ("1",)}

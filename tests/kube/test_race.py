@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubejoin.findings import Failure, TransientFailure, error
-from kubejoin.kube.race import Standings, race
+from kubejoin.kube.race import Attempts, race
 
 DOWN = error("api-server-down", "Down.", fix="Start it.")
 
@@ -19,18 +19,18 @@ def fault(kind):
 
 @given(st.integers(1, 4), st.lists(st.sampled_from(["start", "closed", "timeout", "final"]), max_size=40))
 def test_tries_are_fair_and_bounded_and_a_final_fault_is_kept(count, events):
-    standings, finals = Standings(range(count), 3), set()
+    attempts, finals = Attempts(range(count), 3), set()
     for event in events:
-        if event == "start" and (address := standings.next()) is not None:
+        if event == "start" and (address := attempts.next()) is not None:
             assert not finals
-            assert address not in standings.started or set(standings.started) == set(range(count))
-            standings.started.append(address)
-            standings.running.append(address)
-        elif event != "start" and standings.running:
-            finals |= {standings.running[0]} if event == "final" else set()
-            standings.note(standings.running[0], fault(event))
-        assert all(standings.started.count(a) <= 3 for a in range(count))
-    assert finals == {a for a, kept in standings.faults.items() if not isinstance(kept, TransientFailure)}
+            assert address not in attempts.started or set(attempts.started) == set(range(count))
+            attempts.started.append(address)
+            attempts.running.append(address)
+        elif event != "start" and attempts.running:
+            finals |= {attempts.running[0]} if event == "final" else set()
+            attempts.note(attempts.running[0], fault(event))
+        assert all(attempts.started.count(a) <= 3 for a in range(count))
+    assert finals == {a for a, kept in attempts.faults.items() if not isinstance(kept, TransientFailure)}
 
 
 def test_a_slow_address_that_verifies_beats_a_quick_one_that_does_not():

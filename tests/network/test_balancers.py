@@ -111,4 +111,4 @@ def test_a_server_that_hangs_is_not_called_a_black_hole(turns, timeout, site, tm
         outcome = kubejoin(
             "doctor", "join", front.endpoint, *trusting(site.cluster), *into(tmp_path, timeout=timeout)
         )
-    assert "small packets fares no better" in outcome.failed("api-server-down")["evidence"][0]
+    assert "small packets stalls too" in outcome.failed("api-server-down")["evidence"][0]

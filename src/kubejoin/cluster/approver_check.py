@@ -50,6 +50,16 @@ def approver_runs(api: Api) -> bool:
     return is_held(lease, server_time(api))
 
 
+def deployed_approver_fix(api: Api) -> str | None:
+    """The fix for an approver that is deployed and not running. Deploying it again would replace its flags."""
+    if not api.get_or_empty(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/kubejoin-approver"):
+        return None
+    return (
+        f"The approver is deployed. To see why its pod is not running, use `kubectl -n {NAMESPACE} get "
+        f"pods,events` and `kubectl -n {NAMESPACE} logs deployment/kubejoin-approver`."
+    )
+
+
 def absent_approver(api: Api, what_waits: str) -> Finding | None:
     if approver_runs(api):
         return None
@@ -57,5 +67,5 @@ def absent_approver(api: Api, what_waits: str) -> Finding | None:
         Cause.APPROVER_ABSENT,
         f"No approver seems to run, and {what_waits} until one does.",
         f"nothing holds Lease {NAMESPACE}/{LEASE}",
-        fix=f"Run `kubejoin approver run` here, or deploy it: {_DEPLOY}",
+        fix=deployed_approver_fix(api) or f"Run `kubejoin approver run` here, or deploy it: {_DEPLOY}",
     )

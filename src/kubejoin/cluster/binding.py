@@ -1,6 +1,24 @@
-"""Bindings: what the operator says that one node may be. docs/tokens.md has the stored format.
+"""Bindings: the names and addresses that one node may have, and the token that admits it.
 
-Each is a ConfigMap in kubejoin's own namespace, where no node and no token may write.
+Each is the ConfigMap kubejoin-system/node.NAME, where no node and no token may write. Every later release must
+read its format. The key `binding.json` holds:
+
+    version    1. A binding of an unknown format is reported, and never overwritten.
+    node       The node's name.
+    ips, dns   What the serving certificate may hold besides that name.
+    token_id   The one token that may obtain the client certificate, or empty.
+    replace    Whether that token may take an existing Node's name.
+    key        The SHA-256 of the public key that spent the token; empty until then.
+    serial     A copy of the one below. Its absence shows that version 0.1.0 wrote here last.
+
+The key `token.json` distinguishes the token from others that had its id. Version 0.1.0 does not write it, and it
+counts only while its `token_id` is the binding's.
+
+    serial     Random. The token is in the group system:bootstrappers:kubejoin:bound:SERIAL.
+    expires    From then on the approver approves none of the token's CSRs, whatever its Secret says.
+    names      `dns` and `ips` as written. They distinguish 0.1.0's `binding set` from its `token create`.
+
+The approver adds `place.json` and `recovery.json` (see `binding_parts.py`), which version 0.1.0 ignores.
 """
 
 import json

@@ -100,7 +100,7 @@ class Bindings:
 def _unfinished(node: str) -> Finding:
     return info(
         Cause.INTERRUPTED,
-        f"A command that binds {node} is still at work, or was killed before it finished.",
+        f"A command that binds {node} is still running, or was killed before it finished.",
         fix=f"If it was killed, run it again, or run: {command('kubejoin', 'binding', 'delete', node)}",
     )
 
@@ -165,10 +165,15 @@ def check_vacant(wanted: Binding, earlier: Binding | None, node_exists: bool) ->
     )
 
 
-def revoke(api: Api, binding: Binding) -> bool:
-    """Delete a binding's token. A plain token that has since been given the same id is not its token."""
+def has_token(api: Api, binding: Binding) -> bool:
+    """Whether a binding's token exists. A plain token that has since been given the same id is not its token."""
     secret = api.get_or_none(secret_path(binding.token_id)) if binding.token_id else None
-    bound = secret is not None and BOUND_GROUP in StoredToken.of(secret).groups
+    return secret is not None and BOUND_GROUP in StoredToken.of(secret).groups
+
+
+def revoke(api: Api, binding: Binding) -> bool:
+    """Delete a binding's token, if it has one."""
+    bound = has_token(api, binding)
     if bound:
         key_secret.delete(api, binding.token_id)
     return bound and remove(api, secret_path(binding.token_id))

@@ -87,7 +87,7 @@ FOR_BOUND_TOKENS = (
     Grant("kubejoin:bound-tokens", "bound tokens may ask for a certificate", _BOUND, ASK, BOOTSTRAPPER),
     Grant(
         "kubejoin:bound-token-events",
-        "bound tokens may read why a request waits",
+        "bound tokens may read why a CSR is pending",
         _BOUND,
         Right("get", "", "events"),
         namespace="default",
@@ -132,7 +132,7 @@ def plan(grants: Sequence[Grant], withdrawn: Sequence[Grant], policies: Mapping[
             steps += [*_role_steps(grant, policy), *_binding_steps(grant, policy)]
     for grant in withdrawn:
         if _named((policy := policies[grant.namespace]).bindings, grant.name):
-            kind, purpose = f"{policy.role_kind}Binding", f"it is no longer so that {grant.purpose}"
+            kind, purpose = f"{policy.role_kind}Binding", f"it granted that {grant.purpose}"
             steps.append((Change("delete", kind, grant.namespace, grant.name, purpose), {}))
     return steps
 

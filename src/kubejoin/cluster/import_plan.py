@@ -140,7 +140,10 @@ def _malformed(node: Candidate) -> Finding | None:
     except Malformed as problem:
         fix = "Join the machine again under another --node-name, or delete the Node."
         return error(
-            Cause.NODE_NAME_INVALID, f"{node.name} is skipped: its name is unfit.", str(problem), fix=fix
+            Cause.NODE_NAME_INVALID,
+            f"{node.name} is skipped: its name is not a valid node name.",
+            str(problem),
+            fix=fix,
         )
     if problems := list(_problems(node)):
         return error(
@@ -191,7 +194,7 @@ def _reserved(node: Candidate, claim: SubjectAltNames, around: Surroundings) -> 
             f"bind it by hand: {set_command(node.name, claim)}"
         )
     elif node.is_control_plane and not hosts and not reserved.objections(SubjectAltNames(ips=claim.ips)):
-        fix = f"Bind it by hand, and add its API server's address as a further --ip: {set_command(node.name, claim)}"
+        fix = f"Bind it by hand, with one more --ip for its API server's address: {set_command(node.name, claim)}"
     else:
         fix = (
             "Have the Node report only the machine's own name and addresses, as with `kubejoin repair --node-ip IP` "

@@ -16,7 +16,7 @@ from kubejoin.formats.fields import text_at
 
 ANNOTATION = "kubejoin/intent"
 PLACEHOLDER = "intent"  # The component of a ConfigMap that holds no binding yet.
-PATIENCE = 5  # In lists, not seconds: a run that is ahead needs three more requests, on any link.
+MOST_WAITS = 5  # In lists, not seconds: a run that is ahead needs three more requests, on any link.
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def next_move(
     announced = own.node in stored and stored[own.node].run == own.run
     rivals = [each for each in stored.values() if own.clashes_with(each)]
     ahead = [each for each in rivals if not announced or each.run < own.run]
-    if any(waited_for.get(each.run, 0) < PATIENCE for each in ahead):
+    if any(waited_for.get(each.run, 0) < MOST_WAITS for each in ahead):
         return "wait", ahead
     if rivals:
         return "remove", rivals

@@ -27,7 +27,7 @@ _COLLECTIONS = (
     rbac.collection("RoleBinding", "kube-system"),
 )
 _CACHE_SECONDS = 2.0  # The grant may be a moment old.
-_FIX = f"On a control-plane host, make a new line: {NEW_TOKEN_COMMAND}"
+_FIX = f"On a control-plane host, print a new join command: {NEW_TOKEN_COMMAND}"
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,14 @@ def download(api: Api, token_id: str | None, key: CertificateKey) -> Download:
         sealed = {name: base64.b64decode(text_at(secret, "data", name)) for name in dig(secret, "data") or ()}
         contents = {name: key.decrypt(content) for name, content in sealed.items() if content}
     except Malformed as problem:
-        summary = f"--certificate-key does not open Secret {text_at(secret, 'metadata', 'name')}: {problem}."
+        summary = (
+            f"--certificate-key does not decrypt Secret {text_at(secret, 'metadata', 'name')}: {problem}."
+        )
         raise Failure(
             error(
                 Cause.CONTROL_PLANE_CERTS_MISSING,
                 summary,
-                "each upload by kubeadm voids the key before it",
+                "each upload by kubeadm invalidates the previous key",
                 fix=_FIX,
             )
         ) from None

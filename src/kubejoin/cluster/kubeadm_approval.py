@@ -25,7 +25,5 @@ def was_withdrawn(before: Collection[Switch], prepare: str, *, dry_run: bool) ->
     if KUBEADM_APPROVAL in withdrawn_by(before):
         summary = f"`kubeadm upgrade apply` had restored automatic approval, which {verb} withdrawn again."
     else:
-        summary = (
-            f"kubeadm's automatic approval {verb} withdrawn, so a join with a plain token waits for a person."
-        )
+        summary = f"kubeadm's automatic approval {verb} withdrawn, so a join with a plain token needs manual approval."
     return info(Cause.PLAIN_TOKENS_APPROVED, summary, _RETURNS, fix=f"After each upgrade, run: {prepare}")

@@ -24,7 +24,7 @@ _GRANTS = (
     ),
     grants.Grant(
         "kubejoin:pool-token-events",
-        "pool tokens may read why a request waits",
+        "pool tokens may read why a CSR is pending",
         _POOLS,
         Right("get", "", "events"),
         namespace="default",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, TypedDict
 
 from kubejoin.cluster import grants, kubeadm_approval, kubelet_config, probes, publication, recovery_setup
-from kubejoin.cluster.approver_check import approver_runs
+from kubejoin.cluster.approver_check import approver_runs, deployed_approver_fix
 from kubejoin.cluster.client_cas import read_client_cas
 from kubejoin.cluster.distribution import Distribution, Recogniser, connect
 from kubejoin.cluster.grants import AUTO_APPROVAL, KUBEADM_APPROVAL, Change
@@ -14,7 +14,7 @@ from kubejoin.cluster.rights import allows_everything, openings
 from kubejoin.cluster.session import eventually
 from kubejoin.cluster.signer import stopped_by_a_bundle
 from kubejoin.cluster.switches import Switch, given_in, read_switches
-from kubejoin.findings import Cause, Failure, Json, Report, warning
+from kubejoin.findings import Cause, Failure, Json, Report, info, warning
 from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.endpoint import Endpoint
@@ -82,7 +82,9 @@ def _settle_switches(
         if choices.get(switch):
             distribution.require_nodes(switch.flag)
         elif switch in before and switch not in choices:
-            api.run.say("check", f"Keeping {switch.flag} from an earlier run; {switch.flag}=false ends it")
+            api.run.say(
+                "check", f"Keeping {switch.flag} from an earlier run; {switch.flag}=false turns it off"
+            )
     return frozenset(each for each in Switch if choices.get(each, each in before))
 
 
@@ -108,12 +110,13 @@ def _set_serving_certs(
         )
     if is_on and not approver_runs(api):
         run.note(
-            warning(
+            info(
                 Cause.APPROVER_ABSENT,
-                "No approver of kubejoin's runs yet, and Kubernetes never approves a serving certificate.",
+                "kubejoin's approver is not running yet, and Kubernetes never approves a serving CSR.",
                 "a kubelet takes the setting when its node joins, is upgraded or is repaired",
                 "it then has no serving certificate until its CSR is approved, so kubectl logs and exec fail",
-                fix="Unless another approver runs, bind the Nodes with `kubejoin binding import`, then deploy "
+                fix=deployed_approver_fix(api)
+                or "Unless another approver runs, bind the Nodes with `kubejoin binding import`, then deploy "
                 "`kubejoin approver manifests --image IMAGE` or run: kubejoin approver run",
             )
         )

@@ -10,7 +10,7 @@ from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.session import eventually, remove
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, StoredToken, server_time
 from kubejoin.findings import Cause, Failure, Finding, error, warning
-from kubejoin.formats.fields import dig, texts_at
+from kubejoin.formats.fields import dig, text_at, texts_at
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.cluster_info import ClusterInfo
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr, Csrs
@@ -48,7 +48,7 @@ def authenticates(api: Api, token: BootstrapToken, groups: Sequence[str] | None 
     if accepted and outdated:
         api.run.say("token", f"Waiting for the API server to forget the earlier token {token.id}")
         if not eventually(api.run, _REMEMBERED_SECONDS, lambda: look() and not outdated):
-            summary = f"The API server still takes token {token.id} for the deleted one that was the same."
+            summary = f"The API server still has the deleted token {token.id} in its cache."
             raise Failure(error(Cause.TOKEN_EXISTS, summary, fix="Let kubejoin choose the token."))
     return accepted
 
@@ -101,8 +101,9 @@ def probe_signer(api: Api, remedies: Remedies) -> Finding | None:
             reply = csrs.decide(csr, "Approved", "KubejoinProbe", "A probe by kubejoin cluster prepare")
             if reply.status != 409:  # The built-in approver may have been first.
                 api.expect(reply)
-        # Another approver's denial says nothing about the signer.
-        return bool(csr.certificate or csr.condition("Denied"))
+        if denial := csr.condition("Denied"):
+            api.run.note(_signer_unchecked(name, text_at(denial, "reason")))
+        return bool(csr.certificate or denial)
 
     api.expect(csrs.create(name, request, CLIENT_SIGNER, _SHORTEST_CERTIFICATE))
     with _then_deleted(api, path_of(csrs.path + "/{}", name)):
@@ -110,6 +111,15 @@ def probe_signer(api: Api, remedies: Remedies) -> Finding | None:
         if api.run.retry(issued) or eventually(api.run, _CSR_SIGNER_SECONDS, lambda: api.run.retry(issued)):
             return None
     return remedies.no_csr_signer(f"an approved CSR had no certificate after {_CSR_SIGNER_SECONDS:.0f} s")
+
+
+def _signer_unchecked(csr_name: str, reason: str) -> Finding:
+    return warning(
+        Cause.SECOND_APPROVER,
+        "Another approver denied kubejoin's test CSR, so the CSR signer was not checked.",
+        f"CSR {csr_name} was denied with the reason {reason or 'left empty'}",
+        fix="Make sure that it does not deny your nodes' client CSRs too. `kubectl get csr` shows them.",
+    )
 
 
 @contextmanager

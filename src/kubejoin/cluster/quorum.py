@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from kubejoin.findings import Cause, Finding, command, error
+from kubejoin.findings import Cause, Finding, command, error, operands
 from kubejoin.kube.etcd import Member
 
 
@@ -24,7 +24,7 @@ def against_removal(members: Sequence[Member], leaving: Member) -> Finding | Non
     voters = _voters(members)
     rest = _others(voters, leaving)
     if not rest:
-        fix = "Join another control-plane host first. To end the cluster, use the tool that made it."
+        fix = "Join another control-plane host first. To delete the cluster, use the tool that made it."
         return error(Cause.ETCD_QUORUM_AT_RISK, f"{leaving} is etcd's last voting member.", fix=fix)
     if not _is_majority(voters, len(voters)):
         return error(
@@ -64,7 +64,7 @@ def mending(members: Iterable[Member]) -> str:
 def removing(member: Member) -> str:
     """The command that removes a member. One that has never started goes by its address."""
     name = member.name or next((peer.host for peer in member.peers), "NAME")
-    return command("kubejoin", "cluster", "remove-node", name)
+    return command("kubejoin", "cluster", "remove-node", *operands(name))
 
 
 def states(members: Iterable[Member]) -> list[str]:

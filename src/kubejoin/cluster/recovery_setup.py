@@ -17,7 +17,7 @@ from kubejoin.pki.names import NODES_GROUP
 from kubejoin.pki.token import BootstrapToken
 
 _RECOVERY, _NODES = RBACSubject("Group", RECOVERY_GROUP), RBACSubject("Group", NODES_GROUP)
-_PURPOSE = "an expired node files its request with it; it admits nobody by itself"
+_PURPOSE = "a node whose certificate has expired submits its CSR with this token"
 GRANTS = (
     Grant(
         "kubejoin:recovery",
@@ -28,7 +28,7 @@ GRANTS = (
     ),
     Grant(
         "kubejoin:recovery-events",
-        "the recovery token may read why a request waits",
+        "the recovery token may read why a CSR is pending",
         _RECOVERY,
         Right("get", "", "events"),
         namespace="default",

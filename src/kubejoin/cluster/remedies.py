@@ -42,7 +42,8 @@ class Remedies:
     def no_bootstrap_signer(self) -> Finding:
         return info(
             Cause.TOKEN_NOT_SIGNED,
-            "No controller signs cluster-info. kubejoin signs for its own tokens; other tools' stay unsigned.",
+            "No controller signs cluster-info. kubejoin signs it for the tokens that it "
+            "creates; other tokens stay unsigned.",
             fix=self.advice.setting("kube-controller-manager", self.advice.token_controllers),
         )
 
@@ -96,7 +97,9 @@ class Remedies:
         prepare = f"{self.advice.prepare} {Switch.BOUND_ONLY.flag}"
         if not others:
             return f"Run: {prepare}"
-        return f"Run `{prepare}`. " * (others != found) + self.closing(others)
+        # Without the switch, the next `cluster prepare` would grant again what was deleted by hand.
+        needs_the_switch = others != found or Switch.BOUND_ONLY not in switches
+        return f"Run `{prepare}`. " * needs_the_switch + self.closing(others)
 
     def no_kubelet_config(self, *, is_remembered: bool) -> Finding:
         return error(

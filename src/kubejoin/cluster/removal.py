@@ -19,7 +19,7 @@ from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.kube.api import Api, node_path, path_of
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import EtcdAccess
-from kubejoin.kube.leases import is_held
+from kubejoin.kube.leases import NodeLease
 from kubejoin.kube.nodes import Node, drain_command, lease_path
 
 
@@ -73,7 +73,8 @@ def remove_from_cluster(
             rest = [each for each in departure.members or () if each != member and not each.problem]
             delete(f"etcd member {member}", lambda: etcd.remove(member, rest))
         if departure.bound is not None:
-            delete(f"the binding of {name}, with its token", lambda: _unbind(api, name))
+            token = ", with its token" if _has_token(api, name) else ""
+            delete(f"the binding of {name}{token}", lambda: _unbind(api, name))
         if departure.has_a_node:
             delete(f"Node {name}", lambda: _delete_node(api, name))
     return departure
@@ -108,7 +109,7 @@ def _departure(api: Api, name: str) -> Departure:
 
 def _is_alive(api: Api, node: Json) -> bool:
     if lease := api.get_or_empty(lease_path(name_of(node))):
-        return is_held(lease, server_time(api))
+        return NodeLease.of(lease).is_fresh(server_time(api))
     return not any(each.get("status") == "Unknown" for each in objects_at(node, "status", "conditions"))
 
 
@@ -119,6 +120,13 @@ def _is_evicted(pod: Json) -> bool:
     return not (
         is_static or "DaemonSet" in owners or text_at(pod, "status", "phase") in ("Succeeded", "Failed")
     )
+
+
+def _has_token(api: Api, name: str) -> bool:
+    """A pool's member has none of its own, and nor has an imported Node."""
+    with suppress(Malformed):
+        return claims.has_token(api, Binding.of(api.get_or_none(binding_path(name)) or {}))
+    return False
 
 
 def _unbind(api: Api, name: str) -> None:

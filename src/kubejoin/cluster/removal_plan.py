@@ -68,7 +68,7 @@ def objections(departure: Departure, *, force: bool) -> Iterator[Finding]:
     """Nothing is removed while one of them is an error. No `force` makes etcd lose its quorum."""
     name, member, others = departure.name, departure.member, set(departure.hosts) - {departure.name}
     if departure.is_a_host and others.isdisjoint(departure.live_hosts if departure.is_alive else others):
-        fix = "Start or join another control-plane host first. To end the cluster, use the tool that made it."
+        fix = "Start or join another control-plane host first. To delete the cluster, use the tool that made it."
         summary = f"{name} is the cluster's last control-plane host{' that is alive' * bool(others)}."
         yield error(Cause.CONTROL_PLANE_HOST, summary, fix=fix)
         return
@@ -106,5 +106,6 @@ def objections(departure: Departure, *, force: bool) -> Iterator[Finding]:
             Cause.NODE_NOT_DRAINED,
             f"{name} is alive, and still runs pods.",
             ", ".join(departure.pods[:_MOST_PODS]) + (f" and {more} more" if more > 0 else ""),
-            fix=f"To end them at once, add --force. Otherwise first run: {drain_command(name)}",
+            fix="If the machine has just died, wait a minute for its Lease to expire. To delete the pods without a "
+            f"drain, add --force. Otherwise first run: {drain_command(name)}",
         )

@@ -117,6 +117,6 @@ def review(api: Api, right: Right, user: str, groups: Sequence[str]) -> AccessRe
     # RBAC reports a binding to a missing role this way, and its answer stands all the same.
     if trouble and not allowed and "not found" not in trouble:
         summary = f"The API server cannot say whether {user} may {right.verb} {right.resource}."
-        fix = "Mend the authorizer that the message names, then run the same command again."
+        fix = "Repair the authorizer that the message names, then run the same command again."
         raise Failure(error(Cause.API_REQUEST_REFUSED, summary, trouble, fix=fix))
     return AccessReview(allowed, text_at(answer, "status", "reason") or "no reason given")

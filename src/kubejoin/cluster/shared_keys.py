@@ -117,7 +117,7 @@ def cluster_ca(contents: Mapping[str, bytes], trusted: Bundle, now: datetime, *,
     _check_present(contents, ("ca.crt", "ca.key"), fix)
     ca = _ca(contents, "ca", now, fix)
     if pins_of(ca.chain)[0] not in pins_of(trusted):
-        summary = "The shared file ca.crt holds another CA than that of the cluster which was verified."
+        summary = "The shared file ca.crt is not the CA of the cluster that was verified."
         raise Failure(error(Cause.CA_PIN_MISMATCH, summary, fix=fix))
     return ca
 
@@ -140,7 +140,9 @@ def _ca(contents: Mapping[str, bytes], name: str, now: datetime, fix: str) -> Ke
         pair = KeyPair(load_bundle(contents[f"{name}.crt"])[:1], PrivateKey.load(contents[f"{name}.key"]))
     if pair.leaf.not_after < now:
         summary = f"The shared CA certificate {name}.crt expired at {stamp(pair.leaf.not_after)}."
-        renew = "On each control-plane host, run `kubejoin renew --control-plane --ca`. Then make a new line."
+        renew = (
+            "On each control-plane host, run `kubejoin renew --control-plane --ca`. Then create a new token."
+        )
         raise Failure(error(Cause.CA_EXPIRED, summary, fix=renew))
     return pair
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypedDict
 
-from kubejoin.cluster import grants, key_secret, probes, publication, shared_keys
+from kubejoin.cluster import key_secret, probes, publication, shared_keys
 from kubejoin.cluster.approver_check import absent_approver, approved_as_any_node, outdated_approver
 from kubejoin.cluster.cloud_init import cloud_config
 from kubejoin.cluster.control_plane import read_configuration
@@ -19,6 +19,7 @@ from kubejoin.cluster.remedies import Remedies
 from kubejoin.cluster.rights import ASK, BE_ANY_NODE, allows_everything, openings, token_may
 from kubejoin.cluster.session import eventually
 from kubejoin.cluster.shared_keys import SharedKeys
+from kubejoin.cluster.switches import namespace_path, switches_of
 from kubejoin.cluster.token_binding import TokenBinding
 from kubejoin.cluster.token_request import TokenRequest, read_token_request
 from kubejoin.cluster.token_secret import StoredToken, server_time
@@ -115,11 +116,11 @@ class _Creation:
         expires = expires and expires.replace(microsecond=0)  # As it is stored.
         keys = self._shared_keys() if request.key else None
         if request.binding:
-            open_to_all = self._check_it_is_limited(request.binding.node)
+            open_to_all = self._check_it_is_limited()
             self._binding = TokenBinding(api, options, replace(request.binding, expires=expires))
             self.run.note(open_to_all)
         elif request.pool:
-            open_to_all = self._check_it_is_limited("the pool's")
+            open_to_all = self._check_it_is_limited()
             self._pool = NewPoolToken(api, replace(request.pool, expires=expires))
             self.run.note(open_to_all)
 
@@ -182,7 +183,7 @@ class _Creation:
     def _discovery_file(self, server: Server) -> str:
         return kubeconfig.render(server, {"token": self.token.reveal()})
 
-    def _check_it_is_limited(self, whose: str) -> Finding | None:
+    def _check_it_is_limited(self) -> Finding | None:
         """Refuses a token that Kubernetes would approve. The warning is for other tokens that it would."""
         if unsafe := approved_as_any_node(self.api, "this token", self.token.id, self.request.groups):
             raise Failure(
@@ -191,13 +192,9 @@ class _Creation:
         found = openings(self.api)
         if not found:
             return None
-        own = [each.binding for each in found] == [grants.AUTO_APPROVAL.name]
-        return warning(
-            Cause.PLAIN_TOKENS_APPROVED,
-            f"Whoever holds a plain token can still become any node, {whose} included.",
-            *(each.description for each in found),
-            fix=f"{self.remedies.prepare} --bound-only" if own else self.remedies.closing(found),
-        )
+        # An administrator who may not read the namespace still gets the token.
+        switches = switches_of(self.api.get_or_empty(namespace_path()))
+        return self.remedies.plain_tokens_approved(found, switches)
 
     def _create(self, expires: datetime | None, binding: TokenBinding | None, undo: ExitStack) -> None:
         api, request, token = self.api, self.request, self.token
@@ -265,7 +262,9 @@ class _Creation:
             probes.CACHE_SECONDS if request.needs_the_approver else 0
         )  # Its grant may be a moment old.
         if "authentication" not in request.usages:
-            summary = "This token only signs, so a join needs another in --tls-bootstrap-token."
+            summary = (
+                "This token has only the signing usage, so a join needs another in --tls-bootstrap-token."
+            )
             run.note(warning(Cause.BOOTSTRAP_AUTH_DISABLED, summary, fix="Leave out --usages."))
         elif request.needs_the_approver and self.options.dry_run:
             self._check_approver()

@@ -110,7 +110,9 @@ def _pool(options: TokenOptions, token: BootstrapToken) -> PoolToken | None:
     fix = "Give a regular expression in Go's syntax for the whole of the machines' names, such as 'worker-[0-9]+'."
     with as_input("--allow-name", fix=fix):
         if options.allow_name.endswith("-*"):
-            raise Malformed("it ends as a shell's wildcard does, and here -* stands for hyphens alone")
+            raise Malformed(
+                "it ends like a shell wildcard, but in a regular expression -* matches only hyphens"
+            )
         name_pattern(options.allow_name)
     most = USUAL_NODES if options.max_nodes is None else options.max_nodes
     if not 1 <= most <= MOST_NODES:
@@ -132,7 +134,10 @@ def _usages(options: TokenOptions, *, bound: bool) -> tuple[str, ...]:
     if not usages or not set(usages) <= set(USAGES):
         raise bad_input("--usages is empty or unknown.", fix="Give signing, authentication or both.")
     if bound and "authentication" not in usages:
-        raise bad_input("A bound token or a pool's must authenticate.", fix="Add authentication to --usages.")
+        raise bad_input(
+            "A bound token or a pool token needs the authentication usage.",
+            fix="Add authentication to --usages.",
+        )
     return usages
 
 
@@ -144,7 +149,9 @@ def _groups(options: TokenOptions, usages: Sequence[str], own: Sequence[str]) ->
     if BOUND_GROUP in groups and BOUND_GROUP not in own:
         raise bad_input(f"{BOUND_GROUP} is for bound tokens.", fix="Use --node NAME --ip IP instead.")
     if any(group.startswith(SERIAL_PREFIX) for group in groups):
-        raise bad_input(f"Each group under {SERIAL_PREFIX} is one bound token's own.", fix="Choose another.")
+        raise bad_input(
+            f"Each group under {SERIAL_PREFIX} is reserved for one bound token.", fix="Choose another."
+        )
     if kept := [group for group in groups if is_pool_group(group) or group == RECOVERY_GROUP]:
         raise bad_input(f"kubejoin itself puts tokens in {kept[0]}.", fix="Choose another group.")
     if "authentication" not in usages:

@@ -20,7 +20,7 @@ def overflow(signers: int, room: int) -> Finding | None:
         return None
     return warning(
         Cause.CLUSTER_INFO_FULL,
-        "cluster-info is full, so further tokens get no signature. They work only in kubejoin's joins with a "
+        "cluster-info is full, so additional tokens get no signature. They work only in kubejoin's joins with a "
         "pin or a discovery file.",
         f"a ConfigMap holds 1 MiB, which leaves room for {room:,} signatures, and {signers:,} are needed",
         fix=f"On the control plane, delete at least {signers - room:,} of the signing tokens that "

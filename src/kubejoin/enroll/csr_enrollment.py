@@ -1,4 +1,4 @@
-"""Applies for one certificate through the CSR API, in a way that a second run can take up."""
+"""Requests one certificate through the CSR API, in a way that a second run can resume."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +16,14 @@ from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
 from kubejoin.pki.request import Subject, requested_key, signing_request
 
-START_APPROVER = "On the control plane, start it: kubejoin approver run"
-START_OR_UPGRADE = f"{START_APPROVER}. If it runs, upgrade it, and apply its new manifests."
+START_APPROVER = "If the approver is not running, start it on the control plane: kubejoin approver run"
+START_OR_UPGRADE = f"{START_APPROVER}. If it is version 0.1.0, upgrade it and apply its new manifests."
 
 _TOKENS: dict[Kind | None, str] = {Kind.BOUND: "bound", Kind.POOL: "pool", Kind.RECOVERY: "recovery"}
 _WHILE_HELD = {
-    Kind.POOL: "On the control plane, see who has the pool's places, names and addresses: kubejoin binding list. "
-    "Deleting the Node of a machine that is gone frees them. For more places, make the pool a token with a "
-    "larger --max-nodes.",
+    Kind.POOL: "On the control plane, see which nodes are in the pool: kubejoin binding list. "
+    "Deleting the Node of a machine that is gone frees its name and addresses. For more nodes, create a pool "
+    "token with a larger --max-nodes.",
     Kind.RECOVERY: "If this machine has only just stopped being that Node, wait: its Lease runs out within a minute.",
 }
 
@@ -129,7 +129,9 @@ class CSREnrollment:
             csr = self._file(key)
             if not (_is_dead(csr) or self._has_lapsed(csr)):
                 return key, csr
-            self._run.say("request", f"The earlier request {csr.name} is of no use; filing a new one")
+            self._run.say(
+                "request", f"The earlier request {csr.name} can no longer be used; submitting a new one"
+            )
         key = self._pending.new_key(self._label)
         return key, self._file(key, is_new=True)
 
@@ -242,7 +244,7 @@ class CSREnrollment:
             return error(
                 Cause.INTERRUPTED,
                 f"The time ran out before the cluster could answer CSR {self.csr.name}.",
-                fix="Run the same command again, with a longer --timeout. It takes up the same CSR.",
+                fix="Run the same command again, with a longer --timeout. It resumes the same CSR.",
             )
         if self.csr.undecided:
             return why_pending(self.csr)
@@ -257,7 +259,7 @@ def refused(csr: Csr, whose: str, *evidence: str, then: str) -> Finding:
         f"{whose} was {'denied' if denied else 'refused by its signer'}.",
         f"{text_at(csr.refusal, 'reason')}: {text_at(csr.refusal, 'message')}",
         *evidence,
-        fix=f"Correct the names or the policy that the reason speaks of, and {then}.",
+        fix=f"Correct the names or the policy that the reason mentions, and {then}.",
     )
 
 
@@ -280,7 +282,7 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
     said = next(filter(None, (text_at(api.get_or_empty(csr.event_path), "message") for api in readers)), None)
     if said is None:
         return None
-    summary = f"The approver holds back CSR {csr.name}, by {said}."
+    summary = f"The approver has not approved CSR {csr.name}, because of {said}."
     if (kind := kind_of(csr)) and kind in _WHILE_HELD:
         return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_WHILE_HELD[kind])
     if csr.signer != SERVING_SIGNER:
@@ -303,14 +305,12 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
 def not_looked_at(csr: Csr) -> Finding:
     """For a request that only kubejoin's approver decides on, and about which it has said nothing."""
     if kind_of(csr) is Kind.REGISTRATION:
-        summary = (
-            f"CSR {csr.name} registers a node's recovery key, and kubejoin's approver has not looked at it."
-        )
+        summary = f"CSR {csr.name} registers a node's recovery key, and kubejoin's approver has not reviewed it yet."
         return warning(Cause.RECOVERY_UNAVAILABLE, summary, fix=START_OR_UPGRADE)
     is_bound = kind_of(csr) is Kind.BOUND
     return error(
         Cause.CLIENT_CSR_UNAPPROVED,
-        f"CSR {csr.name} is from a {_TOKENS[kind_of(csr)]} token, and kubejoin's approver has not looked at it.",
+        f"CSR {csr.name} is from a {_TOKENS[kind_of(csr)]} token, and kubejoin's approver has not reviewed it yet.",
         fix=START_APPROVER if is_bound else START_OR_UPGRADE,
     )
 

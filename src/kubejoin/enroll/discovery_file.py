@@ -25,6 +25,8 @@ _WITHOUT_EXEC = (
     "and write its status.token into the file as the user's token, in place of exec."
 )
 _MOST_REDIRECTS = 5
+# The fixes for these are about kube-apiserver, which a web server is not.
+_ABOUT_AN_API_SERVER = (Cause.API_SERVER_DOWN, Cause.ENDPOINT_WRONG, Cause.REPLY_TOO_LARGE)
 _REFUSED = ("auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra")
 
 
@@ -98,6 +100,13 @@ def _get(source: Download, run: Run) -> Reply:
         reply = transport.request("GET", source.path, {})
     except Rejected as rejected:
         raise _unusable(source, f"this machine does not trust that server ({rejected.reason})") from None
+    except Failure as failure:
+        found = failure.finding
+        if found.cause not in _ABOUT_AN_API_SERVER:
+            raise
+        evidence = (found.summary, *found.evidence)
+        finding = replace(_unusable(source, "the download failed").finding, evidence=evidence)
+        raise (TransientFailure if isinstance(failure, TransientFailure) else Failure)(finding) from failure
     finally:
         transport.close()
     if reply.status == 429 or reply.status >= 500:

@@ -29,14 +29,14 @@ def pin_mismatch(what: str, bundle: Bundle, pins: Sequence[Pin], new_token: str)
         f"No pin matches {what}.",
         *(f"given: {pin}{_mistake(pin, bundle)}" for pin in pins),
         *(f"found: {str(Pin.of(member))[:19]}... for {member.subject}" for member in bundle[:5]),
-        fix=f"On the control plane, print a new line with {new_token}. If its pin is the one that you gave, "
+        fix=f"On the control plane, print a new join command with {new_token}. If its pin is the one that you gave, "
         "another server is answering at this address.",
     )
 
 
 def _mistake(pin: Pin, bundle: Bundle) -> str:
     if pin.digest == hashlib.sha256().hexdigest():
-        return " (the hash of nothing: `openssl rsa` gives that for an ECDSA CA)"
+        return " (the hash of empty input: `openssl rsa` gives that for an ECDSA CA)"
     whole = {
         hashlib.sha256(data).hexdigest() for member in bundle for data in (member.pem.encode(), member.der)
     }
@@ -58,7 +58,7 @@ def published_ca_rejects(
             Cause.CA_PIN_MISMATCH,
             f"{endpoint} publishes the pinned CA, but its own certificate comes from one that is not pinned.",
             *finding.evidence,
-            fix=f"If the cluster is changing its CA, print a line with all its pins on the control plane, with "
+            fix=f"If the cluster is changing its CA, print a join command with all its pins on the control plane, with "
             f"{advice.new_token}. Otherwise another server is answering at this address.",
         )
     if any(member.issuer == anchor.subject for member in chain for anchor in anchors):
@@ -71,10 +71,10 @@ def published_ca_rejects(
         )
     return error(
         Cause.TLS_TERMINATED_IN_PATH,
-        f"Something other than the cluster ends TLS at {endpoint}.",
+        f"Something other than the API server terminates TLS at {endpoint}.",
         *finding.evidence,
         fix=f"Make the load balancer or proxy in front of {endpoint} pass TCP through, or join through a "
-        "control plane's own address.",
+        "control-plane host's address.",
     )
 
 
@@ -208,7 +208,7 @@ def token_refused(
     if signature == "valid":
         return error(
             Cause.BOOTSTRAP_AUTH_DISABLED,
-            f"The cluster signed for token {token.id}, and its API server does not accept it.",
+            f"cluster-info is signed for token {token.id}, but the API server does not accept the token.",
             str(reply),
             "a token that expired while the controller manager was down looks the same",
             fix=f"{advice.setting('kube-apiserver', '--enable-bootstrap-token-auth=true')} Also "

@@ -24,7 +24,7 @@ from kubejoin.pki.certificate import Bundle, load_bundle
 from kubejoin.pki.pin import Pin, parse_pins, pins_of
 from kubejoin.pki.token import BootstrapToken
 
-_COPY_AGAIN = "Copy the whole line again, or print a new one on the control plane with {0.new_token}."
+_COPY_AGAIN = "Copy the whole join command again, or print a new one on the control plane with {0.new_token}."
 _ANY = ControlPlaneAdvice()
 
 
@@ -97,11 +97,14 @@ def refuse_stray_words(targets: Sequence[str]) -> None:
                 "Begin the line with kubejoin, and keep one verb.",
             )
         elif target.startswith("--"):
-            what, fix = "A flag has a space stuck to it.", "On one line, leave out the backslash before it."
+            what, fix = (
+                "A flag begins or ends with a space.",
+                "On one line, leave out the backslash before it.",
+            )
         elif re.search(r"\s", target):
             what, fix = "A target holds a space.", "Leave out any quotes around the whole line."
         elif re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", target):
-            what, fix = "A token stands where an address belongs.", "Put --token before it."
+            what, fix = "A token is given in place of an address.", "Put --token before it."
         else:
             continue
         raise bad_input(what, fix=fix)
@@ -143,7 +146,7 @@ def read_issuer(
         raise bad_input("No token is given.", fix="Add --token, --token-file or KUBEJOIN_TOKEN.")
     if not trust.vouched and not options.unsafe_skip_ca_verification:
         raise bad_input(
-            "Nothing says which cluster to trust.",
+            "No CA pin or CA is given, so the API server cannot be verified.",
             fix="Add --discovery-token-ca-cert-hash, --ca-file or --discovery-file.",
         )
     return BootstrapIssuer(endpoints, trust, token)

@@ -23,7 +23,7 @@ _ABOUT_THE_CLUSTER = ("KubejoinReserved", "KubejoinControlPlane")
 
 
 def held_back(csr: Csr, readers: Sequence[Api]) -> Finding | None:
-    """`held_by_policy`, with a fix that also holds for a reserved name, such as a control plane's own."""
+    """`held_by_policy`, with a fix that also works for a reserved name, such as a control plane's own."""
     held = held_by_policy(csr, readers)
     reasons = (text_at(api.get_or_empty(csr.event_path), "reason") for api in readers)
     if not (
@@ -49,7 +49,7 @@ class ServingRequest:
         self._readers = (api, *others)
         self._names = names
         pins = sorted(pins_of(api.server.ca))
-        self._application = CSREnrollment(
+        self._enrollment = CSREnrollment(
             api,
             pending,
             label_for(LABEL, node_name, *sorted(names.texts()), *pins),
@@ -61,7 +61,7 @@ class ServingRequest:
 
     @property
     def csr(self) -> Csr:
-        return self._application.csr
+        return self._enrollment.csr
 
     def approve(self) -> None:
         """Approve this one request with the first credential that may, unless it names a reserved identity."""
@@ -72,7 +72,7 @@ class ServingRequest:
             if not api.can_i("update", csr_api.GROUP, csr_api.RESOURCE, subresource="approval"):
                 continue
             if objections := load_reserved(*self._readers).objections(self._names):
-                summary = f"--approve leaves CSR {name} alone: a node may not have these names."
+                summary = f"--approve does not approve CSR {name}: a node may not have these names."
                 fix = (
                     "Choose another --node-name, --node-ip or --san, in `kubejoin join` or `kubejoin repair`. "
                     f"If this is a control plane and they are its own, run there: {approve_command(name)}"
@@ -91,7 +91,7 @@ class ServingRequest:
         )
 
     def wait(self, seconds: float | None = None) -> KeyPair:
-        return self._application.wait(self.why_pending, seconds)
+        return self._enrollment.wait(self.why_pending, seconds)
 
     def why_pending(self, csr: Csr) -> Finding:
         if held := held_back(csr, self._readers):
@@ -101,13 +101,13 @@ class ServingRequest:
             f"The serving certificate's CSR {csr.name} awaits approval, which Kubernetes never gives by itself.",
             f"{csr.requester} asks for {self._names}",
             "kubectl logs, exec and port-forward cannot work for a node that has no valid one",
-            fix="Where kubejoin's approver runs, `kubejoin doctor cluster` says which rule holds it back. "
+            fix="Where kubejoin's approver runs, `kubejoin doctor cluster` says which rule it fails. "
             f"Otherwise, on the control plane, check those names and run: {approve_command(csr.name)}",
         )
 
     def successor(self, seconds: float) -> Csr | None:
         """The request that the kubelet files for itself when it starts without a certificate."""
-        csrs, selector = self._application.csrs, f"spec.signerName={csr_api.SERVING_SIGNER}"
+        csrs, selector = self._enrollment.csrs, f"spec.signerName={csr_api.SERVING_SIGNER}"
         for event in self._api.watch(csrs.path, self.csr.version, seconds, fieldSelector=selector):
             csr = Csr(dig(event, "object") or {})
             if event.get("type") == "ADDED" and csr.requester == self.csr.requester:

@@ -60,7 +60,7 @@ def clock_finding(
 
 
 def disk_finding(disk: Disk | None, ignore: Collection[str] | None = None) -> Finding | None:
-    """For the disk of the kubelet's root folder. It is an error only if nothing can be written there."""
+    """For the disk of the kubelet's root directory. It is an error only if nothing can be written there."""
     finding = _disk(disk) if disk else None
     return finding if finding is None or ignore is None else unless_ignored("Disk", finding, ignore)
 
@@ -83,7 +83,8 @@ def _privileges(facts: HostFacts, platform: PlatformAdvice) -> Finding | None:
     return error(
         Cause.HOST_NOT_READY,
         f"A join must run as {platform.administrator}, to write the kubelet's files and start it.",
-        fix=f"Run the same command as {platform.administrator}, or pass --root DIR to work in a folder of your own.",
+        fix=f"Run the same command as {platform.administrator}, or pass --root DIR to work in a "
+        "directory that you own.",
     )
 
 
@@ -95,12 +96,12 @@ def _kubelet(facts: HostFacts, server: Release | None) -> Finding | None:
             Cause.HOST_NOT_READY,
             "The kubelet is not installed.",
             f"It is not on PATH, nor in {', '.join(KUBELET_FOLDERS)}.",
-            fix=f"{install} on this node, or put its folder on PATH.",
+            fix=f"{install} on this node, or put its directory on PATH.",
         )
     if release is None:
         return error(
             Cause.HOST_NOT_READY,
-            f"{facts.kubelet_path} does not tell its version.",
+            f"{facts.kubelet_path} does not report its version.",
             f"kubelet --version: {facts.kubelet_problem}",
             fix=f"{install} on this node, built for its processor.",
         )

@@ -1,4 +1,4 @@
-"""Looks at the file system that holds a folder. It writes nothing there."""
+"""Looks at the file system that holds a directory. It writes nothing there."""
 
 import errno
 import os

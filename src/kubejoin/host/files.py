@@ -96,7 +96,7 @@ def apply(state: State) -> None:
 
 
 def apply_all(states: Sequence[State]) -> None:
-    """Apply each in order. A read-only folder or a full disk stops the whole change, not its second half."""
+    """Apply each in order. A read-only directory or a full disk stops the whole change, not its second half."""
     rehearse(states)
     for paired, group in itertools.groupby(states, lambda state: isinstance(state, File) and state.paired):
         if paired:
@@ -125,7 +125,7 @@ def _apply_together(group: Sequence[File]) -> None:
 
 
 def rehearse(states: Sequence[State]) -> None:
-    """Fail unless every folder can be changed, and there is room for all the new files at once."""
+    """Fail unless every directory can be changed, and there is room for all the new files at once."""
     changes = [state for state in states if not isinstance(state, Absent) or os.path.lexists(state.path)]
     with ExitStack() as drafts:
         for folder, path in {state.path.parent: state.path for state in changes}.items():
@@ -133,7 +133,7 @@ def rehearse(states: Sequence[State]) -> None:
                 make_folders(folder)
                 _remove(draft := draft_of(path))
                 drafts.callback(_remove, draft)
-                with draft.open("xb") as stream:  # Never through a link that the folder's owner put there.
+                with draft.open("xb") as stream:  # Never through a link that the directory's owner put there.
                     stream.write(bytes(sum(_room(each) for each in changes if each.path.parent == folder)))
 
 
@@ -163,7 +163,7 @@ def make_folders(folder: Path, mode: int = 0o755) -> None:
 
 
 def move(path: Path, new: Path) -> None:
-    """Rename within one folder."""
+    """Rename within one directory."""
     system.replace(path, new)
     system.sync(path.parent)
 

@@ -15,7 +15,7 @@ _RETRY_SECONDS = 1.5
 
 @contextmanager
 def locked(folder: Path, run: Run) -> Iterator[None]:
-    """Hold the lock on kubejoin's folder. A run which wrote nothing leaves nothing behind."""
+    """Hold the lock on kubejoin's directory. A run which wrote nothing leaves nothing behind."""
     made = missing_folders(folder)
     descriptor = run.retry(lambda: _acquire(folder))
     try:
@@ -23,7 +23,7 @@ def locked(folder: Path, run: Run) -> Iterator[None]:
     finally:
         remove_empty([folder / "lock", folder, *made])
         os.close(descriptor)
-        if sys.platform == "win32":  # There the lock is a file in the folder, and has only now gone.
+        if sys.platform == "win32":  # There the lock is a file in the directory, and has only now gone.
             remove_empty([folder, *made])
 
 

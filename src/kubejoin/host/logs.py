@@ -71,7 +71,7 @@ def read_end(root: Root, logical: str) -> Excerpt:
 def read_journal(root: Root, unit: str, seconds: float, invocation: str | None = None) -> Excerpt:
     """A unit's newest entries, or only those of one run of it.
 
-    Under --root they come from that folder's journal, and never the host's.
+    Under --root they come from that directory's journal, and never the host's.
     """
     match = f"_SYSTEMD_INVOCATION_ID={invocation}" if invocation else f"--unit={unit}"
     name = f"the journal of {unit}"

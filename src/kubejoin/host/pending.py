@@ -16,7 +16,7 @@ def label_for(kind: str, *facts: object) -> str:
 
 
 class PendingStore:
-    """Files in a folder whose parent only its owner can enter."""
+    """Files in a directory whose parent only its owner can enter."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

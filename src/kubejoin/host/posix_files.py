@@ -30,7 +30,7 @@ def write_new(path: Path, content: bytes, mode: int, owner: tuple[int, int] | No
 
 
 def make_folder(path: Path, mode: int) -> None:
-    """Create a folder with exactly this mode."""
+    """Create a directory with exactly this mode."""
     path.mkdir(mode)
     path.chmod(mode)  # Whatever the umask.
 
@@ -46,7 +46,7 @@ def unlink(path: Path) -> None:
 
 
 def sync(folder: Path) -> None:
-    """Make a folder's entries durable."""
+    """Make a directory's entries durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -57,7 +57,7 @@ def sync(folder: Path) -> None:
 def try_lock(folder: Path) -> int | None:
     """Lock `folder`, and return the descriptor that holds the lock, or None if another process has it.
 
-    Whoever can open a path can flock it, so the lock is on an empty folder inside that only its owner can open.
+    Whoever can open a path can flock it, so the lock is on an empty directory inside that only its owner can open.
     """
     import fcntl
 

@@ -85,7 +85,7 @@ def _is_beside_us(entry: Path) -> bool:
 
 
 def _root_mount(entry: Path) -> list[list[str]]:
-    """The device and the folder of it that the process has at `/`."""
+    """The device and the directory of it that the process has at `/`."""
     mounts = (line.split() for line in _text(entry / "mountinfo").splitlines())
     return [fields[2:4] for fields in mounts if fields[4] == "/"][-1:]
 

@@ -1,4 +1,4 @@
-"""The folder that stands for `/`."""
+"""The directory that stands for `/`."""
 
 import errno
 import os
@@ -33,7 +33,7 @@ def _leads_straight_down(folder: Path, logical: str) -> bool:
     if os.name != "posix" or last in ("", ".") or ".." in folders:  # `islink` misses Windows' junctions.
         return False
     way = str(folder)
-    with suppress(OSError, ValueError):  # Below a folder that is missing there is no link.
+    with suppress(OSError, ValueError):  # Below a directory that is missing there is no link.
         for name in folders:
             if stat.S_ISLNK(os.lstat(way := f"{way}/{name}").st_mode):
                 return False
@@ -57,7 +57,7 @@ class Root:
     def path(self, logical: str) -> Path:
         """Where a path such as `/etc/kubernetes` really is.
 
-        An unpacked image may link a folder to an absolute path, which from here is the machine's own.
+        An unpacked image may link a directory to an absolute path, which from here is the machine's own.
         """
         path = self.top / logical.lstrip("/")
         if self.folder is None or _leads_straight_down(self.folder, logical):

@@ -45,10 +45,10 @@ def with_text(root: Root, path: Path, text: str) -> File:
     old = observe(followed(root, path))
     if not isinstance(old, File):
         return File(old.path, text.encode(), PUBLIC)
-    return File(old.path, _in_the_manner_of(old.content, text), old.mode, old.owner)
+    return File(old.path, _with_original_formatting(old.content, text), old.mode, old.owner)
 
 
-def _in_the_manner_of(old: bytes, text: str) -> bytes:
+def _with_original_formatting(old: bytes, text: str) -> bytes:
     """Keeps line ends, and comments in a code page. UTF-16 and UTF-32 become UTF-8."""
     kept, before, after = old.splitlines(keepends=True), _lines(decode(old)), _lines(text)
     if b"\0" in old or len(kept) != len(before):

@@ -9,7 +9,7 @@ from kubejoin.host.root import Root
 from kubejoin.host.text_files import read_text
 from kubejoin.host.unit_file import Service, parse_service
 
-# An earlier folder wins (src/libsystemd/sd-path/path-lookup.c).
+# An earlier directory wins (src/libsystemd/sd-path/path-lookup.c).
 _SEARCH_PATH = (
     "/etc/systemd/system.control",
     "/run/systemd/system.control",
@@ -78,7 +78,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def _entries(root: Root, folder: str, name: str | None = None) -> list[Path]:
-    """What is in a folder, or only the entry `name`. A folder outside the root counts as empty."""
+    """What is in a directory, or only the entry `name`. A directory outside the root counts as empty."""
     if not _is_there(root, folder):
         return []
     with suppress(OSError):

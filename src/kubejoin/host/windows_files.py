@@ -15,7 +15,7 @@ from kubejoin.host.root import without_prefix
 from kubejoin.host.windows_api import BOOL, DWORD, HANDLE, POINTER, TEXT, code_of, function
 
 _DENIED, _IN_USE, _LOCKED = 5, 32, 33
-_PATIENCE = 10.0
+_RETRY_SECONDS = 10.0
 _WRITE, _CREATE_NEW, _OPEN_ALWAYS, _NORMAL, _DELETE_ON_CLOSE = 0x40000000, 1, 4, 0x80, 0x04000000
 _REPLACE_DURABLY = 0x1 | 0x8
 _DACL = 4
@@ -95,15 +95,15 @@ def make_folder(path: Path, mode: int) -> None:
 
 
 def replace(draft: Path, path: Path) -> None:
-    _patiently(lambda: _move_file(str(draft), str(path), _REPLACE_DURABLY))
+    _retrying(lambda: _move_file(str(draft), str(path), _REPLACE_DURABLY))
 
 
 def unlink(path: Path) -> None:
-    _patiently(path.unlink)
+    _retrying(path.unlink)
 
 
 def sync(folder: Path) -> None:
-    """A folder cannot be opened here; `replace` writes through instead."""
+    """A directory cannot be opened here; `replace` writes through instead."""
 
 
 def try_lock(folder: Path) -> int | None:
@@ -129,9 +129,9 @@ def links_work() -> bool:
     return False
 
 
-def _patiently(step: Callable[[], object]) -> None:
+def _retrying(step: Callable[[], object]) -> None:
     """The kubelet, a virus scanner or an editor may have the file open for a moment."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _RETRY_SECONDS
     while True:
         try:
             step()

@@ -70,7 +70,7 @@ def dial(route: Route, context: ssl.SSLContext, run: Run) -> tuple[Wire, Peer]:
         head_start=_HEAD_START + 2 * run.network.round_trip,
     )
     if isinstance(won, dict):
-        raise _most_telling(won, route, run)
+        raise _most_specific_failure(won, route, run)
     for place in places[: places.index(won[1].place)]:
         run.network.note_fault(place)
     run.network.note_round_trip(route.endpoint.authority, won[1].round_trip)
@@ -140,7 +140,7 @@ def _connect(place: Endpoint, named: Endpoint, run: Run) -> Wire:
     return Wire(sock, time.monotonic() + seconds)
 
 
-def _most_telling(found: Mapping[Endpoint, Failure], route: Route, run: Run) -> Failure:
+def _most_specific_failure(found: Mapping[Endpoint, Failure], route: Route, run: Run) -> Failure:
     """A final fault, or else that of an address which got further than the others."""
     if final := [fault for fault in found.values() if not isinstance(fault, TransientFailure)]:
         return final[0]

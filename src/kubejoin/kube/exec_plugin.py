@@ -98,7 +98,7 @@ class Plugin:
             fix = f"Use a kubeconfig without a plug-in. Or, if you trust this one, {change} in that file."
             raise self._failure(f"{rule} in {file}", fix=fix)
         if (program := find(command)) is None:
-            raise self._unrunnable("it is not in any absolute folder of PATH")
+            raise self._unrunnable("it is not in any absolute directory of PATH")
         return program
 
     def _unrunnable(self, reason: object) -> Failure:
@@ -112,7 +112,7 @@ class Plugin:
 
 
 def find_program(command: str) -> str | None:
-    """A bare name is looked up as kubectl does: in this process's PATH, and never in the current folder."""
+    """A bare name is looked up as kubectl does: in this process's PATH, and never in the current directory."""
     if os.path.dirname(command):  # noqa: PTH120
         return command
     found = shutil.which(command)

@@ -140,9 +140,9 @@ def hangs(endpoint: Endpoint, evidence: str) -> TransientFailure:
     return TransientFailure(
         error(
             Cause.API_SERVER_DOWN,
-            f"{endpoint} accepts connections and then says nothing: it hangs, or its balancer has no backend.",
+            f"{endpoint} accepts connections but does not answer: it hangs, or its load balancer has no backend.",
             evidence,
-            fix="On the control plane, check kube-apiserver's load and log, and the balancer in front of it.",
+            fix="On the control plane, check kube-apiserver's load and log, and the load balancer in front of it.",
         )
     )
 
@@ -152,7 +152,7 @@ def drops_large_packets(
 ) -> TransientFailure:
     evidence = (
         f"it completes when packets are kept to {size} bytes, so large ones are dropped",
-        "a balancer with mostly hung backends can look the same",
+        "a load balancer with mostly hung backends can look the same",
     )
     fix = f"{advice.platform.try_large_packet.format(host=endpoint.host)}; lower the MTU to it."
     return TransientFailure(replace(stalled.finding, evidence=evidence, fix=fix))

@@ -43,7 +43,7 @@ def read_policy(environment: Mapping[str, str]) -> tuple[PluginPolicy, Path]:
 
 
 def _is_absent(path: Path) -> bool:
-    """A broken link is there, and so may be a file in a folder that cannot be searched."""
+    """A broken link is there, and so may be a file in a directory that cannot be searched."""
     try:
         path.lstat()
     except OSError as problem:

@@ -36,9 +36,13 @@ class NodeLease:
         )
         return cls(renewed, timedelta(seconds=seconds))
 
+    def is_fresh(self, now: datetime) -> bool:
+        """Whether the kubelet has renewed it in time. `now` is by the API server's clock."""
+        return self.renewed is not None and now - self.renewed <= self.lasts
+
 
 def is_held(lease: Json, now: datetime) -> bool:
-    """Whether a Lease has a holder that renewed it in time."""
+    """Whether a leader's Lease has a holder that renewed it in time. For a Node's, use `NodeLease`."""
     try:
         age = now - datetime.fromisoformat(text_at(lease, "spec", "renewTime"))
     except ValueError:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Standings(Generic[A]):
+class Attempts(Generic[A]):
     """Which tries have been made, and so which comes next. Each address gets up to `tries`."""
 
     addresses: Sequence[A]
@@ -64,7 +64,7 @@ def race(
 
     A try starts when the one before it has failed, or has been silent for `head_start` seconds.
     """
-    standings, lock, is_over = Standings(addresses, tries), threading.Lock(), False
+    attempts, lock, is_over = Attempts(addresses, tries), threading.Lock(), False
     outcomes: queue.SimpleQueue[tuple[A, T | Exception]] = queue.SimpleQueue()
 
     def run(address: A) -> None:
@@ -80,10 +80,10 @@ def race(
                 discard(outcome)
 
     try:
-        while not standings.is_over():
-            if (address := standings.next()) is not None:
-                standings.started.append(address)
-                standings.running.append(address)
+        while not attempts.is_over():
+            if (address := attempts.next()) is not None:
+                attempts.started.append(address)
+                attempts.running.append(address)
                 threading.Thread(target=run, args=(address,), daemon=True).start()
             try:
                 address, outcome = outcomes.get(timeout=head_start)
@@ -93,8 +93,8 @@ def race(
                 return outcome
             if not isinstance(outcome, Failure):
                 raise outcome
-            standings.note(address, outcome)
-        return standings.faults
+            attempts.note(address, outcome)
+        return attempts.faults
     finally:
         with lock:
             is_over = True

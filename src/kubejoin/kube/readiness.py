@@ -1,4 +1,4 @@
-"""Tells an API server that is still initialising from one that is down, by its /readyz. Pure."""
+"""Distinguishes an API server that is still initialising from one that is down, by its /readyz. Pure."""
 
 import re
 

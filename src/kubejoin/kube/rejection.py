@@ -42,11 +42,11 @@ def why_rejected(
         return _out_of_date(endpoint, chain, anchors, reason, now, server_time, advice)
     return error(
         UNTRUSTED,
-        f"The certificate of the server at {endpoint} is not signed by the CA that it should be.",
+        f"The certificate of the server at {endpoint} is not signed by the expected CA.",
         reason,
         f"it is {chain[0].subject}, issued by {chain[0].issuer}" if chain else "",
         fix=f"Compare the CA with {advice.control_plane.ca_file}, and check "
-        f"that {endpoint} is that cluster and that nothing on the way ends TLS.",
+        f"that {endpoint} is that cluster and that no proxy or load balancer terminates TLS.",
     )
 
 
@@ -107,5 +107,5 @@ def _out_of_date(
         *evidence,
         fix=f"{control_plane.renew_certificate}."
         if _has_an_issuer_at(now, chain, anchors)
-        else f"Its CA has expired too, and comes first. {control_plane.renew_ca}.",
+        else f"Its CA has expired too, and must be renewed first. {control_plane.renew_ca}.",
     )

@@ -1,4 +1,4 @@
-"""Tells a path that drops large packets from a server that hangs. Both stall the TLS handshake."""
+"""Distinguishes a path that drops large packets from a server that hangs. Both stall the TLS handshake."""
 
 import socket
 import time
@@ -47,9 +47,7 @@ def why_stalled(stalled: faults.Stalled, place: Endpoint, endpoint: Endpoint, ru
         stalls[server] = small_pass and not _large_packets_pass(place, endpoint, seconds)
     if stalls[server]:
         return faults.drops_large_packets(stalled, endpoint, _SMALL_SEGMENT, run.advice)
-    return faults.hangs(
-        endpoint, "a handshake with small packets fares no better, so the MTU is not the cause"
-    )
+    return faults.hangs(endpoint, "a handshake with small packets stalls too, so the MTU is not the cause")
 
 
 def _can_limit_segments() -> bool:

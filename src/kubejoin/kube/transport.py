@@ -1,6 +1,7 @@
 """HTTP over connections from `dial`, within the deadline and within a size limit.
 
-It follows no redirect and retries nothing.
+It follows no redirect and retries nothing. After a broken connection or a 5xx reply, the next request makes a new
+connection, and that address is tried last.
 """
 
 import io
@@ -203,7 +204,7 @@ class Transport:
         return Failure(
             error(
                 Cause.REPLY_TOO_LARGE,
-                f"The reply from {self.route.endpoint} is past a limit: {why}.",
+                f"The reply from {self.route.endpoint} exceeds a limit: {why}.",
                 fix=f"No API server sends that: check that {self.route.endpoint} is the right address.",
             )
         )
