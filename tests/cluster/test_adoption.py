@@ -11,9 +11,12 @@ from support.admin import CLUSTER_ROLE_BINDINGS, admin, created
 import kubejoin
 from kubejoin.cluster import batch_binder, kubelet_config, probes
 from kubejoin.cluster.binding import COLLECTION
+from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Failure, error
-from kubejoin.kube.csr import Csrs
+from kubejoin.kube.admin import connect_admin
+from kubejoin.kube.csr import SERVING_SIGNER, Csr, Csrs
 from kubejoin.lab import ControlPlane
+from kubejoin.run import start_run
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 DEFAULT = "/api/v1/namespaces/default"
@@ -142,6 +145,18 @@ def test_remove_node_names_a_token_only_if_it_deletes_one(lab):
     admin(lab, "token", "create", "--node", "with", "--ip", "192.0.2.5").succeeded()
     deleted = [admin(lab, "cluster", "remove-node", name).result["deleted"] for name in ("without", "with")]
     assert deleted == [["the binding of without"], ["the binding of with, with its token"]]
+
+
+@pytest.mark.parametrize(
+    ("rule", "may_overrule"), [("Ownership", True), ("Reserved", False), ("ControlPlane", False)]
+)
+def test_nobody_is_advised_to_approve_a_name_of_the_api_server(rule, may_overrule, lab):
+    csr = Csr({"metadata": {"name": "pending", "uid": rule.lower()}, "spec": {"signerName": SERVING_SIGNER}})
+    event = {"metadata": {"name": csr.event_path.rpartition("/")[2]}, "involvedObject": {"name": csr.name}}
+    lab.api("POST", f"{DEFAULT}/events", event | {"reason": f"Kubejoin{rule}", "message": "a rule"})
+    options = kubejoin.AdminOptions(kubeconfig=lab.admin_kubeconfig)
+    with connect_admin(options, start_run(options, None)) as api:
+        assert ("certificate approve" in held_by_policy(csr, [api]).fix) is may_overrule
 
 
 def test_a_signer_that_could_not_be_tried_is_said_to_be_unchecked(lab, monkeypatch):

@@ -27,6 +27,8 @@ _WHILE_HELD = {
     Kind.RECOVERY: "If this machine has only just stopped being that Node, wait: its Lease runs out within a minute.",
 }
 
+# The reasons in the approver's Events for the rules that no --allow-cidr or --allow-name lifts.
+_ABOUT_THE_CLUSTER = ("KubejoinReserved", "KubejoinControlPlane")
 _QUIET_SECONDS = 0.7  # A healthy cluster has signed by then; after it, the wait is explained.
 _LOOK_SECONDS = 3.0
 _LONGEST_LOOK = 30.0
@@ -279,9 +281,11 @@ def approve_command(csr_name: str) -> str:
 
 def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
     """Why kubejoin's approver leaves the request waiting, where one of `readers` may read its Event."""
-    said = next(filter(None, (text_at(api.get_or_empty(csr.event_path), "message") for api in readers)), None)
-    if said is None:
+    events = (api.get_or_empty(csr.event_path) for api in readers)
+    event = next((each for each in events if text_at(each, "message")), None)
+    if event is None:
         return None
+    said = text_at(event, "message")
     summary = f"The approver has not approved CSR {csr.name}, because of {said}."
     if (kind := kind_of(csr)) and kind in _WHILE_HELD:
         return error(Cause.CLIENT_CSR_UNAPPROVED, summary, fix=_WHILE_HELD[kind])
@@ -293,6 +297,14 @@ def held_by_policy(csr: Csr, readers: Sequence[Api]) -> Finding | None:
             fix="On the control plane, see what the token is for: kubejoin binding list. If it is spent, find out "
             "which machine has that name; to give the name to this one, run: "
             "kubejoin token create --node NAME --ip IP --replace",
+        )
+    if text_at(event, "reason") in _ABOUT_THE_CLUSTER:
+        return error(
+            Cause.SERVING_CSR_UNAPPROVED,
+            summary,
+            fix="No flag of the approver allows this, because the certificate could impersonate the API server or a "
+            "Service. On a worker, request only the machine's own name and addresses: correct --node-name, --node-ip "
+            "or --san. For a control-plane host, `kubejoin doctor cluster` gives the steps.",
         )
     return error(
         Cause.SERVING_CSR_UNAPPROVED,

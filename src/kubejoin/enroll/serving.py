@@ -1,12 +1,10 @@
 """Serving certificates, which Kubernetes signs and never approves by itself."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command, held_by_policy
 from kubejoin.findings import Cause, Finding, error, warning
-from kubejoin.formats.fields import dig, text_at
+from kubejoin.formats.fields import dig
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
@@ -18,25 +16,7 @@ from kubejoin.pki.pin import pins_of
 from kubejoin.pki.request import Subject
 
 LABEL = "serving"
-# The reasons in the approver's Events for the rules that no --allow-cidr or --allow-name lifts.
-_ABOUT_THE_CLUSTER = ("KubejoinReserved", "KubejoinControlPlane")
-
-
-def held_back(csr: Csr, readers: Sequence[Api]) -> Finding | None:
-    """`held_by_policy`, with a fix that also works for a reserved name, such as a control plane's own."""
-    held = held_by_policy(csr, readers)
-    reasons = (text_at(api.get_or_empty(csr.event_path), "reason") for api in readers)
-    if not (
-        held
-        and csr.signer == csr_api.SERVING_SIGNER
-        and next(filter(None, reasons), "") in _ABOUT_THE_CLUSTER
-    ):
-        return held
-    fix = (
-        "On the control plane, `kubejoin doctor cluster` gives the steps for this node. If the names are truly "
-        f"this machine's own, approve the CSR by hand: {approve_command(csr.name)}"
-    )
-    return replace(held, fix=fix)
+held_back = held_by_policy  # The name by which the doctor imports it.
 
 
 class ServingRequest:
@@ -94,7 +74,7 @@ class ServingRequest:
         return self._enrollment.wait(self.why_pending, seconds)
 
     def why_pending(self, csr: Csr) -> Finding:
-        if held := held_back(csr, self._readers):
+        if held := held_by_policy(csr, self._readers):
             return held
         return error(
             Cause.SERVING_CSR_UNAPPROVED,
