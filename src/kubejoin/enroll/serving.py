@@ -1,12 +1,10 @@
 """Serving certificates, which Kubernetes signs and never approves by itself."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command, held_by_policy
 from kubejoin.findings import Cause, Finding, error, warning
-from kubejoin.formats.fields import dig, text_at
+from kubejoin.formats.fields import dig
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.api import Api
@@ -18,25 +16,7 @@ from kubejoin.pki.pin import pins_of
 from kubejoin.pki.request import Subject
 
 LABEL = "serving"
-# The reasons in the approver's Events for the rules that no --allow-cidr or --allow-name lifts.
-_ABOUT_THE_CLUSTER = ("KubejoinReserved", "KubejoinControlPlane")
-
-
-def held_back(csr: Csr, readers: Sequence[Api]) -> Finding | None:
-    """`held_by_policy`, with a fix that also holds for a reserved name, such as a control plane's own."""
-    held = held_by_policy(csr, readers)
-    reasons = (text_at(api.get_or_empty(csr.event_path), "reason") for api in readers)
-    if not (
-        held
-        and csr.signer == csr_api.SERVING_SIGNER
-        and next(filter(None, reasons), "") in _ABOUT_THE_CLUSTER
-    ):
-        return held
-    fix = (
-        "On the control plane, `kubejoin doctor cluster` gives the steps for this node. If the names are truly "
-        f"this machine's own, approve the CSR by hand: {approve_command(csr.name)}"
-    )
-    return replace(held, fix=fix)
+held_back = held_by_policy  # The name by which the doctor imports it.
 
 
 class ServingRequest:
@@ -49,7 +29,7 @@ class ServingRequest:
         self._readers = (api, *others)
         self._names = names
         pins = sorted(pins_of(api.server.ca))
-        self._application = CSREnrollment(
+        self._enrollment = CSREnrollment(
             api,
             pending,
             label_for(LABEL, node_name, *sorted(names.texts()), *pins),
@@ -61,7 +41,7 @@ class ServingRequest:
 
     @property
     def csr(self) -> Csr:
-        return self._application.csr
+        return self._enrollment.csr
 
     def approve(self) -> None:
         """Approve this one request with the first credential that may, unless it names a reserved identity."""
@@ -72,7 +52,7 @@ class ServingRequest:
             if not api.can_i("update", csr_api.GROUP, csr_api.RESOURCE, subresource="approval"):
                 continue
             if objections := load_reserved(*self._readers).objections(self._names):
-                summary = f"--approve leaves CSR {name} alone: a node may not have these names."
+                summary = f"--approve does not approve CSR {name}: a node may not have these names."
                 fix = (
                     "Choose another --node-name, --node-ip or --san, in `kubejoin join` or `kubejoin repair`. "
                     f"If this is a control plane and they are its own, run there: {approve_command(name)}"
@@ -91,23 +71,23 @@ class ServingRequest:
         )
 
     def wait(self, seconds: float | None = None) -> KeyPair:
-        return self._application.wait(self.why_pending, seconds)
+        return self._enrollment.wait(self.why_pending, seconds)
 
     def why_pending(self, csr: Csr) -> Finding:
-        if held := held_back(csr, self._readers):
+        if held := held_by_policy(csr, self._readers):
             return held
         return error(
             Cause.SERVING_CSR_UNAPPROVED,
             f"The serving certificate's CSR {csr.name} awaits approval, which Kubernetes never gives by itself.",
             f"{csr.requester} asks for {self._names}",
             "kubectl logs, exec and port-forward cannot work for a node that has no valid one",
-            fix="Where kubejoin's approver runs, `kubejoin doctor cluster` says which rule holds it back. "
+            fix="Where kubejoin's approver runs, `kubejoin doctor cluster` says which rule it fails. "
             f"Otherwise, on the control plane, check those names and run: {approve_command(csr.name)}",
         )
 
     def successor(self, seconds: float) -> Csr | None:
         """The request that the kubelet files for itself when it starts without a certificate."""
-        csrs, selector = self._application.csrs, f"spec.signerName={csr_api.SERVING_SIGNER}"
+        csrs, selector = self._enrollment.csrs, f"spec.signerName={csr_api.SERVING_SIGNER}"
         for event in self._api.watch(csrs.path, self.csr.version, seconds, fieldSelector=selector):
             csr = Csr(dig(event, "object") or {})
             if event.get("type") == "ADDED" and csr.requester == self.csr.requester:
