@@ -74,12 +74,18 @@ def test_a_changed_policy_is_a_warning_and_then_ends_the_kubelet(node):
         yaml.safe_dump(load(config) | {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"})
     )
     assert 'now "static"' in warned(node.run("status"), "kubelet-checkpoint-stale")["evidence"][0]
+    process = ("systemctl", "show", "kubelet", "--property=MainPID")
+    before = node.execute(*process).stdout
+    renewal = node.approved("renew", "--force")
+    assert "left running" in renewal.failed("kubelet-checkpoint-stale")["summary"]
+    assert "client" in renewal.result["renewed"] and node.execute(*process).stdout == before
     node.execute("systemctl", "restart", "kubelet")
     finding = node.run("doctor", "node").failed("kubelet-checkpoint-stale")
     assert "start cpu manager error" in finding["evidence"][1]
     node.execute("rm", re.search(r"remove (\S+),", finding["fix"])[1])
     node.execute(*printed(finding))
     healthy(node.run("status"))
+    assert node.run("renew").succeeded().result["started"]  # The restart was still owed.
 
 
 def test_a_dead_proxy_on_loopback_is_not_the_control_planes_fault(node):

@@ -183,7 +183,7 @@ def test_status_and_repair(changes, findings, repairs):
         ("checkpoint-stale stopped", "", "warning kubelet-checkpoint-stale"),
         ("crash-looping", "", "error kubelet-config-wrong"),
         ("plug-in", "", "warning layout-unsupported"),
-        ("unsupported", "", "error layout-unsupported, warning layout-unsupported"),
+        ("unsupported", "", "error layout-unsupported"),
         ("control-plane", "", "error control-plane-host"),
     ],
 )
@@ -263,7 +263,7 @@ def test_a_join_that_only_replaces_credentials_says_that_given_settings_are_not_
 
 def test_a_join_without_a_serving_certificate_says_that_the_kubelet_will_ask():
     result = planned(for_join(GOAL, serving="never"), "blank", "kubelets-ask", "token-redeemed")
-    assert said(result) == "info serving-csr-unapproved" and not result.enrolment.signed_serving
+    assert said(result) == "warning serving-csr-unapproved" and not result.enrolment.signed_serving
 
 
 @pytest.mark.parametrize("changes", [["ca-replaced"], ["another-profile"], []])

@@ -8,7 +8,7 @@ from support.observed import CHANGES, IP, NAME, NEW_IP, NOW, observed
 
 from kubejoin.lifecycle.agent_faults import SETTLED_SECONDS
 from kubejoin.lifecycle.desires import for_join, for_renew, for_repair
-from kubejoin.lifecycle.model import Access, Desired, JoinGoal, Step
+from kubejoin.lifecycle.model import Access, Desired, JoinGoal, Step, waived
 from kubejoin.lifecycle.plan import plan
 
 _COMMON = {
@@ -29,6 +29,10 @@ def steps(planned):
     return set() if planned.refusals else {action.step for action in planned.actions}
 
 
+def story(finding):
+    return finding.cause, finding.summary, finding.evidence
+
+
 def errors(planned):
     return [finding for finding in planned.findings if finding.severity == "error"]
 
@@ -46,10 +50,11 @@ def test_a_command_that_does_nothing_and_succeeds_hides_no_error_of_status(chang
     node = observed(*changes)
     planned, status = plan(node, desired, NOW), plan(node, Desired(), NOW)
     if not planned.actions and not errors(planned):
-        waived = [fault.finding.as_warning() for fault in planned.faults if fault.waiver in desired.waivers]
+        let_pass = [story(fault.finding) for fault in planned.faults if fault.waiver in desired.waivers]
+        hidden = [finding for finding in errors(status) if story(waived(finding)) not in let_pass]
         if desired.join and not node.host.live:  # The agent will go by another machine's clock.
-            waived += [finding for finding in planned.findings if finding.cause == "clock-skew"]
-        assert [finding for finding in errors(status) if finding.as_warning() not in waived] == []
+            hidden = [finding for finding in hidden if finding.as_warning() not in planned.findings]
+        assert hidden == []
 
 
 @many
@@ -73,7 +78,7 @@ def test_a_repair_is_advised_only_where_it_would_do_something(changes):
     node = observed(*changes)
     status = plan(node, Desired(), NOW)
     first = [*errors(status), *status.findings][:1]
-    if first and first[0].fix.endswith("Run: kubejoin repair"):
+    if first and first[0].fix.endswith(("Run: kubejoin repair", "t, run: kubejoin repair")):
         repair = plan(node, for_repair(), NOW)
         # Other work does not wait for a signed certificate in place of a self-signed one that does no harm.
         may_wait = first[0].cause == "serving-cert-self-signed" and first[0].severity != "error"

@@ -23,8 +23,8 @@ def pin_for_a_new_node(observed: Observed, given: tuple[Address, ...]) -> tuple[
     if given or settings.external_cloud or not settings.can_pin or route in ((), (host.kubelets_choice,)):
         return given, ""
     return route, (
-        f"Pinning --node-ip to {route[0]}, the route to the cluster: left to itself, the kubelet would register "
-        f"{host.kubelets_choice or 'no address'}. If it changes, run `kubejoin repair --node-ip NEW`"
+        f"Setting the kubelet's --node-ip to {route[0]}, this machine's address on the route to the cluster; "
+        f"without it the kubelet would register {host.kubelets_choice or 'no address'}"
     )
 
 

@@ -203,7 +203,7 @@ def name_faults(observed: Observed, member: Membership, now: datetime) -> Iterat
         finding = _wrong_name(observed, certified, registers)
         # A kubelet that runs keeps the host name that it started with.
         works = not settings.name and is_heard(observed, now)
-        yield Fault(Check.NAME, finding.as_warning() if works else finding)
+        yield Fault(Check.NAME, finding.as_warning() if works else finding, breaks_restart=works)
 
 
 def _wrong_name(observed: Observed, certified: str, registers: str) -> Finding:

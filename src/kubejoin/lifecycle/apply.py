@@ -48,7 +48,14 @@ class Unanswered:
         request, waits = self.request, self.warning.cause is Cause.SERVING_CSR_UNAPPROVED
         if isinstance(request, ServingRequest) and waits and (successor := request.successor(_BRIEF_SECONDS)):
             return request.why_pending(successor).as_warning()
-        return self.warning
+        return self.for_a_rerun()
+
+    def for_a_rerun(self) -> Finding:
+        """Only kubejoin has the key of its own CSR, so approving that one does not by itself help the kubelet."""
+        if self.warning.cause is not Cause.SERVING_CSR_UNAPPROVED:
+            return self.warning
+        note = "once this CSR is approved, run the same command again to install the certificate"
+        return replace(self.warning, evidence=(*self.warning.evidence, note))
 
 
 class Applier:

@@ -31,7 +31,7 @@ def file_faults(observed: Observed, member: Membership) -> Iterator[Fault]:
             yield Fault(Check.FILES, denied, blocking=True)
         elif member.credential or installed.plugin:
             finding = error(Cause.CREDENTIAL_FILE_BROKEN, summary, fix=_rewrite(observed))
-            yield Fault(Check.FILES, finding, Step.REWRITE, path)
+            yield Fault(Check.FILES, finding, Step.REWRITE, path, breaks_restart=True)
         else:
             yield _needs_secret(observed, Check.FILES, Cause.CREDENTIAL_FILE_BROKEN, summary)
     if not installed.broken and not installed.plugin:

@@ -38,7 +38,7 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
     unread = [fault for fault in roots if unsupported and _is_a_broken_file(fault)]
     roots = [fault for fault in roots if fault not in unread]
     way = [*backend_faults(observed), *cluster_faults(observed), *endpoint_faults(observed, desired)]
-    serving = list(serving_faults(observed, true_time))
+    serving = list(serving_faults(observed, desired, true_time))
     agent = with_checkpoints(observed, list(agent_faults(observed, member, now)))
     if any(fault.finding.severity == "error" for fault in (*disk, *roots)) or any(
         fault.blocking for fault in way
@@ -46,8 +46,11 @@ def diagnose(observed: Observed, desired: Desired, member: Membership, now: date
         # An agent dies, or never registers, for a bad disk, a wrong name or unusable credentials alone.
         agent = []
         serving = [fault for fault in serving if fault.finding.cause is not Cause.SERVING_CSR_UNAPPROVED]
+    # A kubelet may accept a configuration file that kubejoin cannot parse, but never a missing one.
     settings = [
-        Fault(Check.PORT if finding.cause is Cause.KUBELET_API_OPEN else Check.AGENT, finding)
+        Fault(Check.PORT, finding)
+        if finding.cause is Cause.KUBELET_API_OPEN
+        else Fault(Check.AGENT, finding, breaks_restart=installed.settings.lacks_configuration)
         for finding in installed.settings.faults
     ]
     running = [*agent, *way] if _proxy_needs_the_agent(observed) else [*way, *agent]

@@ -231,7 +231,7 @@ class Lifecycle:
             )
         if unanswered:
             follows = started and is_sound and applied.enrolment
-            self._run.note(unanswered.for_a_started_kubelet() if follows else unanswered.warning)
+            self._run.note(unanswered.for_a_started_kubelet() if follows else unanswered.for_a_rerun())
 
     def _restart_if_owed(self, applier: Applier) -> None:
         if applier.plans_restart or applier.writer.owes_restart:
@@ -242,6 +242,8 @@ class Lifecycle:
         run, desired, process = self._run.at_least(RESTART_SECONDS), self.desired, self.observed.process
         service = None if desired.start is Start.NEVER else self.observer.service(run)
         stays_stopped = desired.start is Start.UNLESS_STOPPED and process and process.state == "stopped"
+        if service and self.plan.restart_obstacle:
+            raise Failure(self.plan.restart_obstacle)  # The record still owes the restart to the next run.
         if service and not stays_stopped:
             self.changes.changed = self.changes.started = True
             service.restart()

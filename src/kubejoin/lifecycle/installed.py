@@ -24,6 +24,8 @@ class AgentSettings:
 
     complete: bool = True
     """False where the agent's own configuration is missing, so that a join must write it."""
+    lacks_configuration: bool = False
+    """The file that its --config names is missing, so it exits at its next start."""
     name: str | None = None
     """The name that it has been told to register."""
     uses_hostname: bool = False

@@ -1,7 +1,7 @@
 """The values that pass through the lifecycle: what was observed, what is desired, and the plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, StrEnum, auto
 from pathlib import Path
@@ -189,6 +189,14 @@ class Waiver(Enum):
     FAULTY_SERVING = auto()
 
 
+def waived(finding: Finding) -> Finding:
+    """An error as the warning of a command that has a `Waiver` for it. It says that `status` differs."""
+    if finding.severity != "error":
+        return finding
+    note = "this does not fail the present command, but `kubejoin status` reports it as an error"
+    return replace(finding.as_warning(), evidence=(*finding.evidence, note))
+
+
 @dataclass(frozen=True)
 class JoinGoal:
     """What makes a command a join: the machine is to be a node of the target's cluster."""
@@ -298,7 +306,9 @@ class Fault:
     grace: float = 0.0
     """For how many seconds after the agent's start it is to be expected."""
     blocking: bool = False
-    """Whether nothing may be changed while it stands."""
+    """Whether nothing may be changed until it is gone."""
+    breaks_restart: bool = False
+    """Whether an agent that runs now would exit, or fail to register, if it were restarted."""
 
 
 @dataclass(frozen=True)
@@ -349,6 +359,8 @@ class Plan:
     """The seconds until each certificate is kubejoin's to renew."""
     revives: bool = False
     """Whether `actions` bring back a control plane that does not work now."""
+    restart_obstacle: Finding | None = None
+    """Why the running agent must not be restarted. A run that needs a restart writes its files, then fails."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:

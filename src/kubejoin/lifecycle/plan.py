@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from kubejoin.enroll.base import Identity
-from kubejoin.findings import Cause, Finding, warning
+from kubejoin.findings import Cause, Finding, error, warning
 from kubejoin.lifecycle import address, renewal, server_changes, serving_plan
 from kubejoin.lifecycle.certificates import (
     AUTHORITY,
@@ -42,6 +42,7 @@ from kubejoin.lifecycle.model import (
     Start,
     Step,
     Waiver,
+    waived,
 )
 from kubejoin.lifecycle.profile import Enrolment
 from kubejoin.lifecycle.recovery.plan import can_recover, registration
@@ -63,7 +64,9 @@ def plan(observed: Observed, desired: Desired, now: datetime) -> Plan:
         planned = _with_its_control_plane(observed, desired, member, now)
     claim, notes = _claim(observed, desired, planned)
     refusals = (*_off_limits(observed, desired, planned), *member.objections, *planned.refusals, *claim)
-    return replace(planned, refusals=refusals, notes=(*notes, *planned.notes))
+    # A warning that refuses the command is reported once, as the error.
+    faults = tuple(f for f in planned.faults if f.finding not in map(Finding.as_warning, refusals))
+    return replace(planned, refusals=refusals, faults=faults, notes=(*notes, *planned.notes))
 
 
 def _off_limits(observed: Observed, desired: Desired, planned: Plan) -> Iterator[Finding]:
@@ -125,8 +128,7 @@ def _new_node(
     elif request:
         actions.append(request)
     elif not signed and not obstacle and is_final:
-        asks = cluster.settings.kubelet_asks
-        findings.append(serving_plan.no_serving_cert_notice(identity, kubelet_will_ask=asks))
+        findings.append(serving_plan.no_serving_cert_notice(identity, cluster.settings))
 
     return Plan(
         identity,
@@ -228,12 +230,16 @@ def _joined_node(
     goes_without = actions and not request and spec.need is Need.FIT
     if all(action.role != CLIENT for action in actions):  # The key follows the certificate, in the next plan.
         actions += filter(None, [registration(observed, desired)])
+    remaining = _remaining(faults, actions, desired)
+    no_restart = _restart_obstacle(observed, remaining)
+    kept = _settings_kept(observed) if enrol and desired.join and desired.join.has_settings else None
 
     return Plan(
         identity,
         tuple(replace(a, is_signed_here=_signs_here(observed, desired, a.role, now)) for a in actions),
-        _remaining(faults, actions, desired),
-        caveats=(_settings_kept(observed),) if enrol and desired.join and desired.join.has_settings else (),
+        remaining,
+        caveats=tuple(filter(None, [kept, no_restart if _restarts(actions, desired) else None])),
+        restart_obstacle=no_restart,
         notes=tuple(_notes(observed, desired, due_in, now, enrols=enrol is not None)),
         explained=frozenset({SERVING} if goes_without else ()),
         grace=max((fault.grace for fault in faults), default=0.0),
@@ -301,6 +307,24 @@ def _restart(
     return None
 
 
+def _restarts(actions: Sequence[Action], desired: Desired) -> bool:
+    return desired.start is not Start.NEVER and any(each.step not in _WITHOUT_RESTART for each in actions)
+
+
+def _restart_obstacle(observed: Observed, remaining: Sequence[Fault]) -> Finding | None:
+    """A running agent is worth more than a restart after which it is down. Its new files wait for the next."""
+    found = next((fault.finding for fault in remaining if fault.breaks_restart), None)
+    if found is None or observed.process is None or observed.process.state != "running":
+        return None
+    return error(
+        found.cause,
+        f"{observed.advice.unit} needs a restart, but would not work after one, so it is left running.",
+        found.summary,
+        "it uses new certificates and settings only from its next start",
+        fix=found.fix,
+    )
+
+
 def _annotations(desired: Desired, faults: Sequence[Fault]) -> Iterator[Action]:
     for fault in faults:
         if fault.remedy is Step.ANNOTATE and (desired.repairs or desired.join):
@@ -313,7 +337,7 @@ def _remaining(
     """The faults that `actions` leave, as severe as they are for this command."""
     steps = {action.step for action in actions}
     roles = {action.role for action in actions}
-    restarts = bool(steps - set(_WITHOUT_RESTART)) and desired.start is not Start.NEVER
+    restarts = _restarts(actions, desired)
     waivers, explained = desired.waivers, desired.spec(SERVING).need is Need.EXPLAINED
 
     def is_cured(fault: Fault) -> bool:
@@ -327,7 +351,7 @@ def _remaining(
 
     def graded(fault: Fault) -> Fault:
         if fault.finding.severity == "error" and fault.waiver in waivers:
-            return replace(fault, finding=fault.finding.as_warning())
+            return replace(fault, finding=waived(fault.finding))
         if stuck and fault.blocking and desired.repairs:
             return replace(fault, finding=replace(fault.finding, severity="error"))
         return fault

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kubejoin.findings import Cause, Finding, Severity, error, info, warning
 from kubejoin.lifecycle.certificates import (
@@ -13,19 +13,26 @@ from kubejoin.lifecycle.certificates import (
     serving_flaw,
     validity,
 )
-from kubejoin.lifecycle.model import Check, Fault, Observed, Step, Waiver
+from kubejoin.lifecycle.model import Check, Desired, Fault, Need, Observed, Step, Waiver
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import SubjectAltNames, node_name_of
 
+JOIN_AGAIN = "run the same command with --serving-cert always."
 
-def serving_faults(observed: Observed, now: datetime | None) -> Iterator[Fault]:
+# How long a new node's pending serving CSR is only a warning. The kubelet too gives up on a CSR after this time
+# (certificateWaitTimeout in client-go's util/certificate/certificate_manager.go).
+_FIRST_APPROVAL = timedelta(minutes=15)
+_BACKDATE = timedelta(minutes=5)  # The signer's, in pkg/controller/certificates/signer/signer.go.
+
+
+def serving_faults(observed: Observed, desired: Desired, now: datetime | None) -> Iterator[Fault]:
     """Where kubejoin cannot give the agent a certificate, each fault says what the operator must do."""
     obstacle = observed.installed.settings.obstacles.get(SERVING)
-    for fault in _faults(observed, now):
+    for fault in _faults(observed, desired, now):
         yield replace(fault, finding=replace(fault.finding, fix=obstacle.fix)) if obstacle else fault
 
 
-def _faults(observed: Observed, now: datetime | None) -> Iterator[Fault]:
+def _faults(observed: Observed, desired: Desired, now: datetime | None) -> Iterator[Fault]:
     installed, cluster, process = observed.installed, observed.cluster, observed.process
     ca = cluster.server.ca if cluster.server else installed.ca
     reported = cluster.node.addresses if cluster.node else SubjectAltNames()
@@ -38,12 +45,12 @@ def _faults(observed: Observed, now: datetime | None) -> Iterator[Fault]:
         unused = installed.unused_serving
         fit = unused and now and validity(unused.leaf, now) is Validity.VALID
         fit = fit and unused and not serving_flaw(unused.chain, ca, reported)
-        yield _self_signed(observed, chain, Step.SERVE_STORED if fit else Step.REQUEST)
+        yield _self_signed(observed, desired, chain, Step.SERVE_STORED if fit else Step.REQUEST)
         if chain and now and (dated := _dates(observed, chain, now, renewable=False)):
             verified = cluster.settings.verification
             yield dated if verified is not False else replace(dated, finding=dated.finding.as_warning())
     elif not chain:
-        yield from _missing(observed)
+        yield from _missing(observed, now)
     elif installed.serving:  # A signed one that only the port shows is not kubejoin's to judge.
         renewable = bool(node_name_of(chain[0].common_name))
         if now and (dated := _dates(observed, chain, now, renewable=renewable)):
@@ -64,45 +71,90 @@ def _dates(observed: Observed, chain: Bundle, now: datetime, *, renewable: bool)
     return Fault(Check.SERVING, finding, remedy, waiver=Waiver.FAULTY_SERVING)
 
 
-def _missing(observed: Observed) -> Iterator[Fault]:
+def _missing(observed: Observed, now: datetime | None) -> Iterator[Fault]:
     settings, process = observed.installed.settings, observed.process
     seen = process is not None and process.served == ()
-    if settings.needs_serving or SERVING in settings.rotates or seen:
+    if not (settings.needs_serving or SERVING in settings.rotates or seen):
+        return
+    if not settings.needs_serving and _has_just_joined(observed, now):
+        finding = awaited_finding()
+    else:
         finding = (error if settings.needs_serving or seen else warning)(
             Cause.SERVING_CSR_UNAPPROVED,
-            f"{observed.advice.unit} is set to serve a certificate that the cluster signed, and has none.",
+            f"{observed.advice.unit} is configured to use a CA-signed serving certificate, and has none.",
             "kubectl logs and exec cannot work for this node",
             fix="Approve its CSR on the control plane (kubectl get csr), or run: "
             + observed.advice.signing("repair"),
         )
-        yield Fault(Check.SERVING, finding, Step.REQUEST, waiver=Waiver.NO_SIGNED_SERVING)
+    yield Fault(Check.SERVING, finding, Step.REQUEST, waiver=Waiver.NO_SIGNED_SERVING)
 
 
-def _self_signed(observed: Observed, chain: Bundle | None, remedy: Step) -> Fault:
-    """A self-signed certificate is kubeadm's default, and harmless until something verifies kubelets."""
-    gradings: dict[bool | None, tuple[Severity, str]] = {
-        True: ("error", "the API server verifies kubelets, so kubectl logs and exec fail"),
-        False: ("info", "the API server does not verify kubelets, so kubectl logs and exec work"),
-        None: ("warning", ""),
+def _has_just_joined(observed: Observed, now: datetime | None) -> bool:
+    """Whether a join went on without its serving certificate only minutes ago. Its client certificate dates it."""
+    record, client = observed.record, observed.installed.client
+    went_without = record and record.origin == "join" and observed.has_pending_serving
+    return bool(
+        went_without and client and now and now - client.leaf.not_before < _BACKDATE + _FIRST_APPROVAL
+    )
+
+
+def awaited_finding() -> Finding:
+    """The warning for a new node whose kubelet requests its first serving certificate itself."""
+    return warning(
+        Cause.SERVING_CSR_UNAPPROVED,
+        "The kubelet's first serving certificate awaits approval.",
+        "kubectl logs and exec cannot work for this node until its CSR is approved",
+        fix="On the control plane, find the node's newest CSR with `kubectl get csr` and approve it.",
+    )
+
+
+def self_signed_finding(verification: bool | None, summary: str, *evidence: str, remedy: str) -> Finding:
+    """Grades a self-signed certificate, which is kubeadm's default and harmless until something verifies kubelets.
+
+    `remedy` is the lower-case clause that gets the node a signed one.
+    """
+    gradings: dict[bool | None, tuple[Severity, str, str]] = {
+        True: ("error", "the API server verifies kubelets, so kubectl logs and exec fail", "To replace it"),
+        False: (
+            "info",
+            "the API server does not verify kubelets, so kubectl logs and exec work",
+            "This is kubeadm's default, and needs no action. If metrics-server is to verify this kubelet",
+        ),
+        None: (
+            "warning",
+            "metrics-server rejects it by default, as does an API server with --kubelet-certificate-authority",
+            "If either must verify this kubelet",
+        ),
     }
-    severity, consequence = gradings[observed.cluster.settings.verification]
-    had_one = observed.installed.unused_serving is not None
-    evidence = (
+    severity, consequence, when = gradings[verification]
+    return Finding(
+        Cause.SERVING_CERT_SELF_SIGNED, severity, summary, (*evidence, consequence), f"{when}, {remedy}"
+    )
+
+
+def _self_signed(observed: Observed, desired: Desired, chain: Bundle | None, step: Step) -> Fault:
+    had_one, remedy = observed.installed.unused_serving is not None, _remedy(observed, desired)
+    finding = self_signed_finding(
+        observed.cluster.settings.verification,
+        f"{observed.advice.unit} uses a self-signed serving certificate.",
         f"it is {chain[0].subject}, for {chain[0].names}" if chain else "",
         "it has no IP address" if chain and not chain[0].names.ips else "",
-        "its store holds a signed one, and serverTLSBootstrap is off" if had_one else "",
-        consequence,
+        "its certificate directory holds a CA-signed one, but serverTLSBootstrap is off" if had_one else "",
+        remedy=remedy,
     )
-    finding = Finding(
-        Cause.SERVING_CERT_SELF_SIGNED,
-        "warning" if had_one and severity == "info" else severity,
-        f"{observed.advice.unit} serves a self-signed certificate, which whatever verifies kubelets refuses.",
-        evidence,
-        f"Run: {observed.advice.signing('repair')}",
-    )
+    if had_one and finding.severity != "error":
+        finding = replace(finding.as_warning(), fix=f"To use the CA-signed one again, {remedy}")
     return Fault(
-        Check.SERVING, finding, remedy, waiver=Waiver.FAULTY_SERVING if had_one else Waiver.NO_SIGNED_SERVING
+        Check.SERVING, finding, step, waiver=Waiver.FAULTY_SERVING if had_one else Waiver.NO_SIGNED_SERVING
     )
+
+
+def _remedy(observed: Observed, desired: Desired) -> str:
+    """How to get a signed certificate. A join can do that itself, so it does not send the user to `repair`."""
+    is_a_join = (
+        desired.join or desired.spec(SERVING).need is Need.IF_EXPECTED
+    )  # A control plane's has no goal.
+    return JOIN_AGAIN if is_a_join else f"run: {observed.advice.signing('repair')}"
 
 
 def _nameless(observed: Observed) -> Fault:
@@ -110,7 +162,7 @@ def _nameless(observed: Observed) -> Fault:
     finding = info(
         Cause.SERVING_CERT_SELF_SIGNED,
         f"{observed.advice.unit} serves its client certificate, which has no SANs.",
-        "whatever verifies kubelets refuses that, and an API server with --kubelet-certificate-authority does",
+        "metrics-server rejects it by default, as does an API server with --kubelet-certificate-authority",
         fix="To get one with the node's addresses, run: "
         + observed.advice.kubejoin("repair", "--serving-cert", "always", "--approve"),
     )
@@ -143,7 +195,7 @@ def _lost_at_upgrade(observed: Observed) -> Fault | None:
     finding = warning(
         Cause.SERVING_CERT_SELF_SIGNED,
         "The kubelet will go back to a self-signed certificate at the node's next upgrade.",
-        "serverTLSBootstrap is on only in a file that the upgrade writes again from the cluster's kubelet-config",
+        "serverTLSBootstrap is set only in a file that the upgrade rewrites from the cluster's kubelet-config",
         fix=observed.advice.run("repair"),
     )
     return Fault(Check.SERVING, finding, Step.SERVE_STORED, waiver=Waiver.FAULTY_SERVING)

@@ -5,11 +5,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from kubejoin.enroll.base import Identity
-from kubejoin.findings import Cause, Finding, info
+from kubejoin.findings import Cause, Finding
+from kubejoin.kube.settings import ClusterSettings
 from kubejoin.lifecycle.address import route_ips
 from kubejoin.lifecycle.certificates import SERVING, Validity, serving_flaw, validity
 from kubejoin.lifecycle.membership import Membership, continues
-from kubejoin.lifecycle.model import Action, CertificateSpec, Check, Fault, Need, Observed, Step
+from kubejoin.lifecycle.model import Action, CertificateSpec, Check, Fault, Need, Observed, Step, waived
+from kubejoin.lifecycle.serving_faults import JOIN_AGAIN, awaited_finding, self_signed_finding
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.names import Address, SubjectAltNames
 
@@ -119,19 +121,17 @@ def blocked(request: Action, obstacle: Finding) -> Finding:
     return finding.as_warning() if request.optional else finding
 
 
-def no_serving_cert_notice(identity: Identity, *, kubelet_will_ask: bool) -> Finding:
-    if kubelet_will_ask:
-        return info(
-            Cause.SERVING_CSR_UNAPPROVED,
-            "The cluster's configuration makes the kubelet ask for its own serving certificate. "
-            "Until that is approved, kubectl logs and exec cannot work for this node.",
-            fix="On the control plane, find its CSR with `kubectl get csr` and approve it.",
-        )
-    return info(
-        Cause.SERVING_CERT_SELF_SIGNED,
-        "The kubelet will serve a self-signed certificate without IP addresses.",
-        "whatever verifies kubelets refuses that: metrics-server, and kubectl logs and exec if the API "
-        "server has --kubelet-certificate-authority",
-        f"--san {identity.extra} has no effect without a signed one" if identity.extra else "",
-        fix="To get one that the cluster signed, run the same command with --serving-cert always.",
+def no_serving_cert_notice(identity: Identity, settings: ClusterSettings) -> Finding:
+    """What `status` will say of a new node that asks for no serving certificate.
+
+    That is an error only after --serving-cert never, which makes it a warning.
+    """
+    if settings.kubelet_asks:
+        return awaited_finding()
+    finding = self_signed_finding(
+        settings.verification,
+        "The kubelet will use a self-signed serving certificate.",
+        f"--san {identity.extra} has no effect without a CA-signed one" if identity.extra else "",
+        remedy=JOIN_AGAIN,
     )
+    return waived(finding)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kubejoin.findings import Cause, error, warning
 from kubejoin.host.checks import disk_finding
 from kubejoin.kubelet.checkpoints import Checkpoint
-from kubejoin.lifecycle.model import Check, Desired, Fault, Observed, Waiver
+from kubejoin.lifecycle.model import Check, Desired, Fault, Observed, Step, Waiver
 
 
 def disk_faults(observed: Observed, desired: Desired) -> Iterator[Fault]:
@@ -31,7 +31,13 @@ def with_checkpoints(observed: Observed, agent: list[Fault]) -> list[Fault]:
         finding = error(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix)
         return [Fault(Check.AGENT, finding, waiver=Waiver.STOPPED)]
     summary = f"{advice.unit} will exit at its next start, because a checkpoint no longer fits."
-    return [*agent, Fault(Check.AGENT, warning(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix))]
+    finding = warning(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix)
+    # A restart alone would end the kubelet, so no other finding may advise one.
+    others = [
+        replace(each, finding=replace(each.finding, fix=fix)) if each.remedy is Step.RESTART else each
+        for each in agent
+    ]
+    return [*others, Fault(Check.AGENT, finding, breaks_restart=True)]
 
 
 def _mismatch(checkpoint: Checkpoint) -> str:

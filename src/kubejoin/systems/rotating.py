@@ -146,6 +146,7 @@ class RotatingKubelet(Profile):
         }
         return AgentSettings(
             complete=layout.is_configured,
+            lacks_configuration=not layout.is_configured,
             name=flags.get("hostname-override") or None,
             pinned_ips=pinned_ips(flags.get("node-ip")),
             external_cloud=bool(flags.get("cloud-provider")),
