@@ -311,7 +311,7 @@ def test_another_machines_name_needs_force(cluster, join, narrow_token, existing
 )
 def test_the_same_machine_may_return(join, existing_node, machine_id, ready, address):
     existing_node(machine_id, ready=ready, address=address)
-    assert "this machine's own" in join().succeeded().err
+    assert "belongs to this machine" in join().succeeded().err
 
 
 def test_a_dry_run_creates_nothing(cluster, join, root):

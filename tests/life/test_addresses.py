@@ -56,7 +56,7 @@ def test_a_kubelet_that_picks_the_right_address_follows_a_change(node):
 def test_a_kubelet_that_would_pick_none_is_pinned_and_repair_moves_it(node):
     old = node.worker.ip
     said = node.join().err
-    assert f"Pinning --node-ip to {old}" in said and "would register no address" in said
+    assert f"--node-ip to {old}" in said and "would register no address" in said
     assert pinned(node) == [old]
 
     new = node.worker.change_address()

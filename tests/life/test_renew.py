@@ -92,7 +92,7 @@ def test_watch_renews_whenever_one_is_due(node, tmp_path):
     node.client(0.7 - 8 / 8_640_000)  # Due in eight seconds.
     old = node.certificate(CLIENT)
     with running("renew", "--watch", "--root", node.root, "--metrics-file", metrics) as process:
-        seen = read_until(process, "Wrote") + read_until(process, "Looking again")
+        seen = read_until(process, "Wrote") + read_until(process, "Checking again")
         assert f" {node.certificate(CLIENT).not_valid_after_utc.timestamp():.0f}\n" in metrics.read_text()
         node.run("repair").succeeded()  # It holds no lock while it rests.
         process.send_signal(signal.SIGTERM)

@@ -277,7 +277,7 @@ def test_another_membership_is_replaced_only_with_force(changes):
 def test_force_does_not_move_a_node_to_a_cluster_that_nobody_vouched_for():
     unpinned = change(cluster__facts=replace(FACTS, vouched=False), cluster__failure=None)
     [refusal] = planned(for_join(GOAL, force=True), "ca-replaced", unpinned).refusals
-    assert "pin or CA file" in refusal.fix
+    assert "CA pin or CA file" in refusal.fix
 
 
 def test_a_name_that_another_machine_has():

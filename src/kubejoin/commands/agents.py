@@ -103,6 +103,6 @@ def _which(agents: Sequence[Agent]) -> Finding:
 def passed_over(profile: str, root: Root) -> Finding:
     return warning(
         Cause.SECOND_AGENT,
-        f"This machine has another agent ({profile}), which this command did not look at.",
+        f"This machine has another agent ({profile}), which this command did not check.",
         fix=f"To examine it, run: {command('kubejoin', 'status', *root.flags(), '--profile', profile)}",
     )

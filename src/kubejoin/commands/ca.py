@@ -47,7 +47,7 @@ def fetch_ca(options: CaOptions, *, progress: Listener | None = None) -> Report:
         trust = Trust(inputs.read_pins(options.pins), fetches_the_ca=True)
         if not candidates or not trust.pins or options.out == "":
             raise bad_input(
-                "It needs a target and a pin, and --out may not be empty.",
+                "A target and a CA pin are required, and --out may not be empty.",
                 fix="Run: kubejoin ca HOST:PORT --discovery-token-ca-cert-hash PIN --out FILE",
             )
         server = discover(candidates, trust, run).server

@@ -143,5 +143,5 @@ def _is_for(request: JoinRequest, session: Session, pending: PendingStore) -> bo
 
 def _how_verified(contact: ClusterFacts) -> str:
     release = f" (Kubernetes {contact.release})" if contact.release else ""
-    means = "the CA that you named" if contact.vouched else "the token's signature alone, without a pin"
+    means = "the CA that you named" if contact.vouched else "the token's signature alone, without a CA pin"
     return f"Verified {contact.endpoint}{release} by {contact.means or means}"

@@ -50,7 +50,7 @@ def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
             elif has_joined(installed, record):
                 raise Failure(_not_ours(record, node.profile.advice.agent))
             else:
-                # Version 0.1.0 kept the keys of any unfinished join in the kubelet's folder.
+                # Version 0.1.0 kept the keys of any unfinished join in the kubelet's directory.
                 beside = neighbours(root := node.profile.root, node.profile.name)
                 run.note(
                     *(passed_over(each.profile, root) for each in beside if each.has_joined or each.is_ours)
@@ -71,8 +71,8 @@ def _refusal(
     """A control plane leaves only with --control-plane, and a worker only without."""
     evidence = installed.control_plane_file
     if is_kubeadms:
-        fix = f"To take it out, run: {command('kubejoin', 'leave', '--control-plane', *node.flags)}"
-        return None if asked else on_control_plane(evidence, "that is not left by accident", fix)
+        fix = f"To remove it from the cluster, run: {command('kubejoin', 'leave', '--control-plane', *node.flags)}"
+        return None if asked else on_control_plane(evidence, "leaving it needs --control-plane", fix)
     if evidence or (asked and node.other_server):
         fix = f"Drain the node, then {node.profile.advice.agent.undo_join}."
         return on_control_plane(evidence, "kubejoin changes only one that has kubeadm's layout", fix)

@@ -33,11 +33,15 @@ def read_root(folder: StrPath | None) -> Root:
     if folder is None:
         return Root()
     if not str(folder) or not str(folder).isprintable():
-        # An unset shell variable must not turn a trial in a folder into a change to the machine.
-        raise bad_input("--root is empty or holds control characters.", fix="Name a folder, or leave it out.")
+        # An unset shell variable must not turn a trial in a directory into a change to the machine.
+        raise bad_input(
+            "--root is empty or holds control characters.", fix="Name a directory, or leave it out."
+        )
     path = Path(without_prefix(str(Path(folder).resolve())))
     if path.exists() and not path.is_dir():
-        raise bad_input(f"--root {path} is not a folder.", fix="Name a folder; it is made if it is missing.")
+        raise bad_input(
+            f"--root {path} is not a directory.", fix="Name a directory; it is made if it is missing."
+        )
     return Root(path)
 
 

@@ -27,7 +27,7 @@ def remove_node(options: RemoveNodeOptions, *, progress: Listener | None = None)
             api.request_or_fail("GET", "/version")
             own_name, access = _this_host(api)
             if name == own_name:
-                summary = f"{name} is this very host, whose API server would stop before the work is done."
+                summary = f"{name} is this host, whose API server would stop before the removal is complete."
                 raise Failure(
                     error(Cause.CONTROL_PLANE_HOST, summary, fix="Run: kubejoin leave --control-plane")
                 )
@@ -41,10 +41,10 @@ def remove_node(options: RemoveNodeOptions, *, progress: Listener | None = None)
                 dry_run=options.dry_run,
             )
         if not result["deleted"]:
-            summary = f"Nothing of {name} was found to delete."
+            summary = f"Nothing was deleted: the cluster has no objects for {name}."
             run.note(warning(Cause.NODE_NOT_REGISTERED, summary, fix="Check the name: kubectl get nodes"))
         elif gone.is_a_host or gone.member:
-            summary = f"{name} keeps the cluster's CA keys and etcd's data, which no removal can take back."
+            summary = f"{name} still has the cluster's CA keys and etcd's data on its disk."
             fix = "Take it out of the load balancer. Then wipe its disk, or run there: kubejoin leave --control-plane"
             run.note(warning(Cause.LEFTOVER_STATE, summary, fix=fix))
 

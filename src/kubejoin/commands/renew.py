@@ -1,4 +1,4 @@
-"""kubejoin renew: replaces a node's certificates before they end, as the node itself. No CA key is added."""
+"""kubejoin renew: replaces a node's certificates before they expire, as the node itself. No CA key is added."""
 
 import threading
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""kubejoin repair: mends a node in place, whichever tool joined it. Its Node and its pods stay."""
+"""kubejoin repair: repairs a node in place, whichever tool joined it. Its Node and its pods stay."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -82,7 +82,7 @@ def _for_one_agent(options: RepairOptions, run: Run) -> Report:
 
 def _read_desired(options: RepairOptions) -> Desired:
     if options.unsafe_skip_ca_verification:
-        raise unsupported("Repairing without verifying the CA", fix="Give the cluster's pin or CA file.")
+        raise unsupported("Repairing without verifying the CA", fix="Give the cluster's CA pin or CA file.")
     if options.api_sans and not options.control_plane:
         raise bad_input(
             "--api-san changes a control plane's certificate.",
@@ -151,8 +151,8 @@ def _connect(issuer: Issuer, observed: Observed, desired: Desired, run: Run) -> 
         return issuer.connect(run)
     if issuer.has_secret and not observed.advice.kubeconfig_is_trusted:
         raise bad_input(
-            f"{observed.installed.kubeconfig} belongs to another user, so its CA cannot vouch for where a token goes.",
-            fix="Add the cluster's pin with --discovery-token-ca-cert-hash, or its CA with --ca-file.",
+            f"{observed.installed.kubeconfig} belongs to another user, so its CA is not trusted with a token.",
+            fix="Add the cluster's CA pin with --discovery-token-ca-cert-hash, or its CA with --ca-file.",
         )
     try:
         return issuer.connect(run)

@@ -154,7 +154,7 @@ def _with_configuration(
     notes = tuple(
         info(
             Cause.OPTION_UNSUPPORTED,
-            f"The {kind} in {path} plays no part in a join, with kubeadm or with kubejoin.",
+            f"The {kind} in {path} is ignored, as it is by kubeadm join.",
             fix="To change this node's kubelet configuration, use patches.",
         )
         for kind in file.other_kinds

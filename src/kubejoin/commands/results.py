@@ -33,7 +33,7 @@ class ChangeResult(NodeResult, total=False):
 
 
 def note_changes(result: ChangeResult, lifecycle: Lifecycle, run: Run) -> None:
-    """Put in `result` how the node stands now, also after a run that failed halfway."""
+    """Put the node's current state in `result`, also after a run that failed halfway."""
     changes, installed, joins = lifecycle.changes, lifecycle.installed(), lifecycle.desired.join
     # A join reports what it obtained, and the others what the agent uses.
     client = (installed.spare if joins else None) or installed.node_client

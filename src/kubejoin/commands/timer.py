@@ -79,7 +79,7 @@ def stop(node: LocalNode, record: Record, run: Run) -> None:
     for profile, timer in _of_neighbours(node).items():
         if timer is None and node.neighbours[profile]:
             again = command("kubejoin", "renew", "--install-timer", *root.flags(), "--profile", profile)
-            summary = f"The timer goes with this agent, and the other one ({profile}) has none."
+            summary = f"The renewal timer is removed with this agent, and the other one ({profile}) has none."
             run.note(warning(Cause.SECOND_AGENT, summary, fix=f"If it needs one, run: {again}"))
 
 
@@ -90,9 +90,9 @@ def install(lifecycle: Lifecycle, run: Run, options: RenewOptions, actions: list
     timer = _task(node.profile.root, name, argv, run) if is_windows() else _units(node, name, argv, run)
     if changes := outstanding(timer.files):
         is_new = isinstance(observe(timer.files[0].path), Absent)
-        why = "The node has none." if is_new else "Its definition differs from the wanted one."
+        why = "The node has none." if is_new else "Its definition differs from the requested one."
     elif timer.start and not timer.is_in_force:
-        why = "It is defined, and not in force."
+        why = "It is installed, but stopped or disabled."
     else:
         return
     actions.append({"what": TIMER, "why": why})

@@ -64,9 +64,13 @@ def undo(
         if isinstance(service.services, WindowsServices):
             service.services.note_stopped_dependents(profile.unit)
         if profile.kubeconfig.exists() and not service.state().running:
-            summary = f"The files of the earlier membership are back, and {profile.unit} is stopped."
+            summary = f"The files from before the join are restored, and {profile.unit} is stopped."
             run.note(
-                info(Cause.AGENT_NOT_STARTED, summary, fix=f"To return to it, run: {service.restart_command}")
+                info(
+                    Cause.AGENT_NOT_STARTED,
+                    summary,
+                    fix=f"To start it with them, run: {service.restart_command}",
+                )
             )
     files.remove_empty(map(profile.root.path, record.folders))
     ledger.forget(record)

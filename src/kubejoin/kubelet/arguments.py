@@ -1,4 +1,4 @@
-"""Tells the flags among the kubelet's arguments as its parser does (flag.go of spf13/pflag)."""
+"""Finds the flags among the kubelet's arguments as its parser does (flag.go of spf13/pflag)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

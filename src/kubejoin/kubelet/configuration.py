@@ -124,7 +124,7 @@ def _patched(target: object, patch: Json) -> Json:
 
 
 def _drop_ins(folder: Path) -> Iterator[Path]:
-    """In the order of Go's filepath.WalkDir, which enters folders and follows no link to one."""
+    """In the order of Go's filepath.WalkDir, which enters directories and follows no link to one."""
     for path in sorted(folder.iterdir(), key=lambda each: each.name):
         if not path.is_symlink() and path.is_dir():
             yield from _drop_ins(path)

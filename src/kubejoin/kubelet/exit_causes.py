@@ -135,14 +135,14 @@ _SIGNS = (
     _Sign(
         r"manager checkpoint file \\{0,3}\"(?P<what>/[\w./-]{0,200}(?:cpu|memory)_manager_state)\\{0,3}\"",
         Cause.KUBELET_CHECKPOINT_STALE,
-        "its checkpoint {what} no longer fits",
+        "its checkpoint {what} does not match its settings or this machine",
         "Drain the node if it has pods, remove {what},",
     ),
     _Sign(
         r"could not restore state from checkpoint|checkpoint is corrupted|could not initialize checkpoint manager"
         r"|delete the (?:CPU|memory) manager checkpoint file|start (?:cpu|memory) manager error",
         Cause.KUBELET_CHECKPOINT_STALE,
-        "a checkpoint no longer fits its settings or this machine",
+        "a checkpoint does not match its settings or this machine",
         "Drain the node if it has pods, remove the checkpoint that the message is about (usually "
         "cpu_manager_state or memory_manager_state) from {agent.state_folder},",
     ),
@@ -252,11 +252,11 @@ def _deciding_lines(log: list[str]) -> list[str]:
             starts.append([])
         elif not _HARMLESS.search(line) and (_FATAL.search(line) or not _FROM_SYSTEMD.search(line)):
             starts[-1].append(line)
-    spoken = [start for start in starts if start]
+    with_output = [start for start in starts if start]
     # In a restart loop the newest start may not have reached its end yet.
     ended = bool(log) and bool(_ENDED.search(log[-1]))
-    for start in reversed(spoken[-1 if ended else -2 :]):
+    for start in reversed(with_output[-1 if ended else -2 :]):
         if fatal := [line for line in start if _FATAL.search(line)]:
             return fatal[-1:]
-    last = spoken[-1] if spoken else []
+    last = with_output[-1] if with_output else []
     return ([line for line in last if _ERROR.search(line)] or last)[-_MOST_LINES:]

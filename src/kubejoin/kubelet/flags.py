@@ -131,9 +131,9 @@ def env_file(flags: Sequence[Flag]) -> str:
                 error(
                     Cause.KUBELET_CONFIG_WRONG,
                     f"The value of the kubelet's --{name} holds a control character: {value}",
-                    fix="Choose a name or a --root folder without one.",
+                    fix="Choose a name or a --root directory without one.",
                 )
             )
-        # Only a --root folder can need quotes. systemd honours them when it splits the variable.
+        # Only a --root directory can need quotes. systemd honours them when it splits the variable.
         listed.append(words.quote(f"--{name}={value}"))
     return assignment(KUBEADM_ARGS, " ".join(listed))

@@ -15,7 +15,7 @@ PKI = "/var/lib/kubelet/pki"
 
 @dataclass(frozen=True)
 class Layout:
-    """A flag wins over the configuration, as in the kubelet. Every path is under `root`."""
+    """A flag overrides the configuration, as in the kubelet. Every path is under `root`."""
 
     root: Root
     line: CommandLine
@@ -41,7 +41,7 @@ class Layout:
         return str(value) if value and isinstance(value, str | int) else None
 
     def path(self, flag: str, *keys: str) -> Path | None:
-        """The file that a flag or a field names. A field's relative path starts at its own file's folder."""
+        """The file that a flag or a field names. A field's relative path starts at its own file's directory."""
         if flag in self.line.flags or not (named := self.text(flag, *keys)):
             return path_in(self.root, self.line, flag)
         origin = self.configuration.origins[keys[0]]
@@ -49,7 +49,7 @@ class Layout:
 
 
 def path_in(root: Root, line: CommandLine, flag: str) -> Path | None:
-    """The file or folder that a flag names."""
+    """The file or directory that a flag names."""
     return _under(root, named, line.folder) if (named := line.flags.get(flag)) else None
 
 

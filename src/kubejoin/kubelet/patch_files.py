@@ -1,4 +1,4 @@
-"""Reads a folder of patches in kubeadm's order."""
+"""Reads a directory of patches in kubeadm's order."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +17,8 @@ def load_patches(directory: Path) -> tuple[Patch, ...]:
     except (OSError, ValueError) as problem:
         reason = problem.strerror if isinstance(problem, OSError) else "its name is not a valid path"
         raise bad_input(
-            f"The patches folder {directory} cannot be read: {reason}.",
-            fix=f"Give --patches a folder that holds files named {_NAMING}.",
+            f"The patches directory {directory} cannot be read: {reason}.",
+            fix=f"Give --patches a directory that holds files named {_NAMING}.",
         ) from None
     patches: list[Patch] = []
     for path in paths:
@@ -29,7 +29,7 @@ def load_patches(directory: Path) -> tuple[Patch, ...]:
 
 
 def _files(directory: Path) -> Iterator[Path]:
-    """By name, with each subfolder's files at the subfolder's place. Links to folders are not followed."""
+    """By name, with each subdirectory's files at the subdirectory's place. Links to directories are not followed."""
     for path in sorted(directory.iterdir(), key=lambda path: path.name):
         if not path.is_dir():
             yield path

@@ -112,7 +112,7 @@ def _operated(configuration: Json, operations: list[Json]) -> Any:
             except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, LookupError):
                 continue
         else:
-            reason = "the value differs" if operation["op"] == "test" else "there is no such place"
+            reason = "the value differs" if operation["op"] == "test" else "there is no such path"
             raise Malformed(f"operation {number} ({operation['op']} {operation['path']}): {reason}")
     return result
 

@@ -48,7 +48,7 @@ class Advice:
             repair = self.kubejoin("repair", target)
             return f"To keep the Node and its pods, run `{source}` on the control plane, then here: {repair}"
         return (
-            "To keep the Node and its pods, make a token on the control plane (kubejoin token create), "
+            "To keep the Node and its pods, create a token on the control plane (kubejoin token create), "
             f"then run here: {self.repair_with_a_token}"
         )
 
@@ -64,7 +64,7 @@ class Advice:
             return f"The cluster has moved, or its CA was replaced. {self.new_client_certificate}"
         return (
             f"If the cluster has moved, run `{self.kubejoin('repair', 'HOST:PORT')}`. If its CA was replaced, "
-            "take its pin and a token from the control plane and run: "
+            "get the CA pin and a token on the control plane, and run: "
             + self.kubejoin("repair", PIN_FLAG, "PIN", "--token", "TOKEN")
         )
 

@@ -1,6 +1,6 @@
 """Finds what is wrong with the agent's current process and its Node. Pure.
 
-The agent works when it runs, is past its start-up checks, has been heard by the cluster since it started,
+The agent works when it runs, is past its start-up checks, has sent a heartbeat since it started,
 has a Ready Node with one of this machine's addresses, and serves the certificate that is on disk.
 """
 
@@ -45,8 +45,8 @@ def agent_faults(observed: Observed, member: Membership, now: datetime) -> Itera
         yield from _port_faults(observed, process, now)
 
 
-def is_heard(observed: Observed, now: datetime) -> bool:
-    """Whether the cluster has lately heard from this very process. Both times are this machine's own."""
+def has_heartbeat(observed: Observed, now: datetime) -> bool:
+    """Whether the current process has sent a recent heartbeat. Both times are by this machine's clock."""
     cluster, process = observed.cluster, observed.process
     if cluster.node is None or process is None or process.state in ("stopped", "dead"):
         return False
@@ -63,19 +63,21 @@ def is_heard(observed: Observed, now: datetime) -> bool:
 def _unproven(observed: Observed, process: Process, name: str, now: datetime) -> Fault | None:
     cluster, advice, host = observed.cluster, observed.advice, observed.host
     log = f" If that does not help, read its log: {advice.log_command}" if advice.log_command else ""
-    again = f"Check that it reaches the cluster with {observed.installed.kubeconfig} and its proxy settings."
+    again = (
+        f"Check that it can reach the API server with {observed.installed.kubeconfig} and its proxy settings."
+    )
     node = cluster.node
     if cluster.registered is False:
         summary, evidence = (
             f"The cluster has no Node {name}.",
-            "an agent registers its Node only when it starts",
+            f"{advice.unit} registers its Node only when it starts",
         )
         fix = advice.restart
     elif node and node.machine_id and not is_same_machine(node, host.machine, host.addresses):
         summary, fix = f"{advice.unit} has not registered Node {name}.", again + log
-        evidence = f"that Node is still the one of machine {node.machine_id}, at {node.addresses}"
-    elif node and not is_heard(observed, now):
-        summary, evidence = f"The cluster has not heard from this {advice.unit} process.", again
+        evidence = f"that Node still belongs to machine {node.machine_id}, at {node.addresses}"
+    elif node and not has_heartbeat(observed, now):
+        summary, evidence = f"This {advice.unit} process has not sent the cluster a recent heartbeat.", again
         fix = advice.restart
     elif evidence := _sign_of_starting(process, node, now):
         summary = f"{advice.unit} has not finished starting."
@@ -95,7 +97,7 @@ def _sign_of_starting(process: Process, node: Node | None, now: datetime) -> str
     if process.uptime is None or process.uptime >= SETTLED_SECONDS:
         return ""
     if not process.initialized:
-        return "it may still refuse its settings"
+        return "it has not passed its last start-up checks"
     if node and node.heartbeat and (now - node.heartbeat - _ROUNDING).total_seconds() > process.uptime:
         return "the Node's status is older than this process"
     return ""
@@ -142,7 +144,8 @@ def _readiness(observed: Observed, node: Node) -> Iterator[Fault]:
             Cause.NODE_NOT_READY,
             f"Node {node.name} is not Ready.",
             node.ready_message,
-            fix="Correct what its Ready condition names." + (f" The log says more: {log}" if log else ""),
+            fix="Correct the problem that its Ready condition reports."
+            + (f" The log says more: {log}" if log else ""),
         )
         yield Fault(Check.AGENT, finding, grace=math.inf)
 
@@ -151,10 +154,10 @@ def _in_the_cni_folder(cni: CniFolder | None) -> str:
     if cni is None:
         return ""
     if not cni.files:
-        return f"{cni.path} has no network configuration, which the plug-in's pod writes when it starts"
+        return f"{cni.path} has no network configuration, which the CNI plug-in's pod writes when it starts"
     return (
-        f"{cni.path} has {', '.join(cni.files)}: the container runtime has not loaded that yet, refuses it "
-        "or reads another folder, and its log says which"
+        f"{cni.path} has {', '.join(cni.files)}: the container runtime has not loaded that yet, rejects it "
+        "or reads another directory; its log says which"
     )
 
 
@@ -193,7 +196,7 @@ def name_faults(observed: Observed, member: Membership, now: datetime) -> Iterat
         finding = error(
             Cause.NODE_NOT_REGISTERED,
             f"The cluster has no Node {member.name}, which is this machine's host name.",
-            f"{installed.kubeconfig} holds no node's certificate that would give the name",
+            f"{installed.kubeconfig} holds no node client certificate from which to read the node name",
             fix=f"Find it with `kubectl get nodes`, and run: {advice.kubejoin('repair', '--node-name', 'NAME')}",
         )
         yield Fault(Check.NAME, finding if host.live else finding.as_warning(), blocking=True)
@@ -202,7 +205,7 @@ def name_faults(observed: Observed, member: Membership, now: datetime) -> Iterat
     if certified and registers and certified != registers:
         finding = _wrong_name(observed, certified, registers)
         # A kubelet that runs keeps the host name that it started with.
-        works = not settings.name and is_heard(observed, now)
+        works = not settings.name and has_heartbeat(observed, now)
         yield Fault(Check.NAME, finding.as_warning() if works else finding, breaks_restart=works)
 
 
@@ -224,7 +227,7 @@ def _wrong_name(observed: Observed, certified: str, registers: str) -> Finding:
     return error(
         Cause.NODE_NAME_MISMATCH,
         f"The client certificate is for node {certified}, and the kubelet registers {registers}.",
-        "the cluster refuses everything that it writes about itself",
+        "the API server rejects all of its updates to its Node and pods",
         fix=f"Give the kubelet --hostname-override={command(certified)} and restart it. "
         f"Or, to join as {registers}, {join}",
     )

@@ -105,9 +105,7 @@ class Applier:
         stored = self._profile.store(Credentials(server, client, pair, self._issued, for_a_new_node=True))
         # A new node starts working with its last file; one that works already must go on working.
         wanted = [*stored, *configuration] if installed.client else [*configuration, *stored]
-        self.writer.write(
-            record, wanted, "installing", f"{installed.kubeconfig} and the files that go with it"
-        )
+        self.writer.write(record, wanted, "installing", f"{installed.kubeconfig} and the node's other files")
         self.writer.save(replace(self.writer.record, phase="installed"))
         self._ledger.pending.discard("client" if self.unanswered else "")
 
@@ -225,7 +223,7 @@ class Applier:
         return kubelets_certificate(plane.files, action.role, subject, self._run.clock.now())
 
     def _from_the_secret(self, action: Action) -> KeyPair | None:
-        """Some secrets buy a serving certificate too, which then needs no approval."""
+        """Some secrets obtain a serving certificate too, which then needs no approval."""
         session, issued = self._session, self._issued
         if action.role != SERVING or not session or not session.contact.signs_serving:
             return None

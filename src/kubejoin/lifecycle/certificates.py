@@ -94,9 +94,9 @@ def end_finding(
     left = certificate.not_after - now
     span, ends = format_duration(left.total_seconds()), stamp(certificate.not_after)
     if left < timedelta(0):
-        return error(cause, f"{what} expired {span} ago.", f"it ended at {ends}", fix=fix)
+        return error(cause, f"{what} expired {span} ago.", f"it expired at {ends}", fix=fix)
     return (
-        warning(cause, f"{what} expires in {span}.", f"it ends at {ends}", fix=fix)
+        warning(cause, f"{what} expires in {span}.", f"it expires at {ends}", fix=fix)
         if left <= notice
         else None
     )

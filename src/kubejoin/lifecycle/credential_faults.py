@@ -49,7 +49,7 @@ def file_faults(observed: Observed, member: Membership) -> Iterator[Fault]:
         )
         yield Fault(Check.FILES, finding, Step.REWRITE, path)
     for path in observed.stale_files:
-        summary = f"{path} is missing, or does not go with the node's other files."
+        summary = f"{path} is missing, or does not match the node's other credential files."
         finding = error(Cause.CREDENTIAL_FILE_BROKEN, summary, fix=_rewrite(observed))
         yield Fault(Check.FILES, finding, Step.REWRITE, path)
     yield from _ca_faults(observed)
@@ -68,9 +68,9 @@ def _ca_faults(observed: Observed) -> Iterator[Fault]:
             repair = observed.advice.kubejoin("repair", PIN_FLAG, "PIN")
             finding = warning(
                 Cause.NODE_CA_WRONG,
-                f"{path} holds another CA than {installed.kubeconfig} does.",
-                "unless that is meant, the kubelet will refuse the API server's requests for logs and exec",
-                fix=f"Take the CA's pin from the control plane, and run: {repair}",
+                f"{path} holds a different CA from the one in {installed.kubeconfig}.",
+                "unless that is intended, the kubelet will reject the API server's requests for logs and exec",
+                fix=f"Get the CA pin on the control plane, and run: {repair}",
             )
             yield Fault(Check.FILES, finding, Step.REPLACE_CA)
 
@@ -126,7 +126,10 @@ def client_faults(observed: Observed, member: Membership, now: datetime | None) 
         )
     elif member.credential and cluster.facts and cluster.server is None:
         yield _needs_secret(
-            observed, Check.CLUSTER, Cause.NODE_CA_WRONG, "The node's CA did not sign for the target."
+            observed,
+            Check.CLUSTER,
+            Cause.NODE_CA_WRONG,
+            "The CA that the node trusts did not sign the target's certificate.",
         )
 
 
@@ -149,7 +152,7 @@ def cluster_faults(observed: Observed) -> Iterator[Fault]:
         endpoint = cluster.server.endpoint
         finding = error(
             Cause.TLS_TERMINATED_IN_PATH,
-            f"The node's client certificate does not reach the API server: something at {endpoint} ends TLS.",
+            f"The node's client certificate does not reach the API server: something at {endpoint} terminates TLS.",
             cluster.reply,
             fix=f"Make the load balancer or proxy at {endpoint} pass TCP through.",
         )

@@ -1,4 +1,4 @@
-"""What `join`, `repair` and `renew` want of a node. Nothing else tells the three apart. Pure."""
+"""What `join`, `repair` and `renew` want of a node. Nothing else distinguishes the three. Pure."""
 
 from dataclasses import replace
 
@@ -68,7 +68,7 @@ def for_repair(
 
 
 def for_renew(*, force: bool = False, approve: bool = False) -> Desired:
-    """It promises only that what the node has stays valid, so it is content with a node that is at rest."""
+    """`renew` only keeps the node's certificates valid, so a stopped agent or an outage does not fail it."""
     renewal = Renewal.NOW if force else Renewal.WHEN_DUE
     return Desired(
         tuple(CertificateSpec(role, Need.HELD, renewal) for role in (CLIENT, SERVING)),

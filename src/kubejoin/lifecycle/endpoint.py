@@ -22,7 +22,7 @@ def written_server(
         raise Failure(
             error(
                 Cause.CLUSTER_INFO_MISSING,
-                "--server advertised needs a public cluster-info that names a server, and there is none.",
+                "--server advertised needs a public cluster-info ConfigMap that names a server; there is none.",
                 fix="Give the address itself, as --server https://HOST:PORT.",
             )
         )
@@ -34,7 +34,7 @@ def written_server(
     if failure := probe(server, run):
         finding = warning(
             Cause.ADVERTISED_ADDRESS_UNREACHABLE,
-            f"The agent will use {endpoint}, which does not work from here now.",
+            f"The agent will use {endpoint}, which does not work from this machine at present.",
             failure.summary,
             *failure.evidence,
             fix=f"Leave out --server to keep {verified.endpoint}. Or: {failure.fix}",

@@ -263,7 +263,7 @@ class Lifecycle:
         profile = self.node.profile
         return info(
             Cause.AGENT_NOT_STARTED,
-            f"The files are in place, and there is no service manager here to start {profile.unit} with them.",
+            f"The files are in place, but there is no service manager here to start {profile.unit} with them.",
             fix=f"Start it, or restart it, with: {profile.start_command(self.plan.identity)}",
         )
 
@@ -364,7 +364,7 @@ def admit(node: LocalNode, desired: Desired, run: Run) -> tuple[Observed, str]:
 def _did_not_take(action: Action) -> Finding:
     return error(
         action.cause,
-        f"The {action.what} was replaced, and the node is still not as it should be.",
+        f"The {action.what} was replaced, but the problem remains.",
         action.why,
         fix="Find out what else changes the node's files, such as a configuration manager: kubejoin doctor node",
     )

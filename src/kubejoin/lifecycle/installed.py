@@ -117,7 +117,7 @@ class Installed:
     """Why kubejoin cannot look after this layout."""
     control_plane_file: Path | None = None
     standalone_folder: str = ""
-    """A folder, as the record spells it, whose files make the machine a cluster of its own and no worker."""
+    """A directory, as the record spells it, whose files make the machine a cluster of its own and no worker."""
     key_files: tuple[Path, ...] = ()
     """The files in which the agent keeps keys of its own making."""
     settings: AgentSettings = AgentSettings()

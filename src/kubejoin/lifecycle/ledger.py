@@ -1,4 +1,4 @@
-"""kubejoin's own folder on a node. Every change to an agent's files goes through it, so none is lost."""
+"""kubejoin's own directory on a node. Every change to an agent's files goes through it, so none is lost."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ _RELOCK_SECONDS = 30.0
 class Ledger:
     """The record, the backups, the pending keys, the recovery keys and the lock of one agent.
 
-    The kubelet's has no `name`, and is kubejoin's folder itself. Each profile in `apart` has a folder inside.
+    The kubelet's has no `name`, and is kubejoin's directory itself. Each profile in `apart` has a directory inside.
     Version 0.1.0 kept their records in the kubelet's. They are read there until a command takes a lock.
     """
 
@@ -84,7 +84,7 @@ class Ledger:
                     Cause.RECORD_UNREADABLE,
                     f"kubejoin's record {self._record} cannot be used: {problem}.",
                     fix="If a newer kubejoin wrote it, use that one. Otherwise move it away; the files that "
-                    f"it replaced stay in {self._backups}, and `leave` will not restore them.",
+                    f"it replaced stay in {self._backups}, and `kubejoin leave` will not restore them.",
                 )
             ) from None
 
@@ -103,7 +103,7 @@ class Ledger:
     def install(self, record: Record, wanted: Sequence[files.State], private: Sequence[Path] = ()) -> Record:
         """Back up, write the record, and only then make each change, in order.
 
-        A folder in `private` that has to be made gets mode 0700.
+        A directory in `private` that has to be made gets mode 0700.
         """
         changes = outstanding(wanted)
         record = self.watch(record, [change.path for change in changes])
@@ -128,11 +128,11 @@ class Ledger:
         return record
 
     def kept_aside(self) -> Path | None:
-        """The folder that has all that `keep_aside` has kept, if there is any."""
+        """The directory that has all that `keep_aside` has kept, if there is any."""
         return self._aside if self._aside.exists() else None
 
     def keep_aside(self, states: Sequence[files.State], now: datetime) -> Path:
-        """Copy a control plane's files into a new private folder, under their own paths, and give that folder.
+        """Copy a control plane's files into a new private directory, under their own paths, and give that directory.
 
         They are not in the record, because no `leave` should bring back an old administrator's credential.
         """
@@ -163,7 +163,7 @@ class Ledger:
         files.apply(files.Absent(files.draft_of(self._record)))
 
     def adopt_pending(self, is_own: Callable[[PendingStore], bool], run: Run) -> None:
-        """Take over what version 0.1.0 left in the kubelet's folder, of a join that has no record yet."""
+        """Take over what version 0.1.0 left in the kubelet's directory, of a join that has no record yet."""
         kubelets = self._kubelets()
         if self._name and kubelets.pending.holds("") and is_own(kubelets.pending):
             with locked(kubelets._folder, run):
@@ -173,7 +173,7 @@ class Ledger:
         return Ledger(self.root, None, self._apart) if self._name else self
 
     def _holder(self) -> "Ledger":
-        """The ledger whose folder has this agent's record."""
+        """The ledger whose directory has this agent's record."""
         return self if self._record.exists() else self._kubelets()
 
     def _is_own(self, profile: str) -> bool:
@@ -187,7 +187,7 @@ class Ledger:
         return []
 
     def _separate(self, run: Run) -> None:
-        """Move the other agents' records to their own folders. The old record changes last."""
+        """Move the other agents' records to their own directories. The old record changes last."""
         if not self._strangers():
             return
         with locked(self._folder, run):

@@ -160,7 +160,7 @@ def _not_joined(observed: Observed) -> Finding:
     return error(
         Cause.NODE_NOT_JOINED,
         "This machine has not joined a cluster.",
-        f"no join has left {observed.installed.kubeconfig} or a client certificate",
+        f"it has neither {observed.installed.kubeconfig} nor a client certificate",
         "the files of an earlier join are gone, as after a reset" if observed.record else "",
         server.summary if server else "",
         fix="A join has begun here. To finish it, run the same command again."
@@ -174,12 +174,12 @@ def _not_joined(observed: Observed) -> Finding:
 def _other_cluster(foreign: list[Path], installed: Installed, facts: ClusterFacts) -> Finding:
     return error(
         Cause.LEFTOVER_STATE,
-        f"This machine holds the files of another cluster than the one at {facts.endpoint}.",
+        f"This machine holds the files of a different cluster from the one at {facts.endpoint}.",
         *(f"the CA in {path} did not sign that server's certificate" for path in foreign),
         f"its kubeconfig points at {installed.server.endpoint}" if installed.server else "",
         fix="To move it to this cluster, run the same command with --force; the old files are kept as a backup."
         if facts.vouched
-        else "To move it to this cluster, give the cluster's pin or CA file, and --force.",
+        else "To move it to this cluster, give the cluster's CA pin or CA file, and --force.",
     )
 
 
@@ -204,7 +204,7 @@ def control_plane_refusal(observed: Observed, desired: Desired) -> Finding | Non
     """Why a command that would change this machine may not, because of what it is."""
     evidence = observed.installed.control_plane_file
     if observed.control_plane:
-        fix = "Run this command on the worker. To look after this host, use `kubejoin repair`."
+        fix = "Run this command on the worker. For problems on this host, use `kubejoin repair`."
         return (
             on_control_plane(evidence, "a worker's join would replace its files", fix)
             if desired.join

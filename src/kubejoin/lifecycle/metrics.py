@@ -15,7 +15,7 @@ _FAMILIES = {
     "ok": "1 if kubejoin status found no error.",
     "accepted": "1 if the cluster accepted the node's credential.",
     "last_run_timestamp_seconds": "When kubejoin examined the node.",
-    "certificate_expiry_timestamp_seconds": "When the certificate ends.",
+    "certificate_expiry_timestamp_seconds": "When the certificate expires.",
     "component_healthy": "1 if a control-plane component's current process was seen to be healthy.",
     "component_outdated": "1 if a control-plane component uses an older certificate than is on disk.",
 }

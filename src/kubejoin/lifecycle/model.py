@@ -132,7 +132,7 @@ class Observed:
     recovery: Recovery | None = None
     """None for a user who may not read the node's recovery keys."""
     disk: Disk | None = None
-    """That of the kubelet's root folder."""
+    """That of the kubelet's root directory."""
     checkpoints: tuple[Checkpoint, ...] = ()
     cni: CniFolder | None = None
     """It is read only for a Node that lacks a network."""
@@ -232,7 +232,7 @@ class Desired:
     has_revived: bool = False
     """Whether this run has done its work on the control plane."""
     is_held_back: bool = False
-    """Whether that work stopped short, so that no further component is to be restarted."""
+    """Whether that work stopped short, so that no additional component is to be restarted."""
     has_registered: bool = False
     """Whether this run has tried to register a recovery key."""
 
@@ -329,7 +329,7 @@ class Action:
     is_signed_here: bool = False
     """Whether this host has the CA's key, and so files no CSR."""
     is_recovery: bool = False
-    """Whether the recovery key stands in for a secret."""
+    """Whether the recovery key is used in place of a secret."""
     ends: datetime | None = None
     given: Certificate | None = None
     """The new certificate, where it exists already."""

@@ -1,4 +1,4 @@
-"""The node that a command works on: its profile, and kubejoin's own folder there."""
+"""The node that a command works on: its profile, and kubejoin's own directory there."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class LocalNode:
         leave = command("kubejoin", "leave", *self.profile.root.flags(), "--profile", other)
         return warning(
             Cause.NODE_NAME_TAKEN,
-            f"This machine's other agent ({other}) goes by {name} too, and only one of them can run.",
+            f"This machine's other agent ({other}) has the node name {name} too, and only one of them can run.",
             fix=f"Stop and disable it. If kubejoin joined it, run: {leave}",
         )
 
@@ -65,6 +65,6 @@ class LocalNode:
 def name_is_a_neighbours(name: str, profile: str) -> Finding:
     return error(
         Cause.NODE_NAME_TAKEN,
-        f"This machine's other agent ({profile}) goes by {name}, and each needs a Node of its own.",
+        f"This machine's other agent ({profile}) has the node name {name}, and each needs a separate Node.",
         fix=f"Choose another name, such as --node-name {name}-2",
     )

@@ -34,7 +34,7 @@ class ClusterObserver:
     def __init__(self, node: LocalNode, session: Session | None, connections: Connections) -> None:
         self.issued: IssuedCredentials | None = None
         self.token_is_bound: Callable[[], bool] = lambda: False
-        """A doctor's way to tell before there is a CSR to show it."""
+        """How a doctor finds out whether the token is bound, before there is a CSR to show it."""
         self.node_apis: list[Api] = []
         """The client with the node's own identity, if the last view had one."""
         self.offer: Offer | None = None

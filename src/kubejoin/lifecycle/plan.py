@@ -98,7 +98,7 @@ def _claim(
     if node is None or is_proven or not planned.enrols or observed.cluster.access is Access.ACCEPTED:
         return [], []
     if is_same_machine(node, machine, planned.identity.ips):
-        return [], [("name", f"Node {node.name} is this machine's own")]
+        return [], [("name", f"The existing Node {node.name} belongs to this machine")]
     if desired.force:
         return [], [("name", f"Taking over Node {node.name} from machine {node.machine_id or '(unknown)'}")]
     return [name_taken(node, machine)], []
@@ -302,7 +302,7 @@ def _restart(
     if stuck and desired.start is Start.WHENEVER_NEEDED:
         return Action(Step.RESTART, what, stuck.summary, stuck.cause)
     if record and record.phase == "mending" and not others:
-        why = "An earlier run changed its files, and did not get as far as restarting it."
+        why = "An earlier run changed its files, but did not restart it."
         return Action(Step.RESTART, what, why, Cause.LEFTOVER_STATE)
     return None
 
@@ -372,8 +372,8 @@ def _notes(
 def _settings_kept(observed: Observed) -> Finding:
     return warning(
         Cause.OPTION_UNSUPPORTED,
-        "The node keeps the settings that it has, so those that were given for its kubelet are not applied.",
-        fix=f"To apply them, run `{observed.advice.kubejoin('leave')}` or your system's reset, and join again.",
+        "The node has already joined, so the kubelet settings that you gave are not applied.",
+        fix=f"To apply them, run `{observed.advice.kubejoin('leave')}` or reset the node, and join again.",
     )
 
 

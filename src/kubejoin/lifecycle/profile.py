@@ -81,7 +81,7 @@ class Profile(ABC):
     target_from: ClassVar[tuple[str, str] | None] = None
     """The control plane's command and the target that it prints, where those replace a bootstrap token."""
     private_folders: ClassVar[tuple[str, ...]] = ()
-    """Folders that get mode 0700 when kubejoin makes them."""
+    """Directories that get mode 0700 when kubejoin makes them."""
     dials_directly: ClassVar[bool] = False
     """Whether it ignores a kubeconfig's tls-server-name and proxy-url."""
     runs_beside_a_kubelet: ClassVar[bool] = False

@@ -38,7 +38,7 @@ def outage(observed: Observed) -> Fault | None:
         return None
     finding = error(
         Cause.LOCAL_API_PROXY_DOWN,
-        f"{proxy.unit} does not pass connections on to the control plane, so the kubelet cannot reach it.",
+        f"{proxy.unit} does not forward connections to the control plane, so the kubelet cannot reach it.",
         f"another server answers on {proxy.endpoint}: {process.behind_proxy[0].subject}"
         if process.behind_proxy
         else f"no TLS handshake completes on {proxy.endpoint}",
@@ -73,8 +73,8 @@ def behind_loopback(observed: Observed, failure: Finding) -> Finding:
     named = f"{installed.kubeconfig} names {dead.endpoint}, and this machine has no control plane's files"
     if dead.balancer is None:
         fix = (
-            f"Start or repair the proxy or tunnel that leads from {dead.endpoint} to the API servers. To go "
-            f"without one, run: {observed.advice.kubejoin('repair', 'HOST:PORT')}"
+            f"Start or repair the proxy or tunnel that leads from {dead.endpoint} to the API servers. To connect "
+            f"directly instead, run: {observed.advice.kubejoin('repair', 'HOST:PORT')}"
         )
         if dead.listens:  # A proxy whose servers are all down does the same.
             return replace(
@@ -99,7 +99,7 @@ def behind_loopback(observed: Observed, failure: Finding) -> Finding:
             fix="Check that kube-apiserver runs on those hosts, and that no firewall is in the way. If the control "
             f"plane has moved, correct {file} and restart {name}.",
         )
-    fault = "passes no connection on from" if dead.listens else "does not listen on"
-    summary = f"The node's own proxy to the API servers, {name}, {fault} {dead.endpoint}."
+    fault = "forwards no connections from" if dead.listens else "does not listen on"
+    summary = f"The node's local proxy to the API servers, {name}, {fault} {dead.endpoint}."
     first = f"If {file} has changed since {name} started, restart it. " if dead.listens else ""
     return error(Cause.LOCAL_API_PROXY_DOWN, summary, *states, fix=first + dead.balancer.fix)

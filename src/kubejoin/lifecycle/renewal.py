@@ -28,7 +28,7 @@ def requests(observed: Observed, desired: Desired, due: Mapping[Role, float]) ->
     for spec in desired.certificates:
         is_due = spec.renewal is Renewal.WHEN_DUE and due.get(spec.role, 1) <= 0
         if spec.role in held and (is_due or spec.renewal is Renewal.NOW):
-            role, why = spec.role, "It is due." if is_due else "That was asked for."
+            role, why = spec.role, "It is due for renewal." if is_due else "--force was given."
             names = held[role].leaf.names
             yield Action(Step.REQUEST, f"{role.name} certificate", why, role.expired, role, names)
 

@@ -11,7 +11,7 @@ from kubejoin.run import Listener, Run, start_run
 
 TIMER = "renewal timer"
 """The `what` of the entry in `actions` that `renew --install-timer` adds."""
-_SHORTEST_REST, _LONGEST_REST = 10.0, 3600.0
+_SHORTEST_WAIT, _LONGEST_WAIT = 10.0, 3600.0
 _FINAL = (Cause.NODE_NOT_JOINED, Cause.CONTROL_PLANE_HOST, Cause.LAYOUT_UNSUPPORTED)
 
 
@@ -31,7 +31,7 @@ def in_rounds(
             run.announce(finding)
         failures = 0 if report.ok else failures + 1
         rest = _rest(report, failures)
-        run.say("watch", f"Looking again in {format_duration(rest)}")
+        run.say("watch", f"Checking again in {format_duration(rest)}")
         if stop.wait(rest):
             return report
         options = replace(options, force=options.force and not report.result.get("renewed"))
@@ -47,5 +47,5 @@ def _rest(report: Report, failures: int) -> float:
         rest = report.result.get("next_renewal_seconds")
     else:
         left = (report.result.get("client_certificate") or {}).get("seconds_left", 0)
-        rest = min(_SHORTEST_REST * 2 ** min(failures, 6), left / 3 if left > 0 else _LONGEST_REST)
-    return min(_LONGEST_REST, max(_SHORTEST_REST, _LONGEST_REST if rest is None else rest))
+        rest = min(_SHORTEST_WAIT * 2 ** min(failures, 6), left / 3 if left > 0 else _LONGEST_WAIT)
+    return min(_LONGEST_WAIT, max(_SHORTEST_WAIT, _LONGEST_WAIT if rest is None else rest))

@@ -1,4 +1,4 @@
-"""Finds what is wrong with the kubelet's root folder: its disk, and the checkpoints in it. Pure."""
+"""Finds what is wrong with the kubelet's root directory: its disk, and the checkpoints in it. Pure."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,10 +27,12 @@ def with_checkpoints(observed: Observed, agent: list[Fault]) -> list[Fault]:
         # Its log names only the first file that it refuses.
         return [Fault(Check.AGENT, replace(finding, fix=fix) if len(stale) > 1 else finding)]
     if process and process.state == "stopped":
-        summary = f"{advice.unit} is stopped, and would exit if it were started: a checkpoint no longer fits."
+        summary = (
+            f"{advice.unit} is stopped, and would exit if started: a checkpoint does not match its settings."
+        )
         finding = error(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix)
         return [Fault(Check.AGENT, finding, waiver=Waiver.STOPPED)]
-    summary = f"{advice.unit} will exit at its next start, because a checkpoint no longer fits."
+    summary = f"{advice.unit} will exit at its next start, because a checkpoint does not match its settings."
     finding = warning(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix)
     # A restart alone would end the kubelet, so no other finding may advise one.
     others = [

@@ -29,7 +29,7 @@ class Changes:
     restarted: list[str] = field(default_factory=list)
     """The control plane's components."""
     backup: Path | None = None
-    """The folder that has the control plane's earlier files."""
+    """The directory that has the control plane's earlier files."""
     renewed: list[str] = field(default_factory=list)
     """The names of the control plane's certificates that were replaced."""
 
@@ -89,7 +89,9 @@ class Writer:
         """Undo another tool's failed join. That bypasses the ledger, or `leave` would bring the damage back."""
         apply_all(leftovers)
         self._changes.changed = True
-        self._run.say("write", f"Undid a failed join in {', '.join(str(step.path) for step in leftovers)}")
+        self._run.say(
+            "write", f"Cleaned up after a failed join in {', '.join(str(step.path) for step in leftovers)}"
+        )
 
     def save(self, record: Record) -> None:
         self.record = record

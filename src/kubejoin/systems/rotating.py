@@ -94,8 +94,8 @@ class RotatingKubelet(Profile):
             # The flag may be in a wrapper that cannot be read, but the kubelet names its store.
             folder = self.root.locate(str(named.parent), self.root.top)
         if folder is None or (self.root.folder and folder.as_posix().endswith(PKI)):
-            folder = usual  # A root that has been copied names the folder of its original.
-        # By way of a file in it, so that the root checks this folder too.
+            folder = usual  # A root that has been copied names the directory of its original.
+        # By way of a file in it, so that the root checks this directory too.
         folder = (
             self.root.path(f"{self.root.logical(folder)}/kubelet.crt").parent if self.root.folder else folder
         )
@@ -125,7 +125,7 @@ class RotatingKubelet(Profile):
         )
         for store in (clients, servers):
             if store.is_plain_file:
-                untidy[store.current] = "it is a regular file where rotation needs a link"
+                untidy[store.current] = "it is a regular file, and rotation needs a symbolic link"
         return replace(
             found,
             present=self.is_present(),

@@ -69,7 +69,7 @@ def recover(
 
     def refusal(reply: Reply) -> Failure:
         summary = "The cluster no longer lets this node's recovery token ask for a certificate."
-        why = "that is so once recovery has been switched off, or its token has been replaced"
+        why = "recovery may have been switched off, or its token may have been replaced"
         return _refused(keys, observed.advice, summary, str(reply), why)
 
     label, subject = label_for("client", "recovery", id_of(keys.next_key)), Subject.node(keys.node)

@@ -21,7 +21,7 @@ FORMAT = 1
 class RecoveryKeys:
     """`key` is the one that the node's binding was last seen to have, as the node's key number `counter`.
 
-    `next_key` is on disk from before the approver hears of it until the node knows that it has taken over.
+    `next_key` is on disk from before it is sent to the approver until the node knows that it has taken over.
     `client_key` names the key of the client certificate that the node had then. It is empty where
     `key` lay on the disk before it took over, so that a copy may have it and it is to be replaced at once.
     """

@@ -16,7 +16,7 @@ from kubejoin.pki.pin import pins_of
 
 
 class KeyState(Enum):
-    """How the node's keys stand to its binding."""
+    """How the node's recovery keys compare with the key in its binding."""
 
     CURRENT = auto()
     UNBOUND = auto()
@@ -96,7 +96,7 @@ def recovery_faults(observed: Observed, desired: Desired, now: datetime) -> Iter
         summary = f"The node's binding has no recovery key, {cannot}."
         yield _fault(_unavailable(summary, fix=renew), Step.REGISTER)
     elif keys and keys.token != offer.token:
-        summary = f"The cluster's recovery token has changed, and the node has the earlier one, {cannot}."
+        summary = f"The cluster's recovery token has changed, and the node has the old one, {cannot}."
         yield _fault(_unavailable(summary, fix=renew), Step.REGISTER)
     elif state is KeyState.AGED and desired.has_registered:
         summary = "The recovery key was not replaced, so earlier copies of this disk still have it."
@@ -105,7 +105,7 @@ def recovery_faults(observed: Observed, desired: Desired, now: datetime) -> Iter
         yield _fault(copied)
     has_timer = observed.record and observed.record.timer
     if observed.host.live and not has_timer and not desired.certificates:
-        summary = "No timer of kubejoin's runs `kubejoin renew`, which is what recovers an expired node."
+        summary = "The renewal timer is not installed, so nothing may run the `kubejoin renew` that recovers the node."
         fix = f"Unless something else runs it at boot, run: {advice.kubejoin('renew', '--install-timer')}"
         yield _fault(info(Cause.RECOVERY_UNAVAILABLE, summary, fix=fix))
 
@@ -120,7 +120,7 @@ def registration(observed: Observed, desired: Desired) -> Action | None:
     why = {
         KeyState.UNREGISTERED: "The cluster offers recovery, and the node's binding has no key.",
         KeyState.UNCONFIRMED: "An earlier run registered a new one, and did not finish.",
-        KeyState.AGED: "Each client certificate has its own.",
+        KeyState.AGED: "It is replaced together with the client certificate.",
     }.get(state)
     if keys and state is KeyState.CURRENT and refreshed(keys, observed, offer) != keys:
         why = "The cluster's recovery token or CA has changed."
@@ -135,7 +135,7 @@ def _another_key(observed: Observed, offer: Offer) -> Finding:
         f"Then here: {observed.advice.kubejoin('renew')}"
     )
     if keys and id_of(keys.key) in offer.binding.recovery.retired:
-        summary = "This disk is an older copy: the node's recovery key has been replaced from another."
+        summary = "This disk is an older copy: another copy has since replaced the node's recovery key."
         return warning(Cause.RECOVERY_KEY_COPIED, summary, fix=fix)
     summary = "The node's binding has a recovery key that this machine lacks, so it cannot recover by itself."
     return _unavailable(

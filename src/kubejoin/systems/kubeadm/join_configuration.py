@@ -63,13 +63,13 @@ def read_join_configuration(path: Path) -> JoinConfiguration:
 
 
 def _found(beside: Path, named: str) -> Path:
-    """A relative path starts at the working directory, as in kubeadm, or else at the file's folder."""
+    """A relative path starts at the working directory, as in kubeadm, or else at the file's directory."""
     here = Path(named).absolute()
     return beside / named if not os.path.lexists(here) and os.path.lexists(beside / named) else here
 
 
 def parse_join_configuration(data: bytes, locate: Callable[[str], Path]) -> JoinConfiguration:
-    """The JoinConfiguration in `data`. `locate` finds a file or a folder that it names."""
+    """The JoinConfiguration in `data`. `locate` finds a file or a directory that it names."""
     top, other_kinds = _choose_document(data)
     version = top.text("apiVersion")
     if not version:

@@ -74,7 +74,7 @@ class KubeletProfile(RotatingKubelet):
     def given_flags(self) -> Mapping[str, str]:
         line = self.layout(running=False).line
         own = [line.kubeadm_args] if reads_flags_file(self.root, line) else []
-        # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it wins over everything that the join writes.
+        # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it overrides everything that the join writes.
         others = {name: value for name, value in line.flags.items() if line.origins.get(name) not in own}
         return dict(self.settings.extra_args) | others
 
@@ -109,7 +109,7 @@ class KubeletProfile(RotatingKubelet):
 
     @property
     def manifests(self) -> Path:
-        """The folder of the static pods."""
+        """The directory of the static pods."""
         named = self.layout().path("pod-manifest-path", "staticPodPath")
         return named or self.root.path("/etc/kubernetes/manifests")
 
