@@ -1,6 +1,7 @@
 """Leaves, and what a full disk or a read-only folder does to the writing commands."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -106,6 +107,22 @@ def test_refusals_change_nothing(join, leave, root):
     kubejoin("renew", "--force", "--root", root).succeeded()
     assert json.loads((root / RECORD).read_text())["origin"] == "repair"
     assert "only repaired" in refused("node-not-joined")
+
+
+def test_after_another_tools_reset_the_timer_and_keys_are_removed(join, root):
+    join(new_name("leave"))
+    (root / RECORD).unlink()
+    kubejoin("renew", "--force", "--install-timer", "--root", root).succeeded()
+    write(keys := root / "var/lib/kubejoin/private/recovery.json", b"{}", 0o600)
+    assert "run: kubejoin leave" in kubejoin("leave", "--root", root).failed("node-not-joined")["fix"]
+    for reset in ("etc/kubernetes", "var/lib/kubelet"):
+        shutil.rmtree(root / reset)
+    before = files_under(root)
+    listed = kubejoin("leave", "--root", root, "--dry-run").succeeded().result["removed"]
+    assert {str(keys), str(root / "etc/systemd/system/kubejoin-renew.timer")} <= set(listed)
+    assert files_under(root) == before
+    assert kubejoin("leave", "--root", root).succeeded().result["removed"] == listed
+    assert files_under(root) == {}
 
 
 @pytest.mark.root

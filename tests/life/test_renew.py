@@ -149,9 +149,8 @@ def test_the_result_says_whether_the_timer_changes(node, tmp_path):
     unit = (node.root / UNITS / "kubejoin-renew.service").read_text()
     passed = Path(re.search(r'"--metrics-file" "(.*?)"', unit)[1])
     assert passed.is_absolute() and passed.samefile(metrics)
-    assert (
-        "would set up the renewal timer" in node.run("renew", "--install-timer", "--dry-run", output=None).out
-    )
+    without = node.run("renew", "--install-timer", "--dry-run", output=None)
+    assert "would set up the renewal timer" in without.out and "timer had --metrics-file" in without.err
     before = node.files()
     for name in ("", "a\nb"):
         node.run("renew", "--install-timer", f"--metrics-file={name}").failed("join-input-malformed", 2)

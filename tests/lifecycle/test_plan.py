@@ -198,6 +198,10 @@ def test_renew_goes_before_a_kubelet_whose_serving_requests_nobody_approves():
     assert planned(RENEW, "client-due").due_in[CLIENT] == pytest.approx(12 * 86400)
 
 
+def test_a_heartbeat_counts_for_as_long_as_the_kubelets_lease_says():
+    assert said(planned(Desired(), "lease-stale", change(cluster__lease_seconds=200.0))) == ""
+
+
 def test_certificates_are_judged_by_the_clusters_clock():
     ahead = change(installed__client=pair(7.4), installed__serving=serving(7.4), process=None)
     result = planned(RENEW, "clock-ahead", ahead)
@@ -285,7 +289,7 @@ def test_a_name_that_another_machine_has():
     assert said(planned(JOIN, "blank", taken)) == "error node-name-taken"
     assert not planned(JOIN, "blank", taken, "token-bound").refusals
     assert "Taking over" in planned(for_join(GOAL, force=True), "blank", taken).notes[0][1]
-    assert "own" in planned(JOIN, "blank", change(cluster__node=NODE)).notes[0][1]
+    assert "belongs to this machine" in planned(JOIN, "blank", change(cluster__node=NODE)).notes[0][1]
 
 
 @pytest.mark.parametrize(

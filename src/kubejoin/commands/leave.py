@@ -2,9 +2,8 @@
 
 from kubejoin.commands.agents import Scope, for_each, merged, passed_over
 from kubejoin.commands.local import neighbours, open_node
-from kubejoin.commands.undo import LeaveResult, undo
+from kubejoin.commands.undo import LeaveResult, clear_after_reset, undo
 from kubejoin.findings import Cause, Failure, Finding, Report, command, error
-from kubejoin.findings.advice import AgentAdvice
 from kubejoin.host import files
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.membership import (
@@ -48,7 +47,9 @@ def _for_one_agent(options: LeaveOptions, run: Run) -> Report:
                 stops = node.profile.root.is_host and not has_left(record, installed)
                 result.update(undo(node, record, run, stops_agent=stops, dry_run=options.dry_run))
             elif has_joined(installed, record):
-                raise Failure(_not_ours(record, node.profile.advice.agent))
+                raise Failure(_not_ours(record, node))
+            elif record:
+                result.update(clear_after_reset(node, record, run, dry_run=options.dry_run))
             else:
                 # Version 0.1.0 kept the keys of any unfinished join in the kubelet's directory.
                 beside = neighbours(root := node.profile.root, node.profile.name)
@@ -81,11 +82,14 @@ def _refusal(
     return None
 
 
-def _not_ours(record: Record | None, advice: AgentAdvice) -> Finding:
+def _not_ours(record: Record | None, node: LocalNode) -> Finding:
+    again = (
+        f" To remove kubejoin's timer and keys after that, run: {command('kubejoin', 'leave', *node.flags)}"
+    )
     return error(
         Cause.NODE_NOT_JOINED,
         "Another tool joined this node"
         + (", and kubejoin only repaired it." if record and record.originals else "."),
         "kubejoin does not know what was here before that join",
-        fix=f"Drain the node, then {advice.undo_join}.",
+        fix=f"Drain the node, then {node.profile.advice.agent.undo_join}.{again if record else ''}",
     )

@@ -86,7 +86,7 @@ def stop(node: LocalNode, record: Record, run: Run) -> None:
 def install(lifecycle: Lifecycle, run: Run, options: RenewOptions, actions: list[ActionResult]) -> None:
     """Set the timer up, unless it is as wanted. `actions` gets an entry if it is not, also in a dry run."""
     node, name = lifecycle.node, _name_for(lifecycle.node)
-    argv = [sys.executable, *_RENEW, *_passed_on(lifecycle, name, options), *_flags(node)]
+    argv = [sys.executable, *_RENEW, *_passed_on(lifecycle, name, options, run), *_flags(node)]
     timer = _task(node.profile.root, name, argv, run) if is_windows() else _units(node, name, argv, run)
     if changes := outstanding(timer.files):
         is_new = isinstance(observe(timer.files[0].path), Absent)
@@ -109,14 +109,20 @@ def install(lifecycle: Lifecycle, run: Run, options: RenewOptions, actions: list
         run.say("timer", f"Started {name}, which runs every hour and at boot")
 
 
-def _passed_on(lifecycle: Lifecycle, name: str, options: RenewOptions) -> list[str]:
+def _passed_on(lifecycle: Lifecycle, name: str, options: RenewOptions, run: Run) -> list[str]:
+    unit = read_text(lifecycle.node.profile.root.path(f"{systemd_timers.FOLDER}/{name}.service"))
     switches = {"--approve": options.approve, "--control-plane": options.control_plane, "--ca": options.ca}
     if lifecycle.observed.control_plane and not options.control_plane:
         # A playbook that gives every node a timer must not take the control plane's renewal away.
-        unit = read_text(lifecycle.node.profile.root.path(f"{systemd_timers.FOLDER}/{name}.service"))
         switches |= {flag: systemd_timers.exec_start([flag]) in unit for flag in ("--control-plane", "--ca")}
     metrics = ["--metrics-file", str(Path(options.metrics_file).absolute())] if options.metrics_file else []
-    return [*(flag for flag, is_on in switches.items() if is_on), *metrics]
+    words = [*(flag for flag, is_on in switches.items() if is_on), *metrics]
+    for flag in ("--approve", "--metrics-file"):
+        if flag not in words and systemd_timers.exec_start([flag]) in unit:
+            summary = f"The earlier timer had {flag}, and the new one does not."
+            fix = f"To keep it, run the same command with {flag}."
+            run.note(warning(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
+    return words
 
 
 def _units(node: LocalNode, name: str, argv: Sequence[str], run: Run) -> _Timer:

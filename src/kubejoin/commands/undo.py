@@ -1,6 +1,7 @@
 """Undoes what a record lists: stops the agent, and puts back the files that were there before."""
 
 from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
 from kubejoin.commands import timer
@@ -11,7 +12,7 @@ from kubejoin.host.windows_services import WindowsServices
 from kubejoin.kube.nodes import drain_command
 from kubejoin.lifecycle.ledger import outstanding
 from kubejoin.lifecycle.node import LocalNode
-from kubejoin.lifecycle.record import Phase, Record
+from kubejoin.lifecycle.record import TIMER_NAME, Phase, Record
 from kubejoin.run import Run
 
 
@@ -75,6 +76,26 @@ def undo(
     files.remove_empty(map(profile.root.path, record.folders))
     ledger.forget(record)
     return _outcome(node, record, changes, dry_run=False)
+
+
+def clear_after_reset(node: LocalNode, record: Record, run: Run, *, dry_run: bool) -> LeaveResult:
+    """Remove what kubejoin added to another tool's node, which has since been reset: the timer, keys and record.
+
+    The agent's earlier files are not restored, since they belong to the membership that the reset ended.
+    """
+    ledger, root = node.ledger, node.profile.root
+    units = tuple(each for each in record.originals if PurePosixPath(each.path).name.startswith(TIMER_NAME))
+    steps = outstanding(ledger.originals(replace(record, originals=units)))
+    gone = [step.path for step in steps if isinstance(step, files.Absent)]
+    gone += filter(Path.exists, [ledger.recovery_keys, *ledger.pending.paths(), ledger.record_file])
+    if not dry_run:
+        timer.stop(node, record, run)
+        files.apply_all(steps)
+        if steps and root.is_host and isinstance(services := find_services(run), Systemd):
+            services.reload()
+        ledger.forget(record)
+    restored = [str(step.path) for step in steps if not isinstance(step, files.Absent)]
+    return {"changed": not dry_run, "removed": list(map(str, gone)), "restored": restored}
 
 
 def _outcome(node: LocalNode, record: Record, changes: list[files.State], *, dry_run: bool) -> LeaveResult:

@@ -21,7 +21,6 @@ from kubejoin.pki.pin import pins_of
 SETTLED_SECONDS = 15.0
 """An agent that gives no sign of having initialized, or posts no status, counts as started after this long."""
 _BRIEF_SECONDS = 25.0  # Two of the kubelet's status updates, with their jitter.
-_LEASE_SECONDS = 40.0  # The kubelet's nodeLeaseDurationSeconds. It renews every 10 s.
 _STATUS_SECONDS = 340.0  # Without a Lease, an agent may report only every 5 minutes.
 _ROUNDING = timedelta(seconds=1)  # A Node's heartbeat is rounded down.
 
@@ -57,7 +56,7 @@ def has_heartbeat(observed: Observed, now: datetime) -> bool:
     last = max(filter(None, (lease, heartbeat)), default=None)
     if last is None or (started and last < started):
         return False
-    return (now - last).total_seconds() <= (_LEASE_SECONDS if lease else _STATUS_SECONDS)
+    return (now - last).total_seconds() <= (cluster.lease_seconds if lease else _STATUS_SECONDS)
 
 
 def _unproven(observed: Observed, process: Process, name: str, now: datetime) -> Fault | None:

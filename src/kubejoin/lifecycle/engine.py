@@ -24,6 +24,11 @@ RESTART_SECONDS = 30.0
 _YOUNG_SECONDS = 20.0  # How long a process that this run did not start is given to come up.
 _SLOW_SECONDS = 15.0
 _AGENT_TRIPS = 20
+_VERBS = {
+    Step.REGISTER: ("Registering", "register"),
+    Step.RESTART: ("Restarting", "restart"),
+    Step.RELOAD: ("Restarting", "restart"),
+}
 # After these, only a certificate that spent its token is kept for the next run.
 _REFUSALS = (
     *(Cause.CSR_DENIED, Cause.HOST_NOT_READY, Cause.BOOTSTRAP_RBAC_MISSING),
@@ -282,9 +287,7 @@ class Lifecycle:
     def _announce(self, actions: Sequence[Action], *, is_dry: bool = False) -> None:
         self.changes.actions += actions
         for action in () if self.plan.enrolment else actions:
-            doing, would = (
-                ("Registering", "register") if action.step is Step.REGISTER else ("Replacing", "replace")
-            )
+            doing, would = _VERBS.get(action.step, ("Replacing", "replace"))
             verb = f"Would {would}" if is_dry else doing
             self._run.say("plan", f"{verb} the {action.what}. {action.why}")
 
@@ -307,7 +310,8 @@ class Lifecycle:
         is_down = any(
             f.check is Check.CONTROL_PLANE and f.finding.severity == "error" for f in self.plan.faults
         )
-        if is_down and self.observed.cluster.failure:
+        is_coming_up = self._restarted is not None and not self.desired.control_plane
+        if is_down and self.observed.cluster.failure and not is_coming_up:
             return False  # It is the control plane that keeps it waiting.
         if self._restarted is not None:
             # On a slow link the agent's own requests take longer too, and it makes many.

@@ -31,8 +31,8 @@ class Ledger:
 
     def __init__(self, root: Root, name: str | None = None, apart: Collection[str] = ()) -> None:
         self.root, self._name, self._apart = root, name, apart
-        self._record = root.path("/".join(filter(None, [_FOLDER, name, "record.json"])))
-        self._folder = self._record.parent
+        self.record_file = root.path("/".join(filter(None, [_FOLDER, name, "record.json"])))
+        self._folder = self.record_file.parent
         self._backups = self._folder / "private" / "backups"
         self._aside = self._folder / "private" / "control-plane"
         self._made: list[Path] = []
@@ -74,23 +74,23 @@ class Ledger:
         return part_of(self._holder()._stored(), self._is_own)
 
     def _stored(self) -> Record | None:
-        if not self._record.exists():
+        if not self.record_file.exists():
             return None
         try:
-            return Record.load(read_file(self._record))
+            return Record.load(read_file(self.record_file))
         except Malformed as problem:
             raise Failure(
                 error(
                     Cause.RECORD_UNREADABLE,
-                    f"kubejoin's record {self._record} cannot be used: {problem}.",
+                    f"kubejoin's record {self.record_file} cannot be used: {problem}.",
                     fix="If a newer kubejoin wrote it, use that one. Otherwise move it away; the files that "
                     f"it replaced stay in {self._backups}, and `kubejoin leave` will not restore them.",
                 )
             ) from None
 
     def save(self, record: Record) -> None:
-        wanted = files.File(self._record, record.dump(), files.PUBLIC)
-        if not files.satisfies(files.observe(self._record), wanted):
+        wanted = files.File(self.record_file, record.dump(), files.PUBLIC)
+        if not files.satisfies(files.observe(self.record_file), wanted):
             files.apply(wanted)
 
     def save_recovery_keys(self, content: bytes) -> bool:
@@ -160,7 +160,7 @@ class Ledger:
     def abandon(self) -> None:
         """Drop what a join left that never got as far as its record."""
         self.pending.discard()
-        files.apply(files.Absent(files.draft_of(self._record)))
+        files.apply(files.Absent(files.draft_of(self.record_file)))
 
     def adopt_pending(self, is_own: Callable[[PendingStore], bool], run: Run) -> None:
         """Take over what version 0.1.0 left in the kubelet's directory, of a join that has no record yet."""
@@ -174,7 +174,7 @@ class Ledger:
 
     def _holder(self) -> "Ledger":
         """The ledger whose directory has this agent's record."""
-        return self if self._record.exists() else self._kubelets()
+        return self if self.record_file.exists() else self._kubelets()
 
     def _is_own(self, profile: str) -> bool:
         return profile == self._name if self._name else profile not in self._apart
@@ -219,7 +219,7 @@ class Ledger:
         old.pending.discard()
 
     def _save_or_remove(self, record: Record | None) -> None:
-        self.save(record) if record else files.apply(files.Absent(self._record))
+        self.save(record) if record else files.apply(files.Absent(self.record_file))
 
     def _drop_backups(self, *, but: Record | None) -> None:
         for path in sorted(self._backups.glob("*")):
@@ -237,7 +237,7 @@ class Ledger:
                 error(
                     Cause.RECORD_UNREADABLE,
                     f"The backup of {path} is missing or has been changed, so nothing was restored.",
-                    fix=f"Put back {backup.path}, or take that file's entry out of {self._record}.",
+                    fix=f"Put back {backup.path}, or take that file's entry out of {self.record_file}.",
                 )
             )
         return files.File(path, backup.content, original.mode, original.owner)

@@ -64,6 +64,8 @@ class ClusterView:
     registered: bool | None = None
     node: Node | None = None
     lease_renewed: datetime | None = None
+    lease_seconds: float = 40.0
+    """The kubelet's nodeLeaseDurationSeconds. It renews the Lease after a quarter of that."""
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Those that the node's system expects on the Node."""
     settings: ClusterSettings = ClusterSettings()  # noqa: RUF009 - immutable

@@ -8,6 +8,7 @@ from kubejoin.enroll.base import Identity, IssuedCredentials, Session
 from kubejoin.enroll.renewed_ca import published_cas
 from kubejoin.findings import Failure, TransientFailure
 from kubejoin.kube.api import Api, node_path
+from kubejoin.kube.leases import NodeLease
 from kubejoin.kube.nodes import Node, lease_path, renewed_at
 from kubejoin.kube.server import Credential
 from kubejoin.kube.settings import ClusterSettings, read_settings
@@ -140,9 +141,10 @@ class ClusterObserver:
             self._node_has_read_settings = bool(readers)
         view = replace(view, settings=self._settings)
         if view.node and view.access is Access.ACCEPTED and observed.host.live and not member.is_new:
-            renewed = renewed_at(readers[0].get_or_empty(lease_path(member.name)))
+            lease = readers[0].get_or_empty(lease_path(member.name))
+            lasts = NodeLease.of(lease).lasts.total_seconds()
             expected = self._node.profile.annotations(view.node.release, self._settings)
-            return replace(view, lease_renewed=renewed, annotations=expected)
+            return replace(view, lease_renewed=renewed_at(lease), lease_seconds=lasts, annotations=expected)
         return view
 
 

@@ -153,13 +153,14 @@ def _with_its_control_plane(observed: Observed, desired: Desired, member: Member
     first = plan_control_plane(observed, observed.control_plane, desired, faults, now)
     planned = _joined_node(observed, desired, member, faults, now, has_other_work=bool(first.actions))
     if first.revives:
-        clock = f"This machine's clock says {now:%Y-%m-%d}, and no certificate or API server contradicts that"
+        clock = f"Assuming that this machine's clock is right: it says {now:%Y-%m-%d}"
         planned = Plan(planned.identity, notes=(("clock", clock),) if first.actions else ())
     return replace(
         planned,
         actions=(*first.actions, *planned.actions),
         faults=(*first.faults, *planned.faults),
         refusals=first.refusals,
+        grace=max([planned.grace, *(fault.grace for fault in first.faults)]),
         # Once the rest is renewed, no later plan knows that these were asked for.
         caveats=(
             *(f.finding for f in first.faults if f.finding.cause is Cause.CA_KEY_UNUSABLE),

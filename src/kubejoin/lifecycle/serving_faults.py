@@ -17,7 +17,7 @@ from kubejoin.lifecycle.model import Check, Desired, Fault, Need, Observed, Step
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import SubjectAltNames, node_name_of
 
-JOIN_AGAIN = "run the same command with --serving-cert always."
+ASK_AGAIN = "run the same command with --serving-cert always."
 
 # How long a new node's pending serving CSR is only a warning. The kubelet too gives up on a CSR after this time
 # (certificateWaitTimeout in client-go's util/certificate/certificate_manager.go).
@@ -150,11 +150,11 @@ def _self_signed(observed: Observed, desired: Desired, chain: Bundle | None, ste
 
 
 def _remedy(observed: Observed, desired: Desired) -> str:
-    """How to get a signed certificate. A join can do that itself, so it does not send the user to `repair`."""
+    """How to get a signed certificate. A join or a repair can do that itself, so neither ends by advising `repair`."""
     is_a_join = (
         desired.join or desired.spec(SERVING).need is Need.IF_EXPECTED
     )  # A control plane's has no goal.
-    return JOIN_AGAIN if is_a_join else f"run: {observed.advice.signing('repair')}"
+    return ASK_AGAIN if is_a_join or desired.repairs else f"run: {observed.advice.signing('repair')}"
 
 
 def _nameless(observed: Observed) -> Fault:

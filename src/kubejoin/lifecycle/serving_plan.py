@@ -11,7 +11,7 @@ from kubejoin.lifecycle.address import route_ips
 from kubejoin.lifecycle.certificates import SERVING, Validity, serving_flaw, validity
 from kubejoin.lifecycle.membership import Membership, continues
 from kubejoin.lifecycle.model import Action, CertificateSpec, Check, Fault, Need, Observed, Step, waived
-from kubejoin.lifecycle.serving_faults import JOIN_AGAIN, awaited_finding, self_signed_finding
+from kubejoin.lifecycle.serving_faults import ASK_AGAIN, awaited_finding, self_signed_finding
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.names import Address, SubjectAltNames
 
@@ -132,6 +132,6 @@ def no_serving_cert_notice(identity: Identity, settings: ClusterSettings) -> Fin
         settings.verification,
         "The kubelet will use a self-signed serving certificate.",
         f"--san {identity.extra} has no effect without a CA-signed one" if identity.extra else "",
-        remedy=JOIN_AGAIN,
+        remedy=ASK_AGAIN,
     )
     return waived(finding)
