@@ -113,7 +113,7 @@ def _read_api_names(values: Sequence[str]) -> SubjectAltNames:
 def _read_issuer(observed: Observed, options: RepairOptions, profile: Profile, run: Run) -> Issuer | None:
     """A control plane that is given no other cluster or secret is repaired without waiting for an API server."""
     targets = read_targets(options.targets)
-    if options.control_plane and not (targets or _has_trust_options(options)):
+    if (options.control_plane or observed.control_plane) and not (targets or _has_trust_options(options)):
         return None
     known, now = _known_server(observed, options), run.clock.now()
     if known.ca and not any(each.valid_at(now) for each in known.ca):
