@@ -92,7 +92,7 @@ def test_watch_renews_whenever_one_is_due(node, tmp_path):
     node.client(0.7 - 8 / 8_640_000)  # Due in eight seconds.
     old = node.certificate(CLIENT)
     with running("renew", "--watch", "--root", node.root, "--metrics-file", metrics) as process:
-        seen = read_until(process, "Wrote") + read_until(process, "Looking again")
+        seen = read_until(process, "Wrote") + read_until(process, "Checking again")
         assert f" {node.certificate(CLIENT).not_valid_after_utc.timestamp():.0f}\n" in metrics.read_text()
         node.run("repair").succeeded()  # It holds no lock while it rests.
         process.send_signal(signal.SIGTERM)
@@ -149,9 +149,8 @@ def test_the_result_says_whether_the_timer_changes(node, tmp_path):
     unit = (node.root / UNITS / "kubejoin-renew.service").read_text()
     passed = Path(re.search(r'"--metrics-file" "(.*?)"', unit)[1])
     assert passed.is_absolute() and passed.samefile(metrics)
-    assert (
-        "would set up the renewal timer" in node.run("renew", "--install-timer", "--dry-run", output=None).out
-    )
+    without = node.run("renew", "--install-timer", "--dry-run", output=None)
+    assert "would set up the renewal timer" in without.out and "timer had --metrics-file" in without.err
     before = node.files()
     for name in ("", "a\nb"):
         node.run("renew", "--install-timer", f"--metrics-file={name}").failed("join-input-malformed", 2)

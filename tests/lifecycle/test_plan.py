@@ -183,7 +183,7 @@ def test_status_and_repair(changes, findings, repairs):
         ("checkpoint-stale stopped", "", "warning kubelet-checkpoint-stale"),
         ("crash-looping", "", "error kubelet-config-wrong"),
         ("plug-in", "", "warning layout-unsupported"),
-        ("unsupported", "", "error layout-unsupported, warning layout-unsupported"),
+        ("unsupported", "", "error layout-unsupported"),
         ("control-plane", "", "error control-plane-host"),
     ],
 )
@@ -196,6 +196,10 @@ def test_renew_goes_before_a_kubelet_whose_serving_requests_nobody_approves():
     assert steps(planned(for_renew(approve=True), "serving-due")) == "request serving"
     assert "left to kubelet" in planned(RENEW, "client-due").notes[0][1]
     assert planned(RENEW, "client-due").due_in[CLIENT] == pytest.approx(12 * 86400)
+
+
+def test_a_heartbeat_counts_for_as_long_as_the_kubelets_lease_says():
+    assert said(planned(Desired(), "lease-stale", change(cluster__lease_seconds=200.0))) == ""
 
 
 def test_certificates_are_judged_by_the_clusters_clock():
@@ -263,7 +267,7 @@ def test_a_join_that_only_replaces_credentials_says_that_given_settings_are_not_
 
 def test_a_join_without_a_serving_certificate_says_that_the_kubelet_will_ask():
     result = planned(for_join(GOAL, serving="never"), "blank", "kubelets-ask", "token-redeemed")
-    assert said(result) == "info serving-csr-unapproved" and not result.enrolment.signed_serving
+    assert said(result) == "warning serving-csr-unapproved" and not result.enrolment.signed_serving
 
 
 @pytest.mark.parametrize("changes", [["ca-replaced"], ["another-profile"], []])
@@ -277,7 +281,7 @@ def test_another_membership_is_replaced_only_with_force(changes):
 def test_force_does_not_move_a_node_to_a_cluster_that_nobody_vouched_for():
     unpinned = change(cluster__facts=replace(FACTS, vouched=False), cluster__failure=None)
     [refusal] = planned(for_join(GOAL, force=True), "ca-replaced", unpinned).refusals
-    assert "pin or CA file" in refusal.fix
+    assert "CA pin or CA file" in refusal.fix
 
 
 def test_a_name_that_another_machine_has():
@@ -285,7 +289,7 @@ def test_a_name_that_another_machine_has():
     assert said(planned(JOIN, "blank", taken)) == "error node-name-taken"
     assert not planned(JOIN, "blank", taken, "token-bound").refusals
     assert "Taking over" in planned(for_join(GOAL, force=True), "blank", taken).notes[0][1]
-    assert "own" in planned(JOIN, "blank", change(cluster__node=NODE)).notes[0][1]
+    assert "belongs to this machine" in planned(JOIN, "blank", change(cluster__node=NODE)).notes[0][1]
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,14 @@ class Unanswered:
         request, waits = self.request, self.warning.cause is Cause.SERVING_CSR_UNAPPROVED
         if isinstance(request, ServingRequest) and waits and (successor := request.successor(_BRIEF_SECONDS)):
             return request.why_pending(successor).as_warning()
-        return self.warning
+        return self.for_a_rerun()
+
+    def for_a_rerun(self) -> Finding:
+        """Only kubejoin has the key of its own CSR, so approving that one does not by itself help the kubelet."""
+        if self.warning.cause is not Cause.SERVING_CSR_UNAPPROVED:
+            return self.warning
+        note = "once this CSR is approved, run the same command again to install the certificate"
+        return replace(self.warning, evidence=(*self.warning.evidence, note))
 
 
 class Applier:
@@ -98,9 +105,7 @@ class Applier:
         stored = self._profile.store(Credentials(server, client, pair, self._issued, for_a_new_node=True))
         # A new node starts working with its last file; one that works already must go on working.
         wanted = [*stored, *configuration] if installed.client else [*configuration, *stored]
-        self.writer.write(
-            record, wanted, "installing", f"{installed.kubeconfig} and the files that go with it"
-        )
+        self.writer.write(record, wanted, "installing", f"{installed.kubeconfig} and the node's other files")
         self.writer.save(replace(self.writer.record, phase="installed"))
         self._ledger.pending.discard("client" if self.unanswered else "")
 
@@ -218,7 +223,7 @@ class Applier:
         return kubelets_certificate(plane.files, action.role, subject, self._run.clock.now())
 
     def _from_the_secret(self, action: Action) -> KeyPair | None:
-        """Some secrets buy a serving certificate too, which then needs no approval."""
+        """Some secrets obtain a serving certificate too, which then needs no approval."""
         session, issued = self._session, self._issued
         if action.role != SERVING or not session or not session.contact.signs_serving:
             return None

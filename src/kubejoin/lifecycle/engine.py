@@ -24,6 +24,11 @@ RESTART_SECONDS = 30.0
 _YOUNG_SECONDS = 20.0  # How long a process that this run did not start is given to come up.
 _SLOW_SECONDS = 15.0
 _AGENT_TRIPS = 20
+_VERBS = {
+    Step.REGISTER: ("Registering", "register"),
+    Step.RESTART: ("Restarting", "restart"),
+    Step.RELOAD: ("Restarting", "restart"),
+}
 # After these, only a certificate that spent its token is kept for the next run.
 _REFUSALS = (
     *(Cause.CSR_DENIED, Cause.HOST_NOT_READY, Cause.BOOTSTRAP_RBAC_MISSING),
@@ -231,7 +236,7 @@ class Lifecycle:
             )
         if unanswered:
             follows = started and is_sound and applied.enrolment
-            self._run.note(unanswered.for_a_started_kubelet() if follows else unanswered.warning)
+            self._run.note(unanswered.for_a_started_kubelet() if follows else unanswered.for_a_rerun())
 
     def _restart_if_owed(self, applier: Applier) -> None:
         if applier.plans_restart or applier.writer.owes_restart:
@@ -242,6 +247,8 @@ class Lifecycle:
         run, desired, process = self._run.at_least(RESTART_SECONDS), self.desired, self.observed.process
         service = None if desired.start is Start.NEVER else self.observer.service(run)
         stays_stopped = desired.start is Start.UNLESS_STOPPED and process and process.state == "stopped"
+        if service and self.plan.restart_obstacle:
+            raise Failure(self.plan.restart_obstacle)  # The record still owes the restart to the next run.
         if service and not stays_stopped:
             self.changes.changed = self.changes.started = True
             service.restart()
@@ -261,7 +268,7 @@ class Lifecycle:
         profile = self.node.profile
         return info(
             Cause.AGENT_NOT_STARTED,
-            f"The files are in place, and there is no service manager here to start {profile.unit} with them.",
+            f"The files are in place, but there is no service manager here to start {profile.unit} with them.",
             fix=f"Start it, or restart it, with: {profile.start_command(self.plan.identity)}",
         )
 
@@ -280,9 +287,7 @@ class Lifecycle:
     def _announce(self, actions: Sequence[Action], *, is_dry: bool = False) -> None:
         self.changes.actions += actions
         for action in () if self.plan.enrolment else actions:
-            doing, would = (
-                ("Registering", "register") if action.step is Step.REGISTER else ("Replacing", "replace")
-            )
+            doing, would = _VERBS.get(action.step, ("Replacing", "replace"))
             verb = f"Would {would}" if is_dry else doing
             self._run.say("plan", f"{verb} the {action.what}. {action.why}")
 
@@ -305,7 +310,8 @@ class Lifecycle:
         is_down = any(
             f.check is Check.CONTROL_PLANE and f.finding.severity == "error" for f in self.plan.faults
         )
-        if is_down and self.observed.cluster.failure:
+        is_coming_up = self._restarted is not None and not self.desired.control_plane
+        if is_down and self.observed.cluster.failure and not is_coming_up:
             return False  # It is the control plane that keeps it waiting.
         if self._restarted is not None:
             # On a slow link the agent's own requests take longer too, and it makes many.
@@ -362,7 +368,7 @@ def admit(node: LocalNode, desired: Desired, run: Run) -> tuple[Observed, str]:
 def _did_not_take(action: Action) -> Finding:
     return error(
         action.cause,
-        f"The {action.what} was replaced, and the node is still not as it should be.",
+        f"The {action.what} was replaced, but the problem remains.",
         action.why,
         fix="Find out what else changes the node's files, such as a configuration manager: kubejoin doctor node",
     )

@@ -24,6 +24,8 @@ class AgentSettings:
 
     complete: bool = True
     """False where the agent's own configuration is missing, so that a join must write it."""
+    lacks_configuration: bool = False
+    """The file that its --config names is missing, so it exits at its next start."""
     name: str | None = None
     """The name that it has been told to register."""
     uses_hostname: bool = False
@@ -115,7 +117,7 @@ class Installed:
     """Why kubejoin cannot look after this layout."""
     control_plane_file: Path | None = None
     standalone_folder: str = ""
-    """A folder, as the record spells it, whose files make the machine a cluster of its own and no worker."""
+    """A directory, as the record spells it, whose files make the machine a cluster of its own and no worker."""
     key_files: tuple[Path, ...] = ()
     """The files in which the agent keeps keys of its own making."""
     settings: AgentSettings = AgentSettings()

@@ -1,7 +1,7 @@
 """The values that pass through the lifecycle: what was observed, what is desired, and the plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, StrEnum, auto
 from pathlib import Path
@@ -64,6 +64,8 @@ class ClusterView:
     registered: bool | None = None
     node: Node | None = None
     lease_renewed: datetime | None = None
+    lease_seconds: float = 40.0
+    """The kubelet's nodeLeaseDurationSeconds. It renews the Lease after a quarter of that."""
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Those that the node's system expects on the Node."""
     settings: ClusterSettings = ClusterSettings()  # noqa: RUF009 - immutable
@@ -132,7 +134,7 @@ class Observed:
     recovery: Recovery | None = None
     """None for a user who may not read the node's recovery keys."""
     disk: Disk | None = None
-    """That of the kubelet's root folder."""
+    """That of the kubelet's root directory."""
     checkpoints: tuple[Checkpoint, ...] = ()
     cni: CniFolder | None = None
     """It is read only for a Node that lacks a network."""
@@ -189,6 +191,14 @@ class Waiver(Enum):
     FAULTY_SERVING = auto()
 
 
+def waived(finding: Finding) -> Finding:
+    """An error as the warning of a command that has a `Waiver` for it. It says that `status` differs."""
+    if finding.severity != "error":
+        return finding
+    note = "this does not fail the present command, but `kubejoin status` reports it as an error"
+    return replace(finding.as_warning(), evidence=(*finding.evidence, note))
+
+
 @dataclass(frozen=True)
 class JoinGoal:
     """What makes a command a join: the machine is to be a node of the target's cluster."""
@@ -224,7 +234,7 @@ class Desired:
     has_revived: bool = False
     """Whether this run has done its work on the control plane."""
     is_held_back: bool = False
-    """Whether that work stopped short, so that no further component is to be restarted."""
+    """Whether that work stopped short, so that no additional component is to be restarted."""
     has_registered: bool = False
     """Whether this run has tried to register a recovery key."""
 
@@ -298,7 +308,9 @@ class Fault:
     grace: float = 0.0
     """For how many seconds after the agent's start it is to be expected."""
     blocking: bool = False
-    """Whether nothing may be changed while it stands."""
+    """Whether nothing may be changed until it is gone."""
+    breaks_restart: bool = False
+    """Whether an agent that runs now would exit, or fail to register, if it were restarted."""
 
 
 @dataclass(frozen=True)
@@ -319,7 +331,7 @@ class Action:
     is_signed_here: bool = False
     """Whether this host has the CA's key, and so files no CSR."""
     is_recovery: bool = False
-    """Whether the recovery key stands in for a secret."""
+    """Whether the recovery key is used in place of a secret."""
     ends: datetime | None = None
     given: Certificate | None = None
     """The new certificate, where it exists already."""
@@ -349,6 +361,8 @@ class Plan:
     """The seconds until each certificate is kubejoin's to renew."""
     revives: bool = False
     """Whether `actions` bring back a control plane that does not work now."""
+    restart_obstacle: Finding | None = None
+    """Why the running agent must not be restarted. A run that needs a restart writes its files, then fails."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:

@@ -1,4 +1,4 @@
-"""Finds what is wrong with the kubelet's root folder: its disk, and the checkpoints in it. Pure."""
+"""Finds what is wrong with the kubelet's root directory: its disk, and the checkpoints in it. Pure."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from kubejoin.findings import Cause, error, warning
 from kubejoin.host.checks import disk_finding
 from kubejoin.kubelet.checkpoints import Checkpoint
-from kubejoin.lifecycle.model import Check, Desired, Fault, Observed, Waiver
+from kubejoin.lifecycle.model import Check, Desired, Fault, Observed, Step, Waiver
 
 
 def disk_faults(observed: Observed, desired: Desired) -> Iterator[Fault]:
@@ -27,11 +27,19 @@ def with_checkpoints(observed: Observed, agent: list[Fault]) -> list[Fault]:
         # Its log names only the first file that it refuses.
         return [Fault(Check.AGENT, replace(finding, fix=fix) if len(stale) > 1 else finding)]
     if process and process.state == "stopped":
-        summary = f"{advice.unit} is stopped, and would exit if it were started: a checkpoint no longer fits."
+        summary = (
+            f"{advice.unit} is stopped, and would exit if started: a checkpoint does not match its settings."
+        )
         finding = error(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix)
         return [Fault(Check.AGENT, finding, waiver=Waiver.STOPPED)]
-    summary = f"{advice.unit} will exit at its next start, because a checkpoint no longer fits."
-    return [*agent, Fault(Check.AGENT, warning(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix))]
+    summary = f"{advice.unit} will exit at its next start, because a checkpoint does not match its settings."
+    finding = warning(Cause.KUBELET_CHECKPOINT_STALE, summary, *evidence, fix=fix)
+    # A restart alone would end the kubelet, so no other finding may advise one.
+    others = [
+        replace(each, finding=replace(each.finding, fix=fix)) if each.remedy is Step.RESTART else each
+        for each in agent
+    ]
+    return [*others, Fault(Check.AGENT, finding, breaks_restart=True)]
 
 
 def _mismatch(checkpoint: Checkpoint) -> str:

@@ -77,7 +77,7 @@ class KubeletProfile(RotatingKubelet):
 
     def _given_flags(self, line: CommandLine) -> Mapping[str, str]:
         own = [line.kubeadm_args] if reads_flags_file(self.root, line) else []
-        # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it wins over everything that the join writes.
+        # kubeadm's drop-in puts KUBELET_EXTRA_ARGS last, so it overrides everything that the join writes.
         others = {name: value for name, value in line.flags.items() if line.origins.get(name) not in own}
         return dict(self.settings.extra_args) | others
 
@@ -112,7 +112,7 @@ class KubeletProfile(RotatingKubelet):
 
     @property
     def manifests(self) -> Path:
-        """The folder of the static pods."""
+        """The directory of the static pods."""
         named = self.layout().path("pod-manifest-path", "staticPodPath")
         return named or self.root.path("/etc/kubernetes/manifests")
 
