@@ -31,10 +31,10 @@ def target():
         ([*TOKEN, PIN[0], PIN[1][:-1]], "join-input-malformed", "63 hex digits"),
         ([*TOKEN, PIN[0], TOKEN[1]], "join-input-malformed", "sha256:"),
         ([*TOKEN, PIN[0], ""], "join-input-malformed", "sha256:"),
-        ([*PIN, TOKEN[1]], "join-input-malformed", "A token stands"),
+        ([*PIN, TOKEN[1]], "join-input-malformed", "A token is given in place"),
         (["sudo", "kubeadm", "join", *GOOD], "join-input-malformed", "The word sudo"),
         ([" ".join(["kubejoin", "join", *GOOD])], "join-input-malformed", "holds a space"),
-        (TOKEN, "join-input-malformed", "which cluster to trust"),
+        (TOKEN, "join-input-malformed", "cannot be verified"),
         (PIN, "join-input-malformed", "No token"),
         ([*TOKEN, "--ca-file", "/nonexistent/ca.crt"], "join-input-malformed", "No such file"),
         ([*TOKEN, "--discovery-file", "http://127.0.0.1/c"], "join-input-malformed", "only https"),
@@ -74,7 +74,7 @@ def test_text_goes_to_standard_error_without_colour_in_a_log(target, tmp_path):
     outcome = kubejoin("join", target, *TOKEN, "--root", tmp_path, output=None)
     assert (outcome.code, outcome.out) == (2, "")
     assert outcome.err.splitlines() == [
-        "error [join-input-malformed] Nothing says which cluster to trust.",
+        "error [join-input-malformed] No CA pin or CA is given, so the API server cannot be verified.",
         "    fix: Add --discovery-token-ca-cert-hash, --ca-file or --discovery-file.",
     ]
 

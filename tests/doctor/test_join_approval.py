@@ -119,7 +119,7 @@ def test_a_bound_token_from_no_csr_to_spent(site, node, tmp_path_factory):
 
     with site.running():
         line.stuck("serving-csr-unapproved")
-        wait_for(lambda: "holds back" in line.overdue().out, "the approver's reason")
+        wait_for(lambda: "The approver has not approved" in line.overdue().out, "the approver's reason")
     assert NODE_IP in line.doctor().failed("serving-csr-unapproved")["summary"]
 
     elsewhere = {"root": tmp_path_factory.mktemp("elsewhere"), "serving_cert": "never"}

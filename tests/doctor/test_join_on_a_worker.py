@@ -98,7 +98,10 @@ def test_an_advertised_address_that_does_not_work(net_cluster, doctor):
 
 def test_silence_is_dropped_packets_or_large_ones_or_a_hung_server(doctor, worker, beside_the_cluster):
     hung = beside_the_cluster(lambda connection, _seen: connection.makefile("rb").read())
-    assert "says nothing" in doctor(hung.endpoint, timeout=None).failed("api-server-down")["summary"]
+    assert (
+        "does not answer: it hangs"
+        in doctor(hung.endpoint, timeout=None).failed("api-server-down")["summary"]
+    )
 
     def ip(words):
         worker.run("ip", *words.split(), check=True)

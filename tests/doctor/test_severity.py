@@ -101,9 +101,9 @@ def test_an_api_server_that_fails_during_the_sweep(relayed, severity):
     assert grades(verdict.of_outages([DOWN], relayed)) == {(DOWN.cause, severity)}
 
 
-@pytest.mark.parametrize(("kubelets_ask", "severity"), [(True, "warning"), (False, "info")])
-def test_an_absent_approver(kubelets_ask, severity):
-    assert policy.absent_approver(kubelets_ask=kubelets_ask).severity == severity
+@pytest.mark.parametrize("kubelets_ask", [True, False])
+def test_an_absent_approver_is_a_note_as_in_prepare_and_token_create(kubelets_ask):
+    assert policy.absent_approver(kubelets_ask=kubelets_ask).severity == "info"
 
 
 def test_two_steps_that_fail_in_the_same_way_have_both_failed():

@@ -49,10 +49,11 @@ def test_a_pod_runs_and_logs_and_exec_work(net_cluster, line, worker, dual_stack
 def test_auto_starts_the_kubelet_and_names_the_csr_that_it_waits_for(net_cluster, line, worker):
     more = ["--taint=gpu=yes:NoSchedule", "--kubelet-extra-arg=node-labels=rack=7"]
     (finding,) = kubejoin(*line, *more, on=worker).succeeded().findings
-    (by_status,) = kubejoin("status", on=worker).succeeded().findings
-    for each in (finding, by_status):
-        assert (each["cause"], each["severity"]) == ("serving-csr-unapproved", "warning")
-        assert "repair" not in each["fix"]
+    assert (
+        "repair" not in finding["fix"]
+        and "`kubejoin status` reports it as an error" in finding["evidence"][-1]
+    )
+    kubejoin("status", on=worker).failed("serving-csr-unapproved")
     node = net_cluster.api("GET", f"/api/v1/nodes/{worker.name}")
     assert {"key": "gpu", "value": "yes", "effect": "NoSchedule"} in node["spec"]["taints"]
     assert node["metadata"]["labels"]["rack"] == "7"

@@ -59,6 +59,7 @@ def test_a_join_without_a_network_plug_in_succeeds_and_says_so(node):
     finding = warned(node.approved(*node.join_line), "cni-not-ready")
     assert finding["evidence"][-1].startswith("/etc/cni/net.d has no network configuration")
     assert of_the_cluster(node) == ["cni-not-ready"]
+    assert "not Ready" in node.run("doctor").succeeded().result["verdict"]
     node.worker.write(provision.CNI_CONFIG, "{")
     assert "10-lab.conflist" in warned(node.run("doctor", "node"), "cni-not-ready")["evidence"][-1]
     node.worker.install_cni()

@@ -1,7 +1,7 @@
 """One condition has one severity in every command, and no command restarts a kubelet into a known failure."""
 
 import pytest
-from support.observed import CHANGES, NAME, NOW, change, observed, pair
+from support.observed import CHANGES, NAME, NOW, change, observed
 
 from kubejoin.findings import Cause, warning
 from kubejoin.kube.settings import ClusterSettings
@@ -28,11 +28,6 @@ def planned(desired, *changes):
 
 def said(result):
     return [(finding.severity, finding.cause) for finding in result.findings]
-
-
-def joined_ago(minutes):
-    """A join went on without its serving certificate. The signer backdates a certificate by 5 minutes."""
-    return change(has_pending_serving=True, installed__client=pair((minutes + 5) / (100 * 24 * 60)))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -62,15 +57,9 @@ def test_declining_a_serving_certificate_that_the_api_server_needs_is_a_warning(
     assert said(result) == [("warning", "serving-cert-self-signed")]
 
 
-def test_a_first_serving_csr_is_a_warning_for_fifteen_minutes():
-    def severity(*changes):
-        [finding] = planned(STATUS, "serving-missing", *changes).findings
-        return finding.severity
-
-    assert (severity(joined_ago(14)), severity(joined_ago(16))) == ("warning", "error")
-    assert severity(joined_ago(1), change(has_pending_serving=False)) == "error"
-    assert severity(joined_ago(1), change(record__origin="repair")) == "error"
-    assert severity(joined_ago(1), change(installed__settings__needs_serving=True)) == "error"
+def test_status_fails_a_kubelet_that_serves_no_certificate_even_just_after_its_join():
+    result = planned(STATUS, "serving-missing", change(has_pending_serving=True))
+    assert said(result) == [("error", "serving-csr-unapproved")]
 
 
 NO_CONFIGURATION = change(

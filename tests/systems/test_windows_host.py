@@ -217,7 +217,7 @@ def test_the_scheduled_task_is_registered_and_removed(schtasks, monkeypatch, tmp
     schtasks.write_text("untouched")
     assert install(**wanted) == [] and schtasks.read_text() == "untouched"
     schtasks.unlink()
-    assert install(**wanted) == ["It is defined, and not in force."] and schtasks.exists()
+    assert install(**wanted) == ["It is installed, but stopped or disabled."] and schtasks.exists()
     record = Record("join", "leaving", "windows", "w", "", (), originals=(Original(str(file), "absent"),))
     for _ in range(2):  # A leave may be run again.
         timer.stop(node, record, Run(5))

@@ -74,7 +74,7 @@ def _prepared(result: Mapping[str, Any], ok: bool) -> Iterator[str]:
     if ok and not result["changes"]:
         yield f"{result['endpoint']} is already prepared. Nothing was changed."
     elif ok and not result["dry_run"] and "serving-certs" in result["switches"]:
-        yield f"{result['endpoint']} is prepared. For the kubelets that are still self-signed, next:"
+        yield f"{result['endpoint']} is prepared. If any kubelet is still self-signed, next:"
         yield "  1. kubejoin binding import"
         yield "  2. kubejoin approver manifests --image IMAGE | kubectl apply -f -"
         yield "  3. on each node: kubejoin repair"

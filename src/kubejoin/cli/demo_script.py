@@ -73,7 +73,9 @@ class _Demo:
         self._show_node()
         if self.worker:
             self._outlast_maintenance(self.worker)
-        self.console.heading("A join that goes wrong: a new directory, and a token that the cluster never made")
+        self.console.heading(
+            "A join that goes wrong: a new directory, and a token that the cluster never made"
+        )
         at = line.index("--token") + 1
         broken = [*line[:at], new_token(), *line[at + 1 :]]
         self._on_node(

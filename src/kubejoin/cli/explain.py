@@ -43,7 +43,10 @@ def _parts(entry: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for distribution, fix in entry["fixes"].items():
         yield f"On {DISTRIBUTIONS[distribution]}", fix
     if entry["logs_only"]:
-        yield "Limit", "Known from logs only: the lab does not produce it, and kubejoin finds it only in a log."
+        yield (
+            "Limit",
+            "Known from logs only: the lab does not produce it, and kubejoin finds it only in a log.",
+        )
 
 
 def _entry(result: Mapping[str, Any]) -> Iterator[str]:

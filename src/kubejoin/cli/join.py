@@ -189,7 +189,7 @@ def joined(result: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"  {path}" for path in result["files"])
         return
     if result["dry_run"] and result["actions"]:
-        yield f"Dry run: {name} is already a node of {server}. It would replace:"
+        yield f"Dry run: {name} is already a node of {server}. It would change:"
         yield from (f"  - the {action['what']}" for action in result["actions"])
         return
     if not result["changed"]:

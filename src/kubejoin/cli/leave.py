@@ -8,6 +8,7 @@ import click
 import kubejoin
 from kubejoin.cli import flags, member
 from kubejoin.cli.console import Console
+from kubejoin.findings import command as command_line
 
 
 @click.command("leave", cls=flags.Command, epilog="\b\nExample:\n  kubejoin leave --dry-run")
@@ -38,7 +39,9 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
         if not result["removed"]:
             yield "This machine has not joined a cluster; there is nothing to undo."
             return
-        yield "An unfinished join left these files" + (":" if result["dry_run"] else ", which are now gone:")
+        yield "This machine is not a node. kubejoin had left these files" + (
+            ":" if result["dry_run"] else ", which are now gone:"
+        )
         yield from (f"  {path}" for path in result["removed"])
         return
     yield "Dry run. These would be:" if result["dry_run"] else f"{result['node_name']} has left its cluster."
@@ -57,5 +60,7 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     else:
         yield "To remove its Node and have any pods that are left scheduled elsewhere, run on the control plane:"
     yield f"  {result['delete_command']}"
+    yield "If the node has a binding, run this instead, which deletes both:"
+    yield f"  {command_line('kubejoin', 'cluster', 'remove-node', result['node_name'])}"
     if not result["dry_run"]:
         yield "Containers that were not drained go on running here until this machine reboots."

@@ -82,7 +82,7 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     if last:
         yield f"Renewed the {renewed} of {name}."
     elif actions:
-        yield f"Dry run. On {name} it would replace:" if result["dry_run"] else f"On {name}, replaced:"
+        yield f"Dry run. On {name} it would change:" if result["dry_run"] else f"On {name}, changed:"
         yield from actions
     else:
         yield idle

@@ -71,7 +71,7 @@ def _summary(result: Mapping[str, Any]) -> Iterator[str]:
     if not result["actions"]:
         yield f"{name} needs no repair."
     else:
-        yield f"Dry run. On {name} it would replace:" if result["dry_run"] else f"Repaired {name}. Replaced:"
+        yield f"Dry run. On {name} it would change:" if result["dry_run"] else f"Repaired {name}. Changed:"
         yield from (f"  - the {action['what']}" for action in result["actions"])
     if not result["dry_run"]:
         yield from certificate_lines(result)

@@ -11,6 +11,7 @@ from kubejoin.doctor.csrs import explain, newest_first, read_csrs, subject_of
 from kubejoin.enroll import serving
 from kubejoin.enroll.base import Identity
 from kubejoin.enroll.bootstrap import NODE_CLIENT_ROLE, user_of
+from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error, info
 from kubejoin.formats.fields import dig, text_at, texts_at
 from kubejoin.host.pending import PendingStore
@@ -74,7 +75,7 @@ class Approval:
         return self._pending is None or self._pending.holds(label)
 
     def _explain(self, csr: Csr, readers: Sequence[Api]) -> Finding | None:
-        held = serving.held_back(csr, readers) if csr.undecided else None
+        held = held_by_policy(csr, readers) if csr.undecided else None
         return explain(csr, self._now, automatic=self._automatic, held=held)
 
     def client(self) -> Forecast:

@@ -9,6 +9,7 @@ from cryptography import x509
 from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.formats.duration import format_duration
 from kubejoin.lifecycle.certificates import ServingFlaw, Validity, serving_flaw, validity
+from kubejoin.lifecycle.serving_faults import self_signed_finding
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to, stamp
 from kubejoin.pki.names import SubjectAltNames
 
@@ -78,14 +79,12 @@ def serving_faults(
 
 
 def _self_signed(leaf: Certificate, *, verified: bool | None) -> Finding:
-    """This is kubeadm's default, and harmless until a client verifies kubelets."""
-    return {True: error, None: warning, False: info}[verified](
-        Cause.SERVING_CERT_SELF_SIGNED,
-        "The kubelet serves a self-signed certificate. Clients that verify kubelets, such as metrics-server, "
-        "reject it.",
+    return self_signed_finding(
+        verified,
+        "The kubelet uses a self-signed serving certificate.",
         f"it is {leaf.subject}, for {leaf.names}",
         "" if leaf.names.ips else "it has no IP address",
-        fix=REPAIR,
+        remedy="on the node, run: kubejoin repair",
     )
 
 

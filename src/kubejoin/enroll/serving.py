@@ -16,7 +16,6 @@ from kubejoin.pki.pin import pins_of
 from kubejoin.pki.request import Subject
 
 LABEL = "serving"
-held_back = held_by_policy  # The name by which the doctor imports it.
 
 
 class ServingRequest:

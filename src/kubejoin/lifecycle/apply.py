@@ -16,7 +16,7 @@ from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role
 from kubejoin.lifecycle.connections import Connections
 from kubejoin.lifecycle.endpoint import written_server
 from kubejoin.lifecycle.installed import Installed
-from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step
+from kubejoin.lifecycle.model import Action, Desired, Observed, Plan, Renewal, Step, waived
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Adjustment, Credentials, Enrolment
 from kubejoin.lifecycle.recovery.apply import register
@@ -47,7 +47,7 @@ class Unanswered:
         """A kubelet without a certificate files its own CSR, and that is then the one to approve."""
         request, waits = self.request, self.warning.cause is Cause.SERVING_CSR_UNAPPROVED
         if isinstance(request, ServingRequest) and waits and (successor := request.successor(_BRIEF_SECONDS)):
-            return request.why_pending(successor).as_warning()
+            return waived(request.why_pending(successor))
         return self.for_a_rerun()
 
     def for_a_rerun(self) -> Finding:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from kubejoin.findings import Cause, Finding, Severity, error, info, warning
 from kubejoin.lifecycle.certificates import (
@@ -18,11 +18,6 @@ from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import SubjectAltNames, node_name_of
 
 ASK_AGAIN = "run the same command with --serving-cert always."
-
-# How long a new node's pending serving CSR is only a warning. The kubelet too gives up on a CSR after this time
-# (certificateWaitTimeout in client-go's util/certificate/certificate_manager.go).
-_FIRST_APPROVAL = timedelta(minutes=15)
-_BACKDATE = timedelta(minutes=5)  # The signer's, in pkg/controller/certificates/signer/signer.go.
 
 
 def serving_faults(observed: Observed, desired: Desired, now: datetime | None) -> Iterator[Fault]:
@@ -50,7 +45,7 @@ def _faults(observed: Observed, desired: Desired, now: datetime | None) -> Itera
             verified = cluster.settings.verification
             yield dated if verified is not False else replace(dated, finding=dated.finding.as_warning())
     elif not chain:
-        yield from _missing(observed, now)
+        yield from _missing(observed)
     elif installed.serving:  # A signed one that only the port shows is not kubejoin's to judge.
         renewable = bool(node_name_of(chain[0].common_name))
         if now and (dated := _dates(observed, chain, now, renewable=renewable)):
@@ -71,14 +66,10 @@ def _dates(observed: Observed, chain: Bundle, now: datetime, *, renewable: bool)
     return Fault(Check.SERVING, finding, remedy, waiver=Waiver.FAULTY_SERVING)
 
 
-def _missing(observed: Observed, now: datetime | None) -> Iterator[Fault]:
+def _missing(observed: Observed) -> Iterator[Fault]:
     settings, process = observed.installed.settings, observed.process
     seen = process is not None and process.served == ()
-    if not (settings.needs_serving or SERVING in settings.rotates or seen):
-        return
-    if not settings.needs_serving and _has_just_joined(observed, now):
-        finding = awaited_finding()
-    else:
+    if settings.needs_serving or SERVING in settings.rotates or seen:
         finding = (error if settings.needs_serving or seen else warning)(
             Cause.SERVING_CSR_UNAPPROVED,
             f"{observed.advice.unit} is configured to use a CA-signed serving certificate, and has none.",
@@ -86,16 +77,7 @@ def _missing(observed: Observed, now: datetime | None) -> Iterator[Fault]:
             fix="Approve its CSR on the control plane (kubectl get csr), or run: "
             + observed.advice.signing("repair"),
         )
-    yield Fault(Check.SERVING, finding, Step.REQUEST, waiver=Waiver.NO_SIGNED_SERVING)
-
-
-def _has_just_joined(observed: Observed, now: datetime | None) -> bool:
-    """Whether a join went on without its serving certificate only minutes ago. Its client certificate dates it."""
-    record, client = observed.record, observed.installed.client
-    went_without = record and record.origin == "join" and observed.has_pending_serving
-    return bool(
-        went_without and client and now and now - client.leaf.not_before < _BACKDATE + _FIRST_APPROVAL
-    )
+        yield Fault(Check.SERVING, finding, Step.REQUEST, waiver=Waiver.NO_SIGNED_SERVING)
 
 
 def awaited_finding() -> Finding:

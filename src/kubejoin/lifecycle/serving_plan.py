@@ -122,10 +122,7 @@ def blocked(request: Action, obstacle: Finding) -> Finding:
 
 
 def no_serving_cert_notice(identity: Identity, settings: ClusterSettings) -> Finding:
-    """What `status` will say of a new node that asks for no serving certificate.
-
-    That is an error only after --serving-cert never, which makes it a warning.
-    """
+    """What a new node that asks for no serving certificate will have. It never fails the join."""
     if settings.kubelet_asks:
         return awaited_finding()
     finding = self_signed_finding(

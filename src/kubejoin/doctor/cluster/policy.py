@@ -46,9 +46,9 @@ def check(cluster: Cluster) -> str:
 
 
 def absent_approver(*, kubelets_ask: bool) -> Finding:
-    """A warning where kubelets depend on it, as in `cluster prepare`; otherwise a note, as in `token create`."""
+    """Only a note, since another approver may run. A CSR that waits for one is a finding of its own."""
     why = "Kubelets request serving certificates" if kubelets_ask else "There are bindings"
-    return (warning if kubelets_ask else info)(
+    return info(
         Cause.APPROVER_ABSENT,
         f"{why}, and kubejoin's approver is not running.",
         f"nothing holds Lease {binding.NAMESPACE}/{binding.LEASE}",
