@@ -250,14 +250,26 @@ class Node:
         self.put(f"{leaf}.key", issued.key_pem)
 
     @contextmanager
-    def registered(self, cluster, *, ready="True", silent_for=0):
+    def registered(
+        self,
+        cluster,
+        *,
+        ready="True",
+        silent_for=0,
+        message="PLEG is not healthy",
+        disk_pressure="False",
+        lease=True,
+    ):
         """The Node and its Lease, as a kubelet would have written them."""
         leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
         renewed = (datetime.now(UTC) - timedelta(seconds=silent_for)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        status = {"conditions": [{"type": "Ready", "status": ready, "message": "PLEG is not healthy"}]}
+        condition = {"type": "Ready", "status": ready, "message": message, "lastHeartbeatTime": renewed}
+        status = {"conditions": [condition, {"type": "DiskPressure", "status": disk_pressure}]}
+        status["nodeInfo"] = {"machineID": "the-nodes-own"}
         cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": self.name}, "status": status})
         spec = {"renewTime": renewed, "leaseDurationSeconds": 40}
-        cluster.api("POST", leases, {"metadata": {"name": self.name}, "spec": spec})
+        if lease:
+            cluster.api("POST", leases, {"metadata": {"name": self.name}, "spec": spec})
         try:
             yield self
         finally:

@@ -151,11 +151,26 @@ def test_a_client_ca_that_the_api_server_does_not_know(cluster, supervisor, tmp_
 
 def test_the_node_and_its_lease(cluster, supervisor, tmp_path):
     node = Node(tmp_path, supervisor)
-    assert "no Node" in status(node).failed("node-not-registered")["summary"]
-    with node.registered(cluster, silent_for=300):
-        assert "not heard" in status(node).failed("node-not-registered")["summary"]
+    outcome = status(node)
+    assert "systemctl restart k3s-agent" in outcome.failed("node-not-registered")["fix"]
+    assert outcome.result["registered"] is False
+    for silence in ({"silent_for": 300}, {"silent_for": 600, "lease": False}):
+        with node.registered(cluster, **silence):
+            outcome = status(node)
+            assert "systemctl restart k3s-agent" in outcome.failed("node-not-registered")["fix"]
+            assert outcome.result["registered"]
     with node.registered(cluster, ready="False"):
-        status(node).failed("node-not-ready")
+        assert "journalctl -u k3s-agent" in status(node).failed("node-not-ready")["fix"]
+
+
+def test_a_nodes_conditions_have_the_severity_that_they_have_on_any_node(cluster, supervisor, tmp_path):
+    node = Node(tmp_path, supervisor)
+    with node.registered(cluster, disk_pressure="True"):
+        warned(status(node), "node-disk-unusable")
+    with node.registered(cluster, ready="False", message="NetworkPluginNotReady"):
+        warned(status(node), "cni-not-ready")
+    with node.registered(cluster, lease=False):  # A new Node has none yet.
+        healthy(status(node))
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,14 @@ from support import karmada as stand_in
 from support.cli import files_under, finish, kubejoin, new_name, read_until, running, start
 from support.karmada import CLUSTERS, EARLY_GROUP, GENERATOR, GROUP, IN_CLUSTER, RBAC
 from support.network import kubeconfig_through, losing_replies
+from support.servers import closed_port
 
 import kubejoin as library
 from kubejoin.lab import ControlPlane, wait_for
 from kubejoin.lab.client import kubeconfig
+from kubejoin.run import Run
+from kubejoin.systems.karmada.control_plane import expiry_findings
+from kubejoin.systems.karmada.member import open_member
 
 IMAGES = {GROUP: "registry.example/karmada-agent:v1.18.2", EARLY_GROUP: "karmada/karmada-agent:v1.11.0"}
 IMPERSONATOR = "/api/v1/namespaces/karmada-cluster/serviceaccounts/karmada-impersonator"
@@ -345,7 +349,7 @@ def test_a_failure_after_lost_replies_takes_back_only_what_the_run_made(scene, t
 def test_a_killed_run_is_finished_by_the_next(scene):
     scene.approver.ignored.add(f"system:karmada:agent:{scene.name}")
     with running("register", *scene.line()) as process:
-        read_until(process, f"Asked to be system:karmada:agent:{scene.name}")
+        read_until(process, f"Requested a certificate for system:karmada:agent:{scene.name}")
     scene.approver.ignored.clear()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -372,6 +376,57 @@ def test_renew_updates_the_secret_and_restarts_the_agent(scene, group):
     assert (new.subject, new.public_key() != old.public_key()) == (old.subject, True)
     assert scene.member.api("GET", scene.deployment)["spec"]["template"] != template
     assert "accepted:            yes" in scene.do("status", output=None).succeeded().out
+
+
+def test_renew_succeeds_only_if_the_agent_works(scene):
+    scene.register().succeeded()
+    scene.agent.stuck = True  # The old pod keeps the Cluster Ready, and no new one starts.
+    old = scene.certificate()
+    with running("renew", "--profile=karmada", *scene.where, "--force") as process:
+        read_until(process, "No new pod of the agent")
+        assert scene.certificate() != old and process.poll() is None
+        scene.agent.stuck = False
+        assert finish(process).succeeded().result["renewed"] == ["client"]
+
+    scene.karmada.api("DELETE", f"{RBAC}/clusterrolebindings/system:karmada:{scene.name}:agent")
+    wait_for(lambda: scene.do("status").code, "the agent to lose its rights")
+    assert scene.do("renew").failed("permission-denied") == scene.do("status").failed("permission-denied")
+
+
+def test_renew_only_warns_of_a_stopped_agent_and_of_an_outage_while_nothing_is_due(scene):
+    scene.register().succeeded()
+    scene.member.api("PATCH", scene.deployment, {"spec": {"replicas": 0}})
+    stopped = scene.do("status").failed("cluster-not-ready") | {"severity": "warning"}
+    assert scene.do("renew", "--force").succeeded().findings == [stopped]
+
+    mark = json.loads(scene.member.api("GET", scene.secret)["metadata"]["annotations"]["kubejoin/member"])
+    with closed_port() as closed:
+        annotations = {"kubejoin/member": json.dumps(mark | {"endpoint": f"https://{closed.endpoint}"})}
+        scene.member.api("PATCH", scene.secret, {"metadata": {"annotations": annotations}})
+        assert scene.do("renew").succeeded().causes == ["api-server-down"]
+        scene.do("renew", "--force", "--timeout=3s").failed("api-server-down")
+
+
+def test_every_command_warns_of_a_certificate_and_a_ca_that_expire_soon(scene):
+    scene.register().succeeded()
+    scene.set_certificate(f"system:karmada:agent:{scene.name}", ["system:karmada:agents"], age=95, left=5)
+    for done in (scene.do("status"), scene.do("repair"), scene.register()):
+        assert done.succeeded().causes == ["client-cert-expired"]
+
+    with open_member(
+        library.StatusOptions(kubeconfig=scene.where[1], namespace=scene.namespace), Run(30)
+    ) as member:
+        agent = member.require()
+        end = agent.server.ca[0].not_after
+        severities = [
+            [
+                each.severity
+                for each in expiry_findings(member, agent, end + timedelta(days=days))
+                if each.cause == "ca-expired"
+            ]
+            for days in (-400, -300, 1)
+        ]
+    assert severities == [[], ["warning"], ["error"]]
 
 
 def test_a_waiting_renewal_resumes_with_its_csr(scene):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from kubejoin.systems.karmada.control_plane import Cluster, clash
 from kubejoin.systems.karmada.deployment import AgentDeployment, with_flags
 from kubejoin.systems.karmada.generation import CURRENT, EARLY, GENERATIONS
 from kubejoin.systems.karmada.leave import may_run
@@ -115,6 +116,11 @@ def test_what_stays_in_the_member(change, reason):
     manifest = {"apiVersion": "apps/v1", "kind": "StatefulSet"} | change
     said = why_it_stays(work, manifest, {"metadata": change.get("found", MARKS)}, {"owner"})
     assert reason in said and bool(said) == bool(reason)
+
+
+def test_the_advised_unregister_has_the_flag_that_karmadactl_requires():
+    finding = clash("new", "id", [Cluster("old", "id", "Pull")])
+    assert finding.fix.endswith("karmadactl unregister old --cluster-kubeconfig MEMBER_KUBECONFIG")
 
 
 def test_the_plurals_of_kubernetes_own_kinds():

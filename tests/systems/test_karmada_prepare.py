@@ -149,7 +149,7 @@ def test_a_prepared_control_plane_registers_with_the_printed_line(operator, memb
     assert token.causes == [LOOPBACK]
     assert token.result["join_command"].startswith("kubejoin register ")
     registered = paste(token.result["join_command"], *member, "--no-wait").succeeded()
-    assert f"Asked to be {user}{registered.result['cluster_name']} " in registered.err
+    assert f"Requested a certificate for {user}{registered.result['cluster_name']} " in registered.err
     assert admin(operator, "doctor", "cluster", "--no-direct").succeeded()
 
 

@@ -66,6 +66,24 @@ def test_a_failed_join_that_took_the_standalone_credentials_is_reported(m, targe
     assert_healthy(tmp_path)
 
 
+def test_a_repeated_kubelet_argument_keeps_every_value(m, target, tmp_path):
+    data = host(m, tmp_path, "1.34")
+    given = ["feature-gates=A=true", "node-labels=a=1", "feature-gates=B=true", "node-labels=b=2"]
+    flags = [f"--kubelet-extra-arg={each}" for each in given]
+    kubejoin("join", target, "--worker", *flags, *into(tmp_path)).succeeded()
+    lines = (data / "args/kubelet").read_text().splitlines()
+    assert [line for line in lines if "feature-gates" in line] == [f"--{each}" for each in given[::2]]
+    (labels,) = (line for line in lines if line.startswith("--node-labels="))
+    assert labels.endswith("=microk8s-worker,a=1,b=2")
+
+
+def test_repair_gives_the_kubelet_a_new_address(m, target, tmp_path):
+    data = host(m, tmp_path, "1.34")
+    join(target, tmp_path).succeeded()
+    kubejoin("repair", "--node-ip", "10.9.9.9", "--approve", "--root", tmp_path).succeeded()
+    assert "--node-ip=10.9.9.9" in (data / "args/kubelet").read_text().splitlines()
+
+
 class Killed(BaseException):
     pass
 

@@ -41,7 +41,7 @@ class Footprint:
     """Those that no flag of the agent's names."""
     join_configurations: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
-    """Files that tell it from a plain kubelet before it has any certificate."""
+    """Files that distinguish it from a plain kubelet before it has any certificate."""
     server_mark: str | None = None
     """What only its control planes have."""
     admin_kubeconfig: str | None = None

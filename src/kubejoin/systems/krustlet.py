@@ -147,8 +147,8 @@ class _Krustlet(AgentService):
     def why_dead(self, exit_status: int | None, then: str) -> Finding:
         return error(
             Cause.HOST_NOT_READY,
-            f"Krustlet stopped, with status {exit_status}.",
+            "Krustlet stopped." if exit_status is None else f"Krustlet exited with status {exit_status}.",
             *self.log()[-3:],
             fix=f"Check that its unit sets KUBECONFIG={self._kubeconfig} and this node's name and address, and "
-            f"that its user may read the files (`kubejoin join --owner`), {then}",
+            f"that the user who runs it can read the files in {self._kubeconfig.parent}, {then}",
         )

@@ -61,7 +61,7 @@ class PuppetProfile(RotatingKubelet):
             return settings
         obstacle = error(
             Cause.KUBELET_CONFIG_WRONG,
-            "The kubelet's configuration is Puppet's, and does not turn serverTLSBootstrap on.",
+            "Puppet manages the kubelet's configuration, and serverTLSBootstrap is off in it.",
             fix="Set serverTLSBootstrap to true in the config of k8s::node::kubelet, and run Puppet.",
         )
         return replace(settings, obstacles={SERVING: obstacle})

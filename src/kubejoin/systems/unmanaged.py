@@ -17,7 +17,7 @@ _SUPERVISED = "agent/kubelet.kubeconfig"
 
 
 def is_a_supervisors(kubeconfig: Path) -> bool:
-    """Whether a kubelet's kubeconfig lies where k3s and RKE2 put it, in whichever data folder."""
+    """Whether a kubelet's kubeconfig lies where k3s and RKE2 put it, in any data directory."""
     return kubeconfig.match(_SUPERVISED)
 
 
@@ -34,8 +34,8 @@ class UnmanagedProfile(Profile):
     def finding(cls) -> Finding:
         return warning(
             Cause.LAYOUT_UNSUPPORTED,
-            f"This is a {cls.name} node. kubejoin can report on it, and cannot renew or repair it.",
-            f"{cls.name} gets the kubelet's certificates itself, and writes them each time that it starts",
+            f"This is a {cls.name} node. kubejoin can report on it, but cannot renew or repair it.",
+            f"{cls.name} runs the kubelet and manages its credentials",
             fix=f"To have {cls.name} check them again, run: systemctl restart {cls.unit}",
         )
 

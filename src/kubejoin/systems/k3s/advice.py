@@ -16,8 +16,9 @@ def advice_for(distribution: Distribution) -> SystemAdvice:
         new_token=f"`{name} token create`",
         ca_file=f"a server's {distribution.data_dir}/server/tls/server-ca.crt",
         usual_ports=tuple(dict.fromkeys((distribution.supervisor_port, API_PORT))),
-        renew_certificate=f"On each server, restart the {unit} service, which renews what is about to end",
-        renew_ca=f"On a server, replace it with `{name} certificate rotate-ca`, and restart every node",
+        renew_certificate=f"On each server, restart the {unit} service, which renews certificates that expire soon",
+        renew_ca="On a server, generate renewed CA certificates in a separate directory, load them with "
+        f"`{name} certificate rotate-ca --path DIRECTORY`, and restart every node",
         add_name=f"add {{name}} to `tls-san` in each server's {distribution.config_file}, and restart {unit}",
     )
     return SystemAdvice(THIS_PLATFORM, control_plane=control_plane)

@@ -1,6 +1,6 @@
 """Finds what is wrong with a k3s or RKE2 node. Pure.
 
-The node works when a real server accepts its client certificate, its Node is Ready and has a fresh Lease, and
+The node works when a real server accepts its client certificate, the lifecycle finds no fault in its Node, and
 nothing shows that its service is down. What would break only the next start is a warning while it works.
 """
 
@@ -10,20 +10,18 @@ from datetime import timedelta
 from enum import StrEnum
 
 from kubejoin.findings import Cause, Finding, Malformed, command, error, warning
-from kubejoin.formats.duration import format_duration
 from kubejoin.host.checks import clock_finding
-from kubejoin.kube.nodes import Readiness
 from kubejoin.lifecycle.certificates import CA_NOTICE, end_finding
-from kubejoin.lifecycle.condition_faults import no_network
 from kubejoin.lifecycle.installed import is_denied
 from kubejoin.pki.certificate import chains_to, stamp
 from kubejoin.systems.k3s.advice import advice_for
 from kubejoin.systems.k3s.files import CLIENT, CLIENT_CA, SERVER_CA, SERVING, NodeFiles, issuer_of
 from kubejoin.systems.k3s.installation import Installation, token_origin
+from kubejoin.systems.k3s.node_health import node_findings
 from kubejoin.systems.k3s.observe import Observed
 from kubejoin.systems.k3s.replies import hash_mismatch
 
-# A server renews at start only what ends within 120 days, or 90 in older releases.
+# A server renews at start only what expires within 120 days, or 90 in older releases.
 _NOTICE = timedelta(days=90)
 _BACKDATING = timedelta(minutes=5)
 
@@ -55,7 +53,7 @@ def faults(observed: Observed) -> list[tuple[Step, Finding]]:
         Step.NAME: [*_name(observed)],
         Step.CLUSTER: [*_cluster(observed)],
         Step.AGENT: [*_agent(observed)],
-        Step.NODE: [*_node(observed)],
+        Step.NODE: _node(observed),
     }
     works = not any(each.severity == "error" for findings in found.values() for each in findings)
     for step, findings in (
@@ -77,7 +75,7 @@ def lost_password(installation: Installation, files: NodeFiles) -> Finding | Non
     return error(
         Cause.NODE_NAME_TAKEN,
         f"The node's password file {files.password_file} is missing or empty.",
-        f"a start makes a new password, which the servers refuse while they hold the old one for {name}",
+        f"the next start generates a new password, which the servers refuse while they have the old one for {name}",
         fix="Restore the file. Or on a server, run: "
         + command("kubectl", "-n", "kube-system", "delete", "secret", secret),
     )
@@ -115,9 +113,7 @@ def _denied(observed: Observed) -> Finding | None:
 
 def _restart(observed: Observed) -> str:
     installation = observed.installation
-    return (
-        f"{installation.distribution.title} gets these again when it starts. Run: {installation.unit.restart}"
-    )
+    return f"{installation.distribution.title} fetches these files at every start. Run: {installation.unit.restart}"
 
 
 def _doctor_join(observed: Observed) -> str:
@@ -145,7 +141,7 @@ def _settings(observed: Observed) -> Iterator[Finding]:
         return
     needed = {"server": observed.server, "token": observed.token or CLIENT in observed.files.leaves}
     for key in (key for key, value in needed.items() if not value):
-        summary = f"The {installation.unit.name} service is given no {key}."
+        summary = f"The {installation.unit.name} service has no `{key}` setting."
         yield error(Cause.JOIN_INPUT_MALFORMED, summary, fix=f"Set `{key}` in {config}, and run: {restart}")
 
 
@@ -178,7 +174,7 @@ def _servers(observed: Observed) -> Iterator[Finding]:
     for path, problem in observed.files.broken_balancers.items():
         yield warning(
             Cause.CREDENTIAL_FILE_BROKEN,
-            f"The balancer's saved servers in {path} cannot be read: {problem}.",
+            f"The server list of the agent's load balancer, {path}, cannot be read: {problem}.",
             fix=f"Remove the file, and run: {installation.unit.restart}",
         )
 
@@ -199,7 +195,7 @@ def _files(observed: Observed) -> Iterator[Finding]:
         yield error(
             Cause.NODE_NOT_JOINED,
             f"This {installation.distribution.title} {installation.role} has not joined: it has no credentials.",
-            f"{files.folder} holds no kubeconfig and no certificate of the node's",
+            f"{files.folder} contains no kubeconfig and no node certificate",
             fix=_doctor_join(observed),
         )
         return
@@ -229,7 +225,7 @@ def _files(observed: Observed) -> Iterator[Finding]:
 
 def _certificates(observed: Observed) -> Iterator[Finding]:
     installation, files, now = observed.installation, observed.files, observed.now
-    fix = f"{installation.distribution.title} renews only when it starts. Run: {installation.unit.restart}"
+    fix = f"{installation.distribution.title} renews certificates only when it starts. Run: {installation.unit.restart}"
     leaves = [
         (
             files.path(name),
@@ -240,7 +236,7 @@ def _certificates(observed: Observed) -> Iterator[Finding]:
     ]
     of_the_server = (each for each in files.of_the_server.values() if not each[1].is_ca)
     leaves += [(path, leaf, Cause.CONTROL_PLANE_CERT_EXPIRED) for path, leaf in of_the_server]
-    # They are issued together, so those that end on one day share a finding.
+    # They are issued together, so those that expire on the same day share a finding.
     ends: dict[tuple[Cause, str, int], list[Finding]] = {}
     for path, leaf, cause in leaves:
         if leaf.not_before > now + _BACKDATING:
@@ -264,7 +260,7 @@ def _certificates(observed: Observed) -> Iterator[Finding]:
 def _authorities(observed: Observed) -> Iterator[Finding]:
     installation, files, now = observed.installation, observed.files, observed.now
     advice = advice_for(installation.distribution).control_plane
-    # The first of a bundle signs. The rest may be earlier CAs, which are free to end.
+    # The first of a bundle signs. The rest may be earlier CAs, which may expire.
     held = {ca[0]: files.path(name) for name, ca in files.cas.items()}
     held |= {ca: path for path, ca in files.of_the_server.values() if ca.is_ca}
     for ca, path in held.items():
@@ -313,7 +309,7 @@ def _cluster(observed: Observed) -> Iterator[Finding]:
         config = installation.root.path(installation.distribution.config_file)
         yield error(
             Cause.ENDPOINT_WRONG,
-            "No setting and no file of the agent's balancer names a server, so none was asked.",
+            "The node was not checked against the cluster: neither its settings nor its load balancer name a server.",
             fix=f"Set `server` in {config}.",
         )
 
@@ -323,7 +319,7 @@ def _agent(observed: Observed) -> Iterator[Finding]:
     state, detail = observed.unit_state or ("", "")
     sound = next((visit.endpoint for visit in observed.api_servers if not visit.fault), None)
     evidence = (
-        f"its balancer does not work: {loopback.fault.summary}" if loopback and loopback.fault else "",
+        f"its load balancer does not work: {loopback.fault.summary}" if loopback and loopback.fault else "",
         f"the server at {sound} answers" if sound else "",
     )
     if state == "activating":
@@ -336,37 +332,17 @@ def _agent(observed: Observed) -> Iterator[Finding]:
     elif loopback and loopback.fault and sound:
         yield error(
             Cause.LOCAL_API_PROXY_DOWN,
-            f"The kubelet's way to the cluster, the agent's balancer at {loopback.endpoint}, does not work.",
+            f"The kubelet cannot reach the cluster: the agent's load balancer at {loopback.endpoint} does not work.",
             loopback.fault.summary,
             evidence[1],
             fix=f"Run `{unit.restart}`. If that does not help, run: {unit.diagnose_log}",
         )
 
 
-def _node(observed: Observed) -> Iterator[Finding]:
-    installation, answer, name = observed.installation, observed.answer, observed.files.node_name
-    if answer is None or not has_a_kubelet(installation):
-        return
-    node, unit = answer.node, installation.unit
-    if node is None:
-        evidence = "a kubelet registers its Node only when it starts"
-        yield error(
-            Cause.NODE_NOT_REGISTERED,
-            f"The cluster has no Node {name}.",
-            evidence,
-            fix=f"Run: {unit.restart}",
-        )
-        return
-    renewed = answer.lease.renewed if answer.lease else None
-    silence = (answer.server_time or observed.now) - renewed if renewed else None
-    if silence is None or (answer.lease and silence > answer.lease.lasts):
-        since = f"for {format_duration(silence.total_seconds())}" if silence else "by a Lease"
-        fix = f"Run `{unit.restart}`. If that does not help, run: {unit.diagnose_log}"
-        yield error(
-            Cause.NODE_NOT_REGISTERED, f"The cluster has not heard from Node {name} {since}.", fix=fix
-        )
-    elif finding := no_network(node, node.name):
-        yield finding
-    elif node.readiness is not Readiness.READY:
-        fix = f"Correct what its Ready condition names. For the log, run: {unit.diagnose_log}"
-        yield error(Cause.NODE_NOT_READY, f"Node {name} is not Ready.", node.ready_message, fix=fix)
+def _node(observed: Observed) -> list[Finding]:
+    answer, name = observed.answer, observed.files.node_name
+    return (
+        node_findings(observed, answer, name)
+        if answer and name and has_a_kubelet(observed.installation)
+        else []
+    )

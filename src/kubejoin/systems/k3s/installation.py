@@ -40,7 +40,7 @@ class Installation:
         return "server" if self.is_server else "agent"
 
     def path(self, name: str) -> Path:
-        """A file in the data folder."""
+        """A file in the data directory."""
         return self.root.path(f"{self.data_dir}/{name}")
 
     @property
@@ -76,7 +76,7 @@ def read_server(setting: Setting) -> Endpoint:
 
 
 def read_token(root: Root, given: Settings) -> JoinToken | None:
-    """The token exactly as the agent takes it. `token-file` wins over `token` (pkg/cli/agent/agent.go)."""
+    """The token exactly as the agent takes it. `token-file` overrides `token` (pkg/cli/agent/agent.go)."""
     if file := given.get("token-file"):
         try:
             path = followed(root, root.locate(file.value, root.top))
@@ -105,7 +105,7 @@ def _serves(installation: Installation) -> bool:
 
 
 def _has_a_servers_files(root: Root, data_dir: str) -> bool:
-    """Only root may look into `server`. To anyone else, that folder is the sign."""
+    """Only root may look into `server`. To anyone else, that directory is the sign."""
     return os.path.isdir(root.path(f"{data_dir}/server")) and exists(root.path(f"{data_dir}/server/tls"))  # noqa: PTH112
 
 

@@ -176,7 +176,7 @@ def _distinct(endpoints: Iterable[Endpoint | None]) -> tuple[Endpoint, ...]:
 
 
 def _unit_state(unit: Unit, run: Run) -> tuple[str, str] | None:
-    """`host.services` does not tell `activating` from stopped, and an agent that cannot join stays activating."""
+    """`host.services` reports `activating` as stopped, and an agent that cannot join stays activating."""
     if unit.is_openrc or (systemctl := shutil.which("systemctl")) is None:
         return None
     question = [systemctl, "show", "--property=LoadState,ActiveState,SubState", unit.name]
@@ -254,8 +254,8 @@ class _Visitor:
         installation, held = self._installation, self._files.cas[SERVER_CA]
         return error(
             Cause.NODE_CA_WRONG,
-            f"The server at {endpoint} has another CA than this node has.",
+            f"The server at {endpoint} has a different CA from the one that this node trusts.",
             f"it publishes {published.bundle[0].subject}; {self._files.path(SERVER_CA)} holds {held[0].subject}",
-            fix=f"If the cluster was installed again or has replaced its CA, give this node the present token "
+            fix=f"If the cluster was installed again or has replaced its CA, give this node the current token "
             f"({installation.distribution.token_file} on a server), and run: {installation.unit.restart}",
         )

@@ -1,4 +1,4 @@
-"""Tells cheaply whether k3s or RKE2 is concerned, so that other commands do not pay for reading its files."""
+"""Checks cheaply whether k3s or RKE2 is involved, so that other commands do not pay for reading its files."""
 
 import os
 from contextlib import suppress
@@ -22,7 +22,7 @@ class PipedToken(str):
 
 
 def traces(root: Root) -> list[Distribution]:
-    """The distributions of which the machine has a folder or a service."""
+    """The distributions of which the machine has a directory or a service."""
 
     def places(each: Distribution) -> list[str]:
         services = (f"/etc/systemd/system/{unit}.service" for unit in (each.agent_unit, each.server_unit))

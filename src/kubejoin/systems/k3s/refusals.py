@@ -8,7 +8,7 @@ def _refusal(installation: Installation, cause: Cause, verb: str, fix: str) -> F
     title = installation.distribution.title
     return error(
         cause,
-        f"kubejoin examines {title} nodes, and does not {verb} this {installation.role}. Nothing was changed.",
+        f"kubejoin only diagnoses {title} nodes, so it cannot {verb} this {installation.role}. Nothing was changed.",
         f"{title} gets the node's certificates itself, and writes them each time that it starts",
         fix=fix,
     )
@@ -44,8 +44,8 @@ def no_join(installation: Installation, *, as_server: bool, is_elsewhere: bool) 
         start += command("systemctl", "enable", "--now", name)
     return error(
         Cause.LAYOUT_UNSUPPORTED,
-        f"kubejoin examines {own.title} nodes, and does not join them. Nothing was changed or sent.",
-        "`kubejoin doctor join` tries the same server and token read-only",
+        f"kubejoin only diagnoses {own.title} nodes, and cannot join them. Nothing was changed or sent.",
+        "`kubejoin doctor join` checks the same server and token without changing anything",
         fix=f"Set `server` and `token` in {own.config_file}. Then {start}",
     )
 
@@ -57,7 +57,7 @@ def no_upkeep(installation: Installation, verb: str, *, control_plane: bool) -> 
         fix = f"To get new certificates, run: {unit.restart}"
         return _refusal(installation, Cause.LAYOUT_UNSUPPORTED, verb, fix)
     cause = Cause.CONTROL_PLANE_HOST if control_plane else Cause.LAYOUT_UNSUPPORTED
-    fix = f"{own.rotation(unit.name)} For only those that end within 90 days, run: {unit.restart}"
+    fix = f"{own.rotation(unit.name)} To renew only those that expire within 90 days, run: {unit.restart}"
     return _refusal(installation, cause, verb, fix)
 
 

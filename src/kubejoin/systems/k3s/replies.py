@@ -1,4 +1,4 @@
-"""What a supervisor's replies, and a handshake that failed, come to. Pure."""
+"""Turns a supervisor's replies and failed handshakes into findings. Pure."""
 
 import json
 from contextlib import suppress
@@ -26,11 +26,11 @@ def published_ca(reply: Reply, endpoint: Endpoint, distribution: Distribution) -
     if busy := not_ready(reply, endpoint, distribution):
         raise Failure(busy)
     is_an_api_server = reply.json().get("kind") == "Status"
-    what = "a plain Kubernetes API server, and no" if is_an_api_server else "no"
+    what = "a plain Kubernetes API server, not a" if is_an_api_server else "not a"
     raise Failure(
         error(
             Cause.ENDPOINT_WRONG,
-            f"The service at {endpoint} is {what} {distribution.title} supervisor.",
+            f"The service at {endpoint} is {what} supervisor for {distribution.title}.",
             str(reply) if reply.status != 200 else "its reply to /cacerts holds no certificate",
             fix=f"Give the address of a {distribution.title} server, with port {distribution.supervisor_port}.",
         )
@@ -45,7 +45,7 @@ def not_ready(reply: Reply, endpoint: Endpoint, distribution: Distribution) -> F
         return error(Cause.API_SERVER_THROTTLING, summary, evidence, fix="Start fewer agents at once.")
     if reply.status < 500:
         return None
-    fix = f"An agent keeps trying by itself. If this lasts, read {server_log(distribution)} on the server."
+    fix = f"An agent keeps trying by itself. If this persists, read {server_log(distribution)} on the server."
     if reply.status in (502, 504):
         summary = f"A gateway at {endpoint} cannot reach a server."
         return error(Cause.API_SERVER_DOWN, summary, evidence, fix=fix)
@@ -62,7 +62,7 @@ def maker_of(published: PublishedCA) -> Distribution | None:
 def other_distribution(reply: Reply, endpoint: Endpoint, own: Distribution, other: Distribution) -> Finding:
     return error(
         Cause.ENDPOINT_WRONG,
-        f"The server at {endpoint} appears to run {other.title}, which a node of {own.title} cannot join.",
+        f"The server at {endpoint} appears to run {other.title}, which {own.title} nodes cannot join.",
         f"its CA is named {other.name}-server-ca",
         f"GET {reply.path}: {reply.status}",
         fix=f"Install {other.title} on this machine, or give the address of a server of {own.title}.",
@@ -76,7 +76,7 @@ def hash_mismatch(
         return None
     return error(
         Cause.CA_PIN_MISMATCH,
-        f"The token from {origin} is for another CA than the one that {endpoint} publishes.",
+        f"The token from {origin} is for a different CA from the one that {endpoint} publishes.",
         evidence,
         "the token is another cluster's, or this cluster was installed again or has replaced its CA",
         fix=f"Check that {endpoint} is the right cluster. {copy_token(installation)}.",
@@ -112,7 +112,7 @@ def why_untrusted(
         return wrong_anchors
     return error(
         Cause.TLS_TERMINATED_IN_PATH,
-        f"The certificate at {endpoint} is not from the cluster's CA, so something on the way ends TLS.",
+        f"The certificate at {endpoint} is not from the cluster's CA, so a proxy or load balancer is terminating TLS.",
         f"it is {chain[0].subject}, issued by {chain[0].issuer}" if chain else rejected.reason,
         f"/cacerts there gives {published.bundle[0].subject}",
         fix="Make the load balancer pass TCP through, or exempt the servers from TLS inspection.",

@@ -82,7 +82,7 @@ def _server(options: JoinOptions, installation: Installation, shell: Settings) -
     form = f"Write https://HOST:{own.supervisor_port}."
     if given := [*listed(options.targets), *filter(None, [options.server])]:
         if len(given) > 1:
-            raise bad_input(f"{own.title} takes one server, and {len(given)} words are given.", fix=form)
+            raise bad_input(f"{own.title} takes one server, and {len(given)} arguments are given.", fix=form)
         with as_input("The server", fix=form):
             endpoint = Endpoint.parse(given[0])
         return Endpoint(endpoint.host, endpoint.port), _ARGUMENT
@@ -94,7 +94,7 @@ def _server(options: JoinOptions, installation: Installation, shell: Settings) -
             return read_server(setting), setting.origin
     if installation.is_server and installation.is_present:
         raise bad_input(
-            f"This {own.title} server has no `server` setting, so it joins no other.",
+            f"This {own.title} server has no `server` setting, so it does not join another server.",
             fix="To examine it, run `kubejoin doctor node`. To try a join, give a server's URL.",
         )
     raise bad_input(

@@ -111,18 +111,20 @@ def _seen(observed: Observed) -> dict[Step, str]:
     has_hash = observed.token and observed.token.ca_hash and any(visit.published for visit in sound)
     has_time = any(visit.server_time for visit in sound) or (answer and answer.server_time)
     local = observed.loopback
-    loopback = f", and its balancer at {local.endpoint} works" if local and local.accepted else ""
+    loopback = f", and its load balancer at {local.endpoint} works" if local and local.accepted else ""
     details = {
         Step.CLOCK: "agrees with the server's" if has_time else "",
         Step.SETTINGS: f"{installation.distribution.title} {installation.role}, with {files.folder}",
         Step.SERVERS: ", ".join(str(visit.endpoint) for visit in sound),
         Step.TOKEN: "its hash is that of the cluster's CA; its secret was not tried" if has_hash else "",
         Step.FILES: "each one loads, has its key, and is signed by the right CA",
-        Step.CERTIFICATES: f"{count} are in date" if count else "",
+        Step.CERTIFICATES: f"all {count} are valid" if count else "",
         Step.NAME: files.node_name or "",
         Step.CLUSTER: f"{answer.endpoint.url} accepts the node" if answer else "",
         Step.AGENT: f"{installation.unit.name} is active{loopback}" if observed.unit_state else "",
-        Step.NODE: "it is Ready, and its Lease is fresh" if answer and has_a_kubelet(installation) else "",
+        Step.NODE: "it is Ready, and its heartbeat is recent"
+        if answer and has_a_kubelet(installation)
+        else "",
     }
     return {step: detail for step, detail in details.items() if detail}
 

@@ -1,4 +1,4 @@
-"""What a bootstrap token meets at a Karmada control plane."""
+"""Connects to a Karmada control plane with a bootstrap token, and detects its generation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,7 +38,7 @@ def detect(token: Api) -> Generation:
     raise Failure(
         error(
             Cause.BOOTSTRAP_RBAC_MISSING,
-            f"{token.server.endpoint} accepts the token, and would approve no agent for it.",
+            f"{token.server.endpoint} accepts the token, but would not approve an agent's CSR from it.",
             *(f"it may not create {csr_api.RESOURCE}/{each.subresource}" for each in GENERATIONS),
             fix=f"If the token is not in Karmada's default group, make one that is with {CONTROL_PLANE.new_token}. "
             f"Otherwise give the control plane the roles that Karmada's operator leaves out: {CONTROL_PLANE.prepare}",

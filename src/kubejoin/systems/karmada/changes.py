@@ -1,4 +1,4 @@
-"""Creates objects, and takes back exactly those if the run fails."""
+"""Creates objects, and deletes exactly those if the run fails."""
 
 import secrets
 from collections.abc import Iterator
@@ -34,7 +34,9 @@ def create(api: Api, wanted: Object, annotations: dict[str, str]) -> Json | None
         ):
             look = command("kubectl", "describe", "namespace", wanted.namespace)
             summary = f"Namespace {wanted.namespace} at {api.server.endpoint} is still being deleted."
-            raise TransientFailure(error(Cause.LEFTOVER_STATE, summary, fix=f"See what holds it up: {look}"))
+            raise TransientFailure(
+                error(Cause.LEFTOVER_STATE, summary, fix=f"See what blocks the deletion: {look}")
+            )
         # A repeated request meets its own object as a conflict, or as a quota that is used up.
         if (
             not reply.ok
@@ -75,7 +77,7 @@ class Changes:
         self._unanswered = None
 
     def undo(self) -> None:
-        """Delete them all, with one that the server made and the run never heard of."""
+        """Delete them all, including one whose creation the server never confirmed."""
         api = self._api
         if last := self._unanswered:
             try:
@@ -83,11 +85,11 @@ class Changes:
                     found = late.get_or_empty(last.path)
                 self._keep(last, found if is_own(found, self._annotations) else None)
             except Failure as failure:
-                summary = f"{last} may have been made at {api.server.endpoint}, and then stays there."
-                fix = "Run the same command again; it goes on with what it finds."
+                summary = f"{last} may have been created at {api.server.endpoint}, and was not removed."
+                fix = "Run the same command again. It reuses the objects that exist."
                 api.run.note(warning(Cause.LEFTOVER_STATE, summary, failure.finding.summary, fix=fix))
         if self.created:
-            api.run.say("undo", f"Removing the {len(self.created)} objects made at {api.server.endpoint}")
+            api.run.say("undo", f"Removing the {len(self.created)} objects created at {api.server.endpoint}")
             remove_late([(str(each), each.path, uid) for each, uid in self.created[::-1]], api)
 
 
@@ -113,7 +115,7 @@ def remove_late(doomed: list[tuple[str, str, str]], api: Api) -> None:
                 api.run.note(
                     warning(
                         Cause.LEFTOVER_STATE,
-                        f"{title} stays at {api.server.endpoint}.",
+                        f"{title} could not be removed from {api.server.endpoint}.",
                         failure.finding.summary,
                         fix=f"Remove it there: {command('kubectl', 'delete', '--raw', path)}",
                     )

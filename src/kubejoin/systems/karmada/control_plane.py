@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from kubejoin.findings import Cause, Failure, Finding, Json, command, error
 from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
 from kubejoin.kube.transport import Reply
-from kubejoin.lifecycle.certificates import CLIENT, date_finding
+from kubejoin.lifecycle.certificates import CA_NOTICE, CLIENT, date_finding, end_finding
 from kubejoin.systems.karmada.advice import CONTROL_PLANE
 from kubejoin.systems.karmada.generation import NEW_TOKEN_COMMAND
 from kubejoin.systems.karmada.member import AgentKubeconfig, Member
@@ -20,7 +21,7 @@ CLUSTERS = "/apis/cluster.karmada.io/v1alpha1/clusters"
 class Cluster:
     """Karmada's Cluster object, as far as a registration depends on it.
 
-    `condition` words its Ready. `agent_flags` are the flags with which an agent finds nothing to change in it.
+    `condition` describes its Ready condition. `agent_flags` are the agent's flags that match its spec.
     """
 
     name: str
@@ -70,15 +71,16 @@ def clash(name: str, member_id: str, clusters: Iterable[Cluster]) -> Finding | N
                 fix="Choose another name with --cluster-name, or unregister that cluster first.",
             )
         if other.id == member_id and (other.name, other.mode) != (name, "Pull"):
-            undo = command("karmadactl", "unjoin" if other.mode == "Push" else "unregister", other.name)
+            verb = "unjoin" if other.mode == "Push" else "unregister"
+            undo = command("karmadactl", verb, other.name, "--cluster-kubeconfig", "MEMBER_KUBECONFIG")
             keep = "" if other.mode == "Push" else f"Keep its name with --cluster-name {other.name}. "
             return error(
                 Cause.CLUSTER_ID_TAKEN,
                 f"This cluster is already registered, as {other.name} in {other.mode} mode.",
                 facts,
-                "the ID is the UID of kube-system, which a cluster restored from another's etcd shares",
-                fix=f"{keep}To register it anew, first remove that Cluster. This also deletes, with all that is in "
-                f"them, the namespaces that Karmada made in the member. On the control plane: {undo}",
+                "the ID is the UID of kube-system, so a cluster restored from another's etcd has the same one",
+                fix=f"{keep}To register it again, first remove that Cluster. That also deletes the namespaces that "
+                f"Karmada created in the member, and everything in them. On the control plane: {undo}",
             )
     return None
 
@@ -107,38 +109,40 @@ def list_clusters(api: Api) -> list[Cluster]:
     return clusters
 
 
-def own_cluster(member: Member, agent: AgentKubeconfig, api: Api) -> Cluster | None:
-    """The Cluster of the agent's name, asked for once. It fails if the agent itself is turned away."""
-    reply = api.attempt("GET", cluster_path(agent.name))
-    if reply.status in (401, 403):
-        raise Failure(refused(member, agent, reply))
-    return None if reply.status == 404 else Cluster.of(api.expect(reply))
-
-
 def refused(member: Member, agent: AgentKubeconfig, reply: Reply) -> Finding:
     """Why the control plane answered the agent with 401 or 403."""
-    if agent.is_expired(member.run.clock.now()) and (lapsed := expiry(member, agent)):
+    now = member.run.clock.now()
+    if agent.is_expired(now) and (lapsed := _client_dates(member, agent, now)):
         return lapsed
     if reply.status == 401:
         summary = "The control plane does not accept the agent's certificate."
         return error(Cause.CREDENTIAL_REFUSED, summary, str(reply), fix=repair_with_token(member))
     return error(
         Cause.PERMISSION_DENIED,
-        "The agent has lost its rights on the control plane.",
+        "The agent has lost its RBAC permissions on the control plane.",
         str(reply),
         "`karmadactl register` deletes them when it is run again with a name that is in use",
         fix=repair_with_token(member),
     )
 
 
-def expiry(member: Member, agent: AgentKubeconfig) -> Finding | None:
-    """What is wrong with the dates of the agent's certificate, if anything."""
-    fix = (
-        repair_with_token(member)
-        if agent.is_expired(member.run.clock.now())
-        else f"Run: {member.suggest('renew')}"
-    )
-    return date_finding(agent.pair.leaf, member.run.clock.now(), CLIENT, "the agent's", fix=fix)
+def expiry_findings(member: Member, agent: AgentKubeconfig, now: datetime) -> list[Finding]:
+    """What is wrong with the dates of the agent's certificate and its CA. Of a bundle, the last to expire counts."""
+    found = [_client_dates(member, agent, now)]
+    if ca := max(agent.server.ca or (), key=lambda each: each.not_after, default=None):
+        repair = member.suggest("repair", "--ca-file", "FILE")
+        fix = f"Renew the CA with the tool that installed Karmada. Then copy its certificate here, and run: {repair}"
+        found.append(
+            end_finding(
+                ca, now, CA_NOTICE, Cause.CA_EXPIRED, f"The CA certificate in {member.secret}", fix=fix
+            )
+        )
+    return list(filter(None, found))
+
+
+def _client_dates(member: Member, agent: AgentKubeconfig, now: datetime) -> Finding | None:
+    fix = repair_with_token(member) if agent.is_expired(now) else f"Run: {member.suggest('renew')}"
+    return date_finding(agent.pair.leaf, now, CLIENT, "the agent's", fix=fix)
 
 
 def repair_with_token(member: Member) -> str:

@@ -127,7 +127,7 @@ def _apply(api: Api, generation: Generation, name: str, store: MemoryStore, life
     enrollment = CSREnrollment(
         api, store, label, subject, generation.signer, requester=requester, lifetime=lifetime
     )
-    api.run.say("client", f"Asked to be {subject.user} in CSR {enrollment.csr.name}")
+    api.run.say("client", f"Requested a certificate for {subject.user} in CSR {enrollment.csr.name}")
     return enrollment
 
 

@@ -1,4 +1,4 @@
-"""Whether a member works, and why not. `register`, `repair` and `status` all judge it here."""
+"""Whether a member works, and why not. `register`, `renew`, `repair` and `status` all judge it here."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -99,7 +99,7 @@ def fault(member: Member, agent: AgentKubeconfig, state: MemberState, replaced: 
         return TransientFailure(finding, retry_for=_RBAC_LAG)
     if finding := _cannot_start(member, agent, state):
         return Failure(finding)
-    read_log = f"Read the agent's log: {member.kubectl('logs', _DEPLOYMENT)}."
+    read_log = f"Read the agent's log with `{member.kubectl('logs', _DEPLOYMENT)}`."
     fix = (
         f"{read_log} If pods cannot reach {agent.server.endpoint} or pull the image, register again with "
         "--server or --karmada-agent-image."
@@ -122,13 +122,13 @@ def fault(member: Member, agent: AgentKubeconfig, state: MemberState, replaced: 
 
 
 def obstacle(member: Member, agent: AgentKubeconfig, state: MemberState) -> Finding | None:
-    """What is wrong with the Cluster that no change to the agent would mend."""
+    """What is wrong with the Cluster that no change to the agent would repair."""
     if state.cluster is None:
         return None
     if clash := control_plane.clash(agent.name, member.id, [state.cluster]):
         return clash
     if state.cluster.leaving:
-        fix = f"Finish that, and then register anew if you want to. Run: {member.suggest('leave')}"
+        fix = f"Finish that, and then register again if you want to. Run: {member.suggest('leave')}"
         return error(Cause.CLUSTER_NOT_READY, f"Cluster {agent.name} is being deleted.", fix=fix)
     return None
 
@@ -142,28 +142,38 @@ def lost_rights(member: Member, agent: AgentKubeconfig, state: MemberState) -> F
     return error(
         Cause.PERMISSION_DENIED,
         "The agent may not read its Works on the control plane.",
-        f"its Role is in namespace {execution_namespace(agent.name)}, which goes when the Cluster is deleted",
+        f"its Role is in namespace {execution_namespace(agent.name)}, which is deleted with the Cluster",
         fix=control_plane.repair_with_token(member),
     )
 
 
 def _cannot_start(member: Member, agent: AgentKubeconfig, state: MemberState) -> Finding | None:
     deployment, repair = state.deployment, f"Run: {member.suggest('repair')}"
-    cause = Cause.CLUSTER_NOT_READY if state.cluster else Cause.AGENT_NOT_REGISTERED
     if deployment is None:
-        fix = "Run the `kubejoin register` line again, with the agent's flags; the token may have expired."
+        fix = "Run the `kubejoin register` line again, with the same flags for the agent."
         return error(Cause.AGENT_NOT_REGISTERED, f"{member.deployment} is missing.", fix=fix)
-    if not deployment.replicas:
-        fix = (
-            f"If a `leave` was cut short, finish it with `{member.suggest('leave')}`. To start the agent, run: "
-            + member.kubectl("scale", _DEPLOYMENT, "--replicas=1")
-        )
-        return error(cause, f"{member.deployment} is scaled to 0.", fix=fix)
+    if finding := stopped(member, state):
+        return finding
     if deployment.unknown_flags and not state.is_ready:
-        return error(cause, _exits_on_flags(deployment), fix=repair)
+        return error(_cause_when_down(state), _exits_on_flags(deployment), fix=repair)
     if not state.is_ready and (skew := too_old(deployment.release, agent.generation, member.set_image())):
         return skew
     return missing_namespace(member, agent, state)
+
+
+def stopped(member: Member, state: MemberState) -> Finding | None:
+    """The finding for an agent whose Deployment is scaled to 0."""
+    if state.deployment is None or state.deployment.replicas:
+        return None
+    fix = (
+        f"If a `leave` was interrupted, finish it with `{member.suggest('leave')}`. To start the agent, run: "
+        + member.kubectl("scale", _DEPLOYMENT, "--replicas=1")
+    )
+    return error(_cause_when_down(state), f"{member.deployment} is scaled to 0.", fix=fix)
+
+
+def _cause_when_down(state: MemberState) -> Cause:
+    return Cause.CLUSTER_NOT_READY if state.cluster else Cause.AGENT_NOT_REGISTERED
 
 
 def missing_namespace(member: Member, agent: AgentKubeconfig, state: MemberState) -> Finding | None:
@@ -172,14 +182,14 @@ def missing_namespace(member: Member, agent: AgentKubeconfig, state: MemberState
         return error(
             Cause.KARMADA_NAMESPACE_MISSING,
             f"The control plane lacks namespace {member.cluster_namespace}, where the agent keeps its Secrets.",
-            "the agent may not create it, and its Role there went with it",
+            "the agent may not create it, and its Role there was deleted with it",
             fix=control_plane.repair_with_token(member),
         )
     if state.lacks_lease_namespace and (deployment := state.deployment):
         return error(
             Cause.KARMADA_NAMESPACE_MISSING,
             f"The agent waits for a Lease in namespace {deployment.lease_namespace}, which the control plane lacks.",
-            f"until it leads, it reports nothing on Cluster {agent.name}",
+            f"until it is elected leader, it reports no status for Cluster {agent.name}",
             fix=f"Run: {member.suggest('repair')}",
         )
     return None
@@ -191,19 +201,21 @@ def too_old(release: AgentRelease | None, identity: Generation, how: str) -> Fin
         return None
     return error(
         Cause.VERSION_SKEW,
-        f"karmada-agent {release} is too old for a control plane of {identity.releases}.",
-        "at a restart it updates its Cluster, which an agent may no longer do, and exits",
+        f"karmada-agent {release} is too old for Karmada {identity.releases}.",
+        "on restart it tries to update its Cluster, which agents may no longer do, and exits",
         fix=f"Give it the image of the control plane's release: {how}",
     )
 
 
 def _exits_on_flags(deployment: AgentDeployment) -> str:
     flags = ", ".join(f"--{name}" for name in deployment.unknown_flags)
-    return f"karmada-agent {deployment.release} exits at its start, because it does not have {flags}."
+    return f"karmada-agent {deployment.release} exits at startup, because it does not support {flags}."
 
 
 def warnings(member: Member, agent: AgentKubeconfig, state: MemberState) -> Iterator[Finding]:
-    """What will stop a member that works today."""
+    """What will stop a member that works today. A certificate that is already out of date is an error."""
+    dated = control_plane.expiry_findings(member, agent, member.run.clock.now())
+    yield from (each for each in dated if not (state.refusal and each.cause is state.refusal.cause))
     if (deployment := state.deployment) is None:
         return
     release, repair = deployment.release, member.suggest("repair")
@@ -215,7 +227,7 @@ def warnings(member: Member, agent: AgentKubeconfig, state: MemberState) -> Iter
         yield warning(
             Cause.AGENT_IDENTITY_OUTDATED,
             f"The agent is {release}, and still has the identity of Karmada {agent.generation.releases}.",
-            f"a control plane of {CURRENT.releases} does not renew {agent.pair.leaf.common_name}",
+            f"Karmada {CURRENT.releases} does not renew {agent.pair.leaf.common_name}",
             fix=f"If the control plane has been upgraded too: {control_plane.repair_with_token(member)}",
         )
     elif release and deployment.tries_to_rotate and not release.rotates(agent.generation):
@@ -228,6 +240,18 @@ def warnings(member: Member, agent: AgentKubeconfig, state: MemberState) -> Iter
     elif deployment.tries_to_rotate and not deployment.finds_its_secret:
         summary = f"The agent's rotation does not look for its Secret in namespace {member.namespace}."
         yield warning(Cause.AGENT_ROTATION_BROKEN, summary, fix=f"Run: {repair}")
+
+
+def verify(member: Member, agent: AgentKubeconfig, before: MemberState) -> None:
+    """Fail unless the member works. It waits for a restarted agent; otherwise `before` is still the state."""
+    seen = [before]
+    try:
+        if member.restarted:
+            wait_until_ready(member, agent, before.leader, seen.append)
+        elif problem := fault(member, agent, before):
+            raise problem
+    finally:
+        member.run.note(*warnings(member, agent, seen[-1]))
 
 
 def wait_until_ready(

@@ -59,7 +59,7 @@ class _Leaving:
         member = self.member
         made, account = [], objects.agent_account(member.namespace)[::-1]
         if elsewhere := member.agent_elsewhere():
-            summary = f"The agent now runs in namespace {elsewhere}, so its roles and its Cluster stay."
+            summary = f"The agent now runs in namespace {elsewhere}, so its roles and its Cluster are kept."
             fix = f"To unregister that one too, run this again with {command('--namespace', elsewhere)}"
             self.run.note(warning(Cause.LEFTOVER_STATE, summary, fix=fix))
             account = [each for each in account if each.namespace]
@@ -91,10 +91,10 @@ class _Leaving:
             clusters = control_plane.list_clusters(api)
             stays = any(c.id == member.id and (c.name, c.mode) != (agent.name, "Pull") for c in clusters)
             if cluster and (clash := control_plane.clash(agent.name, member.id, [cluster])):
-                summary = f"Cluster {agent.name} is not this agent's, so it stays on the control plane."
-                self.run.note(
-                    warning(clash.cause, summary, *clash.evidence, fix="Nothing needs doing there.")
+                summary = (
+                    f"Cluster {agent.name} does not belong to this agent, so it is kept on the control plane."
                 )
+                self.run.note(warning(clash.cause, summary, *clash.evidence, fix="No action is needed."))
                 return stays
             if cluster:
                 if api.can_i("delete", "cluster.karmada.io", "clusters", name=agent.name) is False:
@@ -108,7 +108,9 @@ class _Leaving:
                 secrets = command(
                     "kubectl", "-n", rights[2].namespace, "delete", "rolebinding,role", rights[2].name
                 )
-                summary = "The agent's roles stay on the control plane, where an agent cannot delete them."
+                summary = (
+                    "The agent's roles remain on the control plane, because an agent may not delete them."
+                )
                 self.run.note(warning(Cause.LEFTOVER_STATE, summary, fix=f"Run there: {roles} && {secrets}"))
             return stays
 
@@ -133,7 +135,7 @@ class _Leaving:
                 else Cause.PERMISSION_DENIED,
                 f"The control plane does not let this credential unregister {agent.name}.",
                 evidence,
-                fix=f"Use an administrator's: {self.member.suggest('leave', '--karmada-config', 'FILE')}",
+                fix=f"Use an admin kubeconfig: {self.member.suggest('leave', '--karmada-config', 'FILE')}",
             )
         )
 
@@ -183,7 +185,7 @@ class _Leaving:
                 text_at(p, "metadata", "name") for p in member.pods() if may_run(p, self.run.clock.now())
             ]:
                 fix = (
-                    f"See what keeps it: {member.kubectl('describe', 'pod', names[0])}. Then run this again."
+                    f"Find out why with `{member.kubectl('describe', 'pod', names[0])}`. Then run this again."
                 )
                 raise TransientFailure(error(Cause.LEFTOVER_STATE, "A pod of the agent still runs.", fix=fix))
 
@@ -192,7 +194,7 @@ class _Leaving:
     def _clear(self, works: Works, names: list[str], placed: list[Placed]) -> None:
         """The order is safe even if an agent outlives its pod, as it does on a node that is cut off.
 
-        Such an agent makes a deleted object again while its Work stands, and deletes the object of a Work that
+        Such an agent makes a deleted object again while its Work exists, and deletes the object of a Work that
         waits for its finalizer. That finalizer also keeps the Work for a second run.
         """
         self._release(placed)

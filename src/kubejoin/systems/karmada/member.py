@@ -47,7 +47,7 @@ def read_label(text: str, what: str, *, longest: int = 63, flag: str = "") -> st
     if len(text) > longest or not re.fullmatch("[a-z0-9]([a-z0-9-]*[a-z0-9])?", text):
         raise bad_input(
             f"{what} is not a DNS label of at most {longest} characters.",
-            fix=f"Give lower-case letters, digits and hyphens with {flag or what}.",
+            fix=f"Use only lower-case letters, digits and hyphens in {flag or what}.",
         )
     return text
 
@@ -184,12 +184,12 @@ class Member:
             return error(Cause.CREDENTIAL_FILE_BROKEN, summary, fix=fix)
         keys = f"its keys are: {', '.join(files_of(secret)) or 'none'}"
         if SECRET in files_of(secret) and self.find(self.deployment):
-            fix = f"Look after {self.deployment}, or uninstall it, with the tool that installed it."
+            fix = f"Manage {self.deployment}, or uninstall it, with the tool that installed it."
             return error(Cause.CREDENTIAL_FILE_BROKEN, summary, keys, fix=fix)
         other = self.agent_elsewhere() or (AGENT if self.namespace != AGENT else f"{AGENT}-2")
         return error(
             Cause.AGENT_NAMESPACE_TAKEN,
-            f"{self.secret} is not an agent's.",
+            f"{self.secret} does not belong to a Karmada agent.",
             keys,
             "a Karmada control plane that Helm installed in this cluster keeps its own kubeconfig there",
             fix=f"Leave that Secret as it is. The agent needs another namespace: add {command('--namespace', other)}",
@@ -217,12 +217,16 @@ class Member:
         self.run.say("write", f"Updated {self.secret}")
         self.stored = agent
 
-    def restart_if_owed(self) -> None:
-        """The agent reads its kubeconfig only when it starts."""
+    def unloaded_revision(self) -> str:
+        """The Secret's revision, if the agent's pods were started with another."""
         wanted = text_at(self.find(self.secret), "metadata", "annotations", REVISION)
         template = dig(self.find(self.deployment), "spec", "template")
-        if wanted and template and text_at(template, "metadata", "annotations", REVISION) != wanted:
-            self._annotate_pods({REVISION: wanted})
+        return wanted if template and text_at(template, "metadata", "annotations", REVISION) != wanted else ""
+
+    def restart_if_owed(self) -> None:
+        """The agent reads its kubeconfig only when it starts."""
+        if revision := self.unloaded_revision():
+            self._annotate_pods({REVISION: revision})
 
     def restart(self) -> None:
         """Give the agent new pods, unless this run already has. It creates its Cluster only when it starts."""

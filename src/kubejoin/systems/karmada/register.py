@@ -79,7 +79,7 @@ def register(options: RegisterOptions, *, progress: Listener | None = None) -> R
         if not options.dry_run:
             return registration.enrol(token, generation, server)
         result["server"], result["generation"] = server.endpoint.url, generation.releases
-        run.say("check", "The name and ID are not checked, because that takes a certificate")
+        run.say("check", "The name and ID are not checked, because that needs a certificate")
         return None
 
     return run.report(everything, result)
@@ -105,7 +105,7 @@ def refuse_strangers(member: Member, name: str, held: AgentKubeconfig | None, co
                 Cause.CLUSTER_ID_TAKEN if same_karmada else Cause.LEFTOVER_STATE,
                 f"This cluster is already registered, as {held.name}{where}.",
                 f"{member.secret} holds that agent's certificate",
-                fix=f"To register it anew, first run: {member.suggest('leave')}",
+                fix=f"To register it again, first run: {member.suggest('leave')}",
             )
         )
     for each in [member.deployment, *objects.agent_account(member.namespace)]:
@@ -196,7 +196,9 @@ class _Registration:
         if not health.fault(member, agent, state):
             self.run.say("check", f"This cluster is already registered as {agent.name}")
             if self.request.server not in (None, "advertised", held.server.endpoint):
-                summary = f"The agent works, and goes on using {held.server.endpoint}."
+                summary = (
+                    f"The agent works, so --server is ignored and it keeps using {held.server.endpoint}."
+                )
                 fix = f"To move it, change the server in {member.secret} and restart the agent."
                 self.run.note(info(Cause.OPTION_UNSUPPORTED, summary, fix=fix))
             return agent
@@ -224,7 +226,9 @@ class _Registration:
         """An agent with its own roles may not change its Cluster, and exits if its flags ask for that."""
         kept = dict(cluster.agent_flags)
         if ignored := [f"--{name}" for name, value in kept.items() if value != flags.get(name, value)]:
-            summary = f"The agent's {', '.join(ignored)} stays as Cluster {cluster.name} has it."
+            summary = (
+                f"Ignored {', '.join(ignored)}: the agent must keep the values in Cluster {cluster.name}."
+            )
             fix = (
                 f"Change it on the control plane first: {command('kubectl', 'edit', 'cluster', cluster.name)}"
             )
@@ -257,7 +261,7 @@ class _Registration:
             self.run.note(
                 warning(
                     Cause.AGENT_IMAGE_ASSUMED,
-                    f"The agent runs {image}, because a token cannot read Karmada's release.",
+                    f"The agent uses the default image {image}, because a token cannot read Karmada's version.",
                     fix=f"If `karmadactl version` on the control plane differs, run: {member.set_image()}",
                 )
             )

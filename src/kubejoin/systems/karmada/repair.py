@@ -133,18 +133,7 @@ class _Repair:
             member.restart()
 
     def verify(self) -> None:
-        """Wait for an agent that was restarted. Of any other, the first look has said all."""
-        member = self.member
-        try:
-            if member.restarted:
-                health.wait_until_ready(member, self.agent, self._state.leader, self._keep)
-            elif problem := health.fault(member, self.agent, self._state):
-                raise problem
-        finally:
-            member.run.note(*health.warnings(member, self.agent, self._state))
-
-    def _keep(self, state: health.MemberState) -> None:
-        self._state = state
+        health.verify(self.member, self.agent, self._state)
 
     def _observe(self) -> health.MemberState:
         with self.agent.connect(self.member.run) as api:

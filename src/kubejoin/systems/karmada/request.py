@@ -40,7 +40,9 @@ class RegistrationRequest:
 def read_registration(options: RegisterOptions) -> RegistrationRequest:
     """Check the flags of `register`."""
     if options.karmada_agent_image is not None and len(options.karmada_agent_image.split()) != 1:
-        raise bad_input("--karmada-agent-image is empty or holds spaces.", fix="Give one image, as NAME:TAG.")
+        raise bad_input(
+            "--karmada-agent-image is empty or contains spaces.", fix="Give one image, as NAME:TAG."
+        )
     refuse_what_it_lacks(options, options.karmada_agent_image or "")
     server = read_server(options.server)
     namespace = CLUSTER_NAMESPACE if options.cluster_namespace is None else options.cluster_namespace
@@ -79,7 +81,9 @@ def read_cluster_name(text: str, what: str) -> str:
 
 def _number(given: int | None, flag: str, default: int, least: int) -> int:
     if given is not None and not least <= given <= _INT32:
-        raise bad_input(f"{flag} is not from {least} to {_INT32}.", fix=f"Leave it out to get {default}.")
+        raise bad_input(
+            f"{flag} must be between {least} and {_INT32}.", fix=f"Leave it out to get {default}."
+        )
     return default if given is None else given
 
 

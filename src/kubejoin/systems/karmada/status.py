@@ -1,6 +1,6 @@
 """`status` for a Karmada member."""
 
-from kubejoin.findings import Report
+from kubejoin.findings import Failure, Report
 from kubejoin.formats.fields import dig
 from kubejoin.lifecycle.metrics import with_metrics
 from kubejoin.lifecycle.results import CertificateResult, describe_certificate
@@ -39,15 +39,16 @@ def status(options: StatusOptions, *, progress: Listener | None = None) -> Repor
             ]
             result["available_replicas"] = dig(deployment, "status", "availableReplicas") or 0
             result["accepted"] = result["registered"] = result["ready"] = None
-            run.note(control_plane.expiry(member, agent))
-            with agent.connect(run) as api:
-                state = health.observe(member, agent, api)
+            try:
+                with agent.connect(run) as api:
+                    state = health.observe(member, agent, api)
+            except Failure:
+                run.note(*control_plane.expiry_findings(member, agent, run.clock.now()))
+                raise
             result["accepted"] = state.refusal is None
             if state.refusal is None:
                 result["registered"] = state.cluster is not None
                 result["ready"] = state.cluster.ready if state.cluster else None
-            run.note(*health.warnings(member, agent, state))
-            if problem := health.fault(member, agent, state):
-                raise problem
+            health.verify(member, agent, state)
 
     return with_metrics(run.report(examine, result), options.metrics_file, run)

@@ -11,7 +11,7 @@ CONTROL_PLANE = ControlPlaneAdvice(
     ca_file=f"the control plane's {_SNAP}/certs/ca.crt",
     usual_ports=(16443,),
     renew_certificate="On each control plane, run `microk8s refresh-certs --cert server.crt`",
-    renew_ca="On a control plane, run `microk8s refresh-certs --cert ca.crt`. That makes a new key, so every "
+    renew_ca="On a control plane, run `microk8s refresh-certs --cert ca.crt`. That generates a new key, so every "
     "other node must leave and join again",
     add_name=f"add {{name}} to {_SNAP}/certs/csr.conf.template on each control plane, and run "
     "`microk8s refresh-certs --cert server.crt` there",

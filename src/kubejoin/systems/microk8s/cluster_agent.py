@@ -83,7 +83,7 @@ class ClusterAgent:
     def join(self, name: str, own_port: int, unsaved: LostJoins) -> Reply:
         """A try whose reply is lost is repeated: it may not have arrived, or the token may be reusable.
 
-        Each try that may have bought something stays counted in `unsaved`, the one that succeeds included.
+        Each try that may have created signing tokens stays counted in `unsaved`, the one that succeeds included.
         """
         body = {
             "token": self.target.token,

@@ -22,24 +22,28 @@ _PROXY_PORT = 16443
 def kubelet_arguments(
     extras: WorkerCredentials, enrolment: Enrolment, hostname: str, settings: KubeletSettings
 ) -> str:
-    """The control plane's own arguments, made a worker's."""
-    identity, given = enrolment.identity, dict(settings.extra_args)
+    """The control plane's kubelet arguments, adapted for a worker."""
+    identity, given = enrolment.identity, settings.extra_args
+    labels = [value for name, value in given if name == "node-labels" and value]
+    extra = [(name, value) for name, value in given if name != "node-labels"]
     chosen = {
         "register-with-taints": ",".join(map(str, settings.taints)),
         "cluster-dns": ",".join(settings.cluster_dns),
         "cluster-domain": settings.cluster_domain,
     }
-    return with_arguments(
+    text = with_arguments(
         extras.kubelet_args,
         {
             "client-ca-file": _REMOTE_CA,
             "hostname-override": None if identity.name == hostname else identity.name,
             "node-ip": ",".join(map(str, enrolment.pinned_ips)) or None,
             **{name: value for name, value in chosen.items() if value},
-            **given,
-            "node-labels": ",".join(filter(None, [_LABELS, given.get("node-labels")])),
+            **dict.fromkeys(name for name, _ in extra),
+            "node-labels": ",".join([_LABELS, *labels]),
         },
     )
+    # The operator's flags replace any of the same name, and a repeated one keeps every value.
+    return text + "".join(f"--{name}={value}\n" for name, value in extra)
 
 
 def proxy_arguments(text: str, extras: WorkerCredentials, name: str | None) -> str:

@@ -45,16 +45,16 @@ def wrong_fingerprint(target: AgentTarget, endpoint: Endpoint, leaf: Certificate
         Cause.MICROK8S_FINGERPRINT_MISMATCH,
         f"The certificate at {endpoint} does not have the target's fingerprint. The token was not sent.",
         f"it has {fingerprint_of(leaf)}, and the target says {target.fingerprint[:12]}",
-        "each control plane has its own, and it changes when server.crt is reissued",
-        fix=f"Check that {target.endpoint.host} is the control plane that made the token. Or {NEW_TOKEN_COMMAND}.",
+        "each control-plane host has a different fingerprint, which changes when server.crt is reissued",
+        fix=f"Check that {target.endpoint.host} is the host that created the token. Or {NEW_TOKEN_COMMAND}.",
     )
 
 
 def unpinned(endpoint: Endpoint) -> Finding:
     return error(
         Cause.CA_PIN_MISMATCH,
-        f"No pin matches a certificate that the agent at {endpoint} shows. The token was not sent.",
-        "an agent shows its own certificate and not its CA, so the CA's pin alone cannot verify it",
+        f"No pin matches a certificate that the cluster agent at {endpoint} presents. The token was not sent.",
+        "a cluster agent does not present its CA, so a CA pin alone cannot verify it",
         fix="Keep the /FINGERPRINT at the end of the target. Or give the control plane's certs/ca.crt as "
         "--ca-file, or the pin of its certs/server.crt.",
     )
@@ -63,7 +63,7 @@ def unpinned(endpoint: Endpoint) -> Finding:
 def same_machine(endpoint: Endpoint) -> Finding:
     return error(
         Cause.CONTROL_PLANE_HOST,
-        f"The agent at {endpoint} is on this machine, and refuses to join its own host. The token was not sent.",
+        f"The cluster agent at {endpoint} runs on this machine, and a host cannot join itself. The token was not sent.",
         fix="Run this command on the worker. For a second agent on this machine, use a bootstrap token: "
         "`kubejoin cluster prepare` says what the cluster needs for that.",
     )
@@ -72,7 +72,7 @@ def same_machine(endpoint: Endpoint) -> Finding:
 def only_ipv6(endpoint: Endpoint) -> Finding:
     return error(
         Cause.IPV6_ADDRESS_MISHANDLED,
-        f"{endpoint.host} has no IPv4 address, and a worker's apiserver-proxy cannot dial IPv6. "
+        f"{endpoint.host} has no IPv4 address, and a worker's apiserver-proxy does not support IPv6. "
         "The token was not sent.",
         fix="Run the same line with the control plane's IPv4 address, which `microk8s add-node` prints too.",
     )
@@ -107,9 +107,10 @@ def join_refused(reply: Reply, target: AgentTarget, name: str) -> Finding:
     if is_unknown_token(reply):
         return error(
             Cause.TOKEN_EXPIRED_OR_UNKNOWN,
-            f"The agent at {endpoint} does not know the token: it is spent, expired or another control plane's.",
+            f"The cluster agent at {endpoint} does not know the token: it was already used, has expired, or was "
+            "created on another host.",
             words,
-            "any earlier try spends a one-time token, even one that failed",
+            "any earlier attempt uses up a one-time token, even an attempt that failed",
             fix=f"For a new one, {NEW_TOKEN_COMMAND}.",
         )
     port = re.search(r"has to be set to (\d{1,5})", words)
@@ -126,7 +127,7 @@ def join_refused(reply: Reply, target: AgentTarget, name: str) -> Finding:
     step = next((step for sign, step in steps.items() if sign in words), usual)
     return error(
         Cause.MICROK8S_JOIN_REFUSED,
-        f"The agent at {endpoint} refuses the join, which spends a one-time token.",
+        f"The cluster agent at {endpoint} refused the join. A one-time token is now used up.",
         words,
         fix=f"{step}. Then {NEW_TOKEN_COMMAND}.",
     )
@@ -135,7 +136,7 @@ def join_refused(reply: Reply, target: AgentTarget, name: str) -> Finding:
 def reply_lost(endpoint: Endpoint, fault: Failure) -> Finding:
     return error(
         Cause.MICROK8S_REPLY_LOST,
-        f"The agent at {endpoint} did not answer the join, and may have spent the token.",
+        f"The cluster agent at {endpoint} did not answer the join, and may have used up the token.",
         fault.finding.summary,
         fix=f"Run the same command again. If the token is then refused, {NEW_TOKEN_COMMAND}.",
     )
@@ -144,10 +145,10 @@ def reply_lost(endpoint: Endpoint, fault: Failure) -> Finding:
 def spent_by_a_lost_reply(endpoint: Endpoint, fault: Failure) -> Finding:
     return error(
         Cause.MICROK8S_REPLY_LOST,
-        f"The agent at {endpoint} did not answer the join, and now refuses the token.",
+        f"The cluster agent at {endpoint} did not answer the join, and now refuses the token.",
         fault.finding.summary,
-        "the try whose reply was lost spends a one-time token, and the agent never repeats a reply",
-        fix=f"For a new token, {NEW_TOKEN_COMMAND}. On a bad link, add `--token-ttl 600` to that command: "
+        "the attempt whose reply was lost used up the one-time token, and the reply cannot be fetched again",
+        fix=f"For a new token, {NEW_TOKEN_COMMAND}. On an unreliable network, add `--token-ttl 600` to that command: "
         "kubejoin can then try again by itself.",
     )
 
@@ -155,7 +156,7 @@ def spent_by_a_lost_reply(endpoint: Endpoint, fault: Failure) -> Finding:
 def unusable(endpoint: Endpoint, problem: str, *evidence: str) -> Finding:
     return error(
         Cause.CERTIFICATE_UNUSABLE,
-        f"What the agent at {endpoint} gave cannot be used: {problem}.",
+        f"The reply of the cluster agent at {endpoint} cannot be used: {problem}.",
         *evidence,
         fix=f"On the control plane, check that certs/ca.crt signed certs/server.crt, and read "
         f"`snap logs microk8s.daemon-cluster-agent`. Then {NEW_TOKEN_COMMAND}.",
@@ -165,7 +166,7 @@ def unusable(endpoint: Endpoint, problem: str, *evidence: str) -> Finding:
 def signing_tokens_spent(user: str, *evidence: str) -> Finding:
     return error(
         Cause.TOKEN_EXPIRED_OR_UNKNOWN,
-        f"This token's two certificates are used up, and none that is here is for {user}.",
+        f"The two certificates that this token allows have been requested, and this machine has none for {user}.",
         *evidence,
         fix=f"For a new token, {NEW_TOKEN_COMMAND}.",
     )

@@ -34,18 +34,18 @@ def read_issuer(
 ) -> Issuer:
     with as_input("The MicroK8s target", fix=f"Copy the whole line again, or {NEW_TOKEN_COMMAND}."):
         if len(targets) > 1:
-            raise Malformed("it is one of several, and its token is for one control plane")
+            raise Malformed("several targets are given, but its token works on only one host")
         target = AgentTarget.parse(targets[0])
     if any(read_tokens(options)) or options.discovery_file or options.unsafe_skip_ca_verification:
         raise bad_input(
-            "A MicroK8s target brings its own token, and is always verified.",
+            "A MicroK8s target includes its token, and is always verified.",
             fix="Leave out the bootstrap token, the discovery file and the unsafe flag.",
         )
     trust = Trust(read_pins(options.pins), read_ca(options.ca_file))
     if not target.fingerprint and not trust.vouched:
         if not (known and known.ca):
             raise bad_input(
-                "The MicroK8s target has no fingerprint, so nothing says which cluster to trust.",
+                "The MicroK8s target has no fingerprint, so the cluster cannot be verified.",
                 fix="Copy the whole line again, or give the control plane's certs/ca.crt as --ca-file.",
             )
         trust = Trust(ca=known.ca)

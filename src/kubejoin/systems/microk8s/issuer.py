@@ -1,4 +1,4 @@
-"""The MicroK8s issuer. A token buys one join and two signatures, and each is saved as soon as it comes."""
+"""The MicroK8s issuer. A token allows one join request and two signing requests, and each reply is saved at once."""
 
 import json
 import re
@@ -58,8 +58,8 @@ class MicroK8sIssuer:
         return MicroK8sSession(self, find_agent(self.target, self.trust, run, ipv4_only=self.ipv4_only), run)
 
 
-class _Purchase:
-    """What one token has bought so far. The token itself is not kept."""
+class _Exchange:
+    """What has been obtained with one token so far. The token itself is not kept."""
 
     def __init__(self, pending: PendingStore, token: str) -> None:
         self.pending = pending
@@ -123,82 +123,84 @@ class MicroK8sSession:
             raise Failure(faults.same_machine(self._target.endpoint))
 
     def check_rights(self) -> None:
-        self._run.say("check", "The token was not tried, because that would spend it")
+        self._run.say("check", "The token was not tried, because that would use it up")
 
     def resume(self, identity: Identity, pending: PendingStore) -> IssuedCredentials | None:
-        purchase = _Purchase(pending, self._target.token)
-        pairs = {part: purchase.pair(part, subject) for part, subject in _subjects(identity).items()}
+        exchange = _Exchange(pending, self._target.token)
+        pairs = {part: exchange.pair(part, subject) for part, subject in _subjects(identity).items()}
         if not pairs["kubelet"] or (self._issuer.needs_proxy and not pairs["proxy"]):
             return None
-        if purchase.lost.count:
+        if exchange.lost.count:
             return None  # `obtain` has leftovers to spend, and asks for nothing that is saved.
-        return _grant(self._server(purchase), identity, pairs["kubelet"], pairs["proxy"], purchase.saved)
+        return _issued(self._server(exchange), identity, pairs["kubelet"], pairs["proxy"], exchange.saved)
 
     def obtain(self, identity: Identity, pending: PendingStore) -> IssuedCredentials:
-        purchase, subjects = _Purchase(pending, self._target.token), _subjects(identity)
-        requests = {part: purchase.request(part, subject) for part, subject in subjects.items()}
-        if purchase.lost.of_other_tokens():
+        exchange, subjects = _Exchange(pending, self._target.token), _subjects(identity)
+        requests = {part: exchange.request(part, subject) for part, subject in subjects.items()}
+        if exchange.lost.of_other_tokens():
             self._run.warn(
-                faults.signing_tokens_left("that join had another token, which kubejoin does not keep")
+                faults.signing_tokens_left("that join used a different token, which kubejoin does not store")
             )
         try:
-            self._buy(purchase, identity.name, requests)
+            self._request_all(exchange, identity.name, requests)
         except BaseException:
-            if purchase.lost.count and not self._has_tidied:
+            if exchange.lost.count and not self._has_tidied:
                 self._run.warn(
-                    faults.signing_tokens_left("the same command, run again, tries to use them up")
+                    faults.signing_tokens_left(
+                        "if you run the same command again, it tries to invalidate them"
+                    )
                 )
             raise
-        server = self._server(purchase)
-        proxy, kubelet = (purchase.pair(part, subject) for part, subject in subjects.items())
-        kubelet = kubelet or self._from_the_api("kubelet", subjects, server, purchase)
+        server = self._server(exchange)
+        proxy, kubelet = (exchange.pair(part, subject) for part, subject in subjects.items())
+        kubelet = kubelet or self._from_the_api("kubelet", subjects, server, exchange)
         if self._issuer.needs_proxy:
-            proxy = proxy or self._from_the_api("proxy", subjects, server, purchase)
-        self._run.say("client", f"The cluster agent signed for {identity.name}")
-        return _grant(server, identity, kubelet, proxy, purchase.saved)
+            proxy = proxy or self._from_the_api("proxy", subjects, server, exchange)
+        self._run.say("client", f"The cluster agent signed the certificates of {identity.name}")
+        return _issued(server, identity, kubelet, proxy, exchange.saved)
 
-    def _buy(self, purchase: _Purchase, name: str, requests: dict[str, str]) -> None:
+    def _request_all(self, exchange: _Exchange, name: str, requests: dict[str, str]) -> None:
         try:
-            if not purchase.saved:
-                self._join(purchase, name)
+            if not exchange.saved:
+                self._join(exchange, name)
         except Failure:
-            self._tidy(purchase)
+            self._tidy(exchange)
             raise
         # Both, whatever the profile needs and whatever the reply said: a leftover signs anything for ever.
         for part, request in requests.items():
-            if part not in purchase.saved:
+            if part not in exchange.saved:
                 reply = self._agent.sign(part, request)
                 refusal = {} if reply.ok else {"refusal": faults.words_of(reply, self._target.token)}
-                purchase.keep(**{part: text_at(reply.json(), "certificate")}, **refusal)
-        self._tidy(purchase)
+                exchange.keep(**{part: text_at(reply.json(), "certificate")}, **refusal)
+        self._tidy(exchange)
 
-    def _tidy(self, purchase: _Purchase) -> None:
-        self._agent.spend_leftovers(purchase.lost)
+    def _tidy(self, exchange: _Exchange) -> None:
+        self._agent.spend_leftovers(exchange.lost)
         self._has_tidied = True
 
-    def _join(self, purchase: _Purchase, name: str) -> None:
-        reply = self._agent.join(name, self._issuer.own_port, purchase.lost)
+    def _join(self, exchange: _Exchange, name: str) -> None:
+        reply = self._agent.join(name, self._issuer.own_port, exchange.lost)
         if not reply.ok:
-            raise purchase.abandon(faults.join_refused(reply, self._target, name))
+            raise exchange.abandon(faults.join_refused(reply, self._target, name))
         answer = reply.json()
-        purchase.keep(
+        exchange.keep(
             **{key: text_at(answer, key) for key in _KEPT},
             as_worker=not answer.get("ca_key"),
             control_plane_nodes=answer.get("control_plane_nodes"),
         )
-        purchase.lost.set(purchase.lost.count - 1)
+        exchange.lost.set(exchange.lost.count - 1)
 
-    def _server(self, purchase: _Purchase) -> Server:
+    def _server(self, exchange: _Exchange) -> Server:
         try:
-            ca, port = load_bundle(text_at(purchase.saved, "ca").encode()), text_at(purchase.saved, "apiport")
-            if not purchase.saved.get("as_worker"):
+            ca, port = load_bundle(text_at(exchange.saved, "ca").encode()), text_at(exchange.saved, "apiport")
+            if not exchange.saved.get("as_worker"):
                 raise Malformed("it answered as if to a control plane")
             if not re.fullmatch("[1-9][0-9]{0,4}", port) or int(port) > 65535:
                 raise Malformed("it names no API server port")
             if not chains_to(self.contact.chain, ca):
-                raise Malformed("its CA did not sign the agent's own certificate")
+                raise Malformed("its CA did not sign the cluster agent's certificate")
         except Malformed as problem:
-            raise purchase.abandon(faults.unusable(self._target.endpoint, str(problem))) from None
+            raise exchange.abandon(faults.unusable(self._target.endpoint, str(problem))) from None
         pins = self._issuer.trust.pins
         if pins and not chains_to(
             self.contact.chain, pinned((*ca, *self.contact.chain), pins, datetime.now(UTC))
@@ -213,18 +215,18 @@ class MicroK8sSession:
         return self._agent.api_server(int(port), given if given and any(c.is_ca for c in given) else ca)
 
     def _from_the_api(
-        self, part: str, subjects: dict[str, Subject], server: Server, purchase: _Purchase
+        self, part: str, subjects: dict[str, Subject], server: Server, exchange: _Exchange
     ) -> KeyPair:
         """A signature whose reply was lost, or that was for another name: the other certificate asks for it."""
-        user, refusal = subjects[part].user, text_at(purchase.saved, "refusal")
-        held = next(filter(None, (purchase.pair(*each) for each in subjects.items())), None)
+        user, refusal = subjects[part].user, text_at(exchange.saved, "refusal")
+        held = next(filter(None, (exchange.pair(*each) for each in subjects.items())), None)
         if held is None:
-            raise purchase.abandon(faults.signing_tokens_spent(user, refusal))
+            raise exchange.abandon(faults.signing_tokens_spent(user, refusal))
         with Api(server, Credential(pair=held), self._run) as api:
             enrollment = CSREnrollment(
                 api,
-                purchase.pending,
-                label_for(f"{purchase.label}-csr", user),
+                exchange.pending,
+                label_for(f"{exchange.label}-csr", user),
                 Subject(user, subjects[part].groups),
                 _SIGNERS[part],
                 requester=held.leaf.common_name,
@@ -238,7 +240,7 @@ def _subjects(identity: Identity) -> dict[str, Subject]:
     return {"proxy": Subject("system:kube-proxy"), "kubelet": Subject.node(identity.name, identity.names)}
 
 
-def _grant(
+def _issued(
     server: Server, identity: Identity, kubelet: KeyPair, proxy: KeyPair | None, answer: Json
 ) -> IssuedCredentials:
     # The agent sets no key usage, so one certificate does for both. Up to 1.27 it drops the names.
@@ -263,6 +265,6 @@ def _grant(
 def _why_pending(csr: Csr, user: str) -> Finding:
     return error(
         Cause.CLIENT_CSR_UNAPPROVED,
-        f"CSR {csr.name} awaits approval. It is for {user}, for whom the agent will not sign again.",
+        f"CSR {csr.name} awaits approval. The cluster agent will not sign for {user} again with this token.",
         fix=f"Use a new token, or run on the control plane: microk8s {approve_command(csr.name)}",
     )

@@ -6,7 +6,7 @@ _KIND = "client-lost-joins"
 
 
 class LostJoins:
-    """One token's count. It has a file of its own, which outlasts a purchase that is abandoned.
+    """One token's count. It has a file of its own, which is kept when the token's other files are discarded.
 
     A join is counted before it is sent, so that a kill loses none. One too many costs only two refusals.
     """

@@ -81,11 +81,13 @@ class MicroK8sProfile(Profile):
                 )
             ]
         if not self._tree.path("var/lock/ha-cluster").exists():
-            summary = "This machine's MicroK8s is the kind with etcd and flannel, which kubejoin cannot join."
+            summary = (
+                "This machine's MicroK8s has the ha-cluster add-on disabled, which kubejoin does not support."
+            )
             fix = "Run `microk8s enable ha-cluster` here, which resets it, and then the same command again."
             return [error(Cause.MICROK8S_MISSING, summary, fix=fix)]
         for path in self.paths():
-            observe(path)  # A file that cannot be backed up fails here, while the token is whole.
+            observe(path)  # A file that cannot be backed up fails here, before the token is used.
         folder = self.root_folder() if self.root.is_host else None
         disk = checks.disk_finding(disk_at(folder.path) if folder else None, enrolment.ignore)
         return [*standalone.lost_credentials(self._tree), *filter(None, [disk])]

@@ -82,7 +82,7 @@ class Snap:
             raise _failure(outcome, "services", app)
         row = next((row for row in map(str.split, outcome.output.splitlines()) if row[:1] == [app]), [])
         running = row[2:3] == ["active"]
-        # snap does not tell a service that died from one that was stopped.
+        # snap does not distinguish a service that died from one that was stopped.
         return UnitState(bool(row), running, failed=bool(row) and not running, exit_status=None, restarts=0)
 
     def restart(self, unit: str) -> None:

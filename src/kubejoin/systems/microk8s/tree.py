@@ -24,7 +24,7 @@ HOLDERS = ("proxy", "kubelet")
 
 @dataclass(frozen=True)
 class SnapTree:
-    """Names are relative to the snap's data folder."""
+    """Names are relative to the snap's data directory."""
 
     root: Root
 

@@ -138,7 +138,7 @@ class WindowsProfile(Profile):
     def store(self, credentials: Credentials) -> list[State]:
         before, server, client = self.read(), credentials.server, credentials.client
         if self.is_present() and (before.server is None or before.server != server):
-            moved = "it names another address or CA than the cluster now has"
+            moved = "its server address or CA is no longer the cluster's"
             raise Failure(self._in_the_way(str(before.broken.get(self.kubeconfig, moved))))
         steps = self._without_a_stale_rotated(credentials)
         if credentials.serving and credentials.serving != before.serving:
@@ -186,11 +186,11 @@ class WindowsProfile(Profile):
     def _in_the_way(self, why: str) -> Finding:
         return error(
             Cause.LEFTOVER_STATE,
-            f"{self.kubeconfig} cannot stay as it is, and kubejoin never overwrites it.",
+            f"{self.kubeconfig} needs replacing, but kubejoin never overwrites it.",
             why,
             "kube-proxy and Calico's installer use that file too",
             fix="Put a working kubeconfig for this cluster there (on MicroK8s, `microk8s config` prints one). "
-            "Or move it away, and `kubejoin join --profile windows` writes one for the node alone.",
+            "Or move it away and run `kubejoin join --profile windows`, which writes one with the node's identity.",
         )
 
 

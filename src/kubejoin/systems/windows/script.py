@@ -15,7 +15,7 @@ _NODENAME = re.compile(
 )
 _LITERAL = re.compile(r"[\w.:-]+")
 _FALSE = ("false", "f", "0")
-_USUAL_FOLDER = re.compile(r"(c:|\$env:systemdrive)?/var/lib/kubelet/pki/?")
+_USUAL_DIRECTORY = re.compile(r"(c:|\$env:systemdrive)?/var/lib/kubelet/pki/?")
 
 
 def flags_in_script(script: str, *, after: str = "") -> dict[str, str]:
@@ -84,7 +84,7 @@ def judge_flags(flags: Mapping[str, str], script: Path, ca_file: Path) -> Iterat
     if diverting := list(_diverting(flags)):
         yield warning(
             Cause.KUBELET_CONFIG_WRONG,
-            "The kubelet is started so that it does not serve the kubelet.crt that kubejoin looks after.",
+            "The kubelet's flags stop it from serving the kubelet.crt that kubejoin manages.",
             f"{script} passes {', '.join(diverting)}",
             fix="Take that out of $argList in the script, then run: Restart-Service kubelet -Force",
         )
@@ -97,7 +97,7 @@ def _diverting(flags: Mapping[str, str]) -> Iterator[str]:
     if plain("rotate-server-certificates") not in ("", *_FALSE):
         yield "--rotate-server-certificates"
     if plain("tls-cert-file"):
-        if not _USUAL_FOLDER.fullmatch(plain("tls-cert-file").removesuffix("kubelet.crt")):
+        if not _USUAL_DIRECTORY.fullmatch(plain("tls-cert-file").removesuffix("kubelet.crt")):
             yield "--tls-cert-file and --tls-private-key-file"
-    elif plain("cert-dir") and not _USUAL_FOLDER.fullmatch(plain("cert-dir")):
+    elif plain("cert-dir") and not _USUAL_DIRECTORY.fullmatch(plain("cert-dir")):
         yield "--cert-dir"
