@@ -8,8 +8,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Prometheus reaches no replica of kubejoin's approver.
-          description: Without one, bound joins and serving CSRs wait. Check its pods.
+          summary: Prometheus cannot scrape any replica of kubejoin's approver.
+          description: Without one, serving CSRs and joins with bound or pool tokens stay pending. Check its pods.
 
       - alert: KubejoinApproverNoLeader
         expr: max without (instance, pod, node) (kubejoin_approver_leader) == 0
@@ -17,7 +17,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No replica of kubejoin's approver is deciding.
+          summary: No replica of kubejoin's approver is the leader, so no CSR is being approved.
           description: Their logs name the cause.
 
       - alert: KubejoinApproverRequestWaiting
@@ -26,8 +26,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A CSR has waited at kubejoin's approver for more than 15 minutes.
-          description: For the CSR and the rule that holds it, run kubejoin doctor cluster.
+          summary: kubejoin's approver has left a CSR pending for more than 20 minutes.
+          description: To see which CSR and why, run kubejoin doctor cluster.
 
       - alert: KubejoinApproverDenying
         # A rule's counter first appears with its first denial, which increase() does not see.

@@ -12,7 +12,7 @@ groups:
           description: On the node, run kubejoin status.
 
       - alert: KubejoinKubeletCertificateEnding
-        # Once a certificate has ended, its kubelet tells no end any more, or stops answering.
+        # Once a certificate has expired, its kubelet stops reporting the expiry time, or stops answering.
         expr: |
           (
             kubejoin_cluster_certificate_expiry_timestamp_seconds - time() < 3 * 86400
@@ -27,7 +27,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: The {{ $labels.certificate }} certificate of Node {{ $labels.node }} ends within 3 days, or has ended.
+          summary: The {{ $labels.certificate }} certificate of Node {{ $labels.node }} expires within 3 days, or has expired.
           description: On the node, run kubejoin status.
 
       - alert: KubejoinKubeletCertificateUnknown
@@ -36,7 +36,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: The {{ $labels.certificate }} certificate's end is unknown for {{ $value }} of the Nodes.
+          summary: The {{ $labels.certificate }} certificate's expiry time is unknown for {{ $value }} of the Nodes.
           description: For their names and the reason, run kubejoin doctor cluster.
 
       - alert: KubejoinClusterError
@@ -73,4 +73,4 @@ groups:
           severity: warning
         annotations:
           summary: Prometheus has no metrics from kubejoin doctor cluster.
-          description: Check that its metrics file is in the folder of the node exporter's textfile collector.
+          description: Check that its metrics file is in the directory of the node exporter's textfile collector.

@@ -8,7 +8,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} ends within 21 days.
+          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} expires within 21 days.
           description: Renewal has not worked. On the node, run kubejoin status.
 
       - alert: KubejoinCertificateEnding
@@ -17,7 +17,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} ends within 3 days, or has ended.
+          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} expires within 3 days, or has expired.
           description: On the node, run kubejoin status.
 
       - alert: KubejoinCAEndsSoon
@@ -26,7 +26,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} ends within 180 days.
+          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} expires within 180 days.
           description: For each distribution's command, run kubejoin explain ca-expired.
 
       - alert: KubejoinNodeBroken
@@ -53,7 +53,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The {{ $labels.component }} on {{ $labels.instance }} was not seen to be healthy.
+          summary: The {{ $labels.component }} on {{ $labels.instance }} has not passed its health check for two hours.
           description: On the host, run kubejoin doctor node.
 
       - alert: KubejoinComponentOutdated
@@ -80,5 +80,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Prometheus has no node's kubejoin metrics.
-          description: Check that the timer's metrics file is in the folder of the node exporter's textfile collector.
+          summary: Prometheus has no kubejoin metrics from any node.
+          description: Check that the timer's metrics file is in the directory of the node exporter's textfile collector.

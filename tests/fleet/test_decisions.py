@@ -77,13 +77,22 @@ def test_its_cause_decides_what_becomes_of_a_finding():
     assert advice.for_task(kubelets, "repair") == kubelets
 
 
+def test_an_old_self_signed_certificate_is_left_to_the_repair_task_since_no_timer_renews_it():
+    expired = finding("serving-cert-expired") | {"severity": "warning"}
+    assert "kubejoin.fleet.timer" in advice.for_task(expired, "timer")["fix"]
+    fix = advice.for_task(expired, "timer", causes={"serving-cert-self-signed"})["fix"]
+    assert "kubejoin.fleet.repair" in fix
+
+
 def test_a_complaint_about_input_names_the_option_unless_the_operator_gave_the_flag():
     complaint = finding("join-input-malformed", "--san: it is empty.", "See '--timeout', --sans and a--ip.")
     worded = advice.for_task(complaint, "join")
     assert (worded["summary"], worded["fix"]) == ("`dns`: it is empty.", "See `timeout`, --sans and a--ip.")
     assert advice.for_task(complaint, "join", {"--san"})["summary"] == complaint["summary"]
     target = finding("join-input-malformed", "The target: it has no host.")
-    assert advice.for_task(target, "repair")["summary"] == "`endpoint`: it has no host."
+    assert "`endpoint`" in advice.for_task(target, "repair", has_endpoint=True)["fix"]
+    assert advice.for_task(target, "repair") == target
+    assert advice.for_task(complaint, "repair", has_endpoint=True) == worded
     usage = finding("join-input-malformed", "Invalid value for '--timeout'.", "See: kubejoin join --help")
     assert advice.for_task(usage, "join")["fix"] == "See: ansible-doc kubejoin.fleet.join"
     assert advice.for_task(usage, "join", {"--timeout"}) == usage

@@ -31,7 +31,7 @@ class ActionModule(Task):
             return self._join()  # Only a join brings a node the cluster's address and its CA.
         is_ours = not node["ca_cert_hashes"] or self.cluster.is_trusted_by(node)
         if is_ours and node["node_name"] == self.name:
-            # As further names, the addresses do not move a Node. Without one, they are all that is known.
+            # As additional SANs, the addresses do not move a Node. Without one, they are all that is known.
             ips = flags("--node-ip" if node["registered"] is False else "--san", *options["ips"])
             words = ["--serving-cert=always", *ips, *flags("--san", *(options["dns"] or ())), *lasting]
             no_token = "" if options["replace"] or is_forced else _NO_TOKEN
@@ -57,7 +57,7 @@ class ActionModule(Task):
             if refused.report.cause != "node-name-taken":
                 raise
             # The name may be taken by this very host, whose join broke off after it had spent its token.
-            # It has kept what that bought, and finishes with any token.
+            # It has kept its client certificate, and finishes with any token.
             resumed = self._run(self.cluster.void_token(*claim), *["--dry-run"] * self.check_mode)
             if resumed.cause.startswith("token-"):
                 raise

@@ -42,7 +42,7 @@ class ActionModule(Task):
         if not self.options["control_plane"]:
             raise refusal(
                 "control-plane-host",
-                "This host is a control plane, and that is not left by accident.",
-                fix="To take it out of its control plane, set `control_plane: true`.",
+                "This is a control-plane host, which the task removes only when told to.",
+                fix="To remove it from the control plane, set `control_plane: true`.",
             )
         return ["--control-plane", *["--force"] * self.options["force"]]

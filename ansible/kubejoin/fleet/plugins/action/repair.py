@@ -4,7 +4,7 @@ from ..plugin_utils.repair import Repair
 from ..plugin_utils.report import Report, flags
 from ..plugin_utils.task import Task
 
-_WHOSE = (
+_UNKNOWN_CLUSTER = (
     "The host has lost its CA, and this cluster does not accept its certificate, so it may be another cluster's. "
     "Check `kubeconfig` and `context`. If it is this cluster's, set `replace_ca: true`."
 )
@@ -39,6 +39,6 @@ class ActionModule(Task):
             *["--control-plane"] * signs_here,
             *(options["repair_args"] or ()),
         ]
-        no_token = "" if node["ca_cert_hashes"] or options["replace_ca"] else _WHOSE
+        no_token = "" if node["ca_cert_hashes"] or options["replace_ca"] else _UNKNOWN_CLUSTER
         repair = Repair(self, words, moves=True, no_token=no_token, new_ca=bool(pins), signs_here=signs_here)
         return repair.converge(status)

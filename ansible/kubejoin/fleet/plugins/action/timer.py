@@ -28,7 +28,7 @@ class ActionModule(Task):
         done.checked()
         if self.check_mode and done.replaces - {_TIMER}:
             return done  # The renewal may remove what `status` complains of.
-        # `renew` is content with a node that is stopped, and a rollout must not be.
+        # A stopped kubelet is only a warning for `renew`, and must stop a rollout.
         if done.result["renewed"] or not status.ok:
             status = self.host.run("status")
         return done if status.ok else status

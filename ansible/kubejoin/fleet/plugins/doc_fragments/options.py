@@ -5,8 +5,8 @@ class ModuleDocFragment:
     HOST = """
 options:
   executable: {description: The command on the host., type: str, default: kubejoin}
-  root: {description: A folder on the host to work in as if it were the whole machine., type: str}
-  profile: {description: Which agent the task is about where the host has two., type: str}
+  root: {description: A directory on the host to work in as if it were the whole machine., type: str}
+  profile: {description: The agent to act on if the host has both a kubelet and a Krustlet., type: str}
   timeout: {description: 'The deadline of each kubejoin command, such as C(90s). Most have 5m.', type: str}
 attributes:
   check_mode: {description: Says whether anything would change and changes nothing., support: full}

@@ -11,11 +11,11 @@ description:
 extends_documentation_fragment: [kubejoin.fleet.options.host, kubejoin.fleet.options.cluster]
 options:
   ips: {description: The host's addresses., type: list, elements: str, required: true}
-  dns: {description: Further names for the serving certificate., type: list, elements: str}
+  dns: {description: Additional names for the serving certificate., type: list, elements: str}
   replace: {description: Take the name of a node that was rebuilt or has expired., type: bool, default: false}
   force: {description: Move a host that is in another cluster or has another name., type: bool, default: false}
   endpoint: {description: The API server as the host reaches it. The default is cluster-info's., type: str}
-  join_args: {description: Further flags for C(kubejoin join)., type: list, elements: str}
+  join_args: {description: Additional flags for C(kubejoin join)., type: list, elements: str}
 """
 
 EXAMPLES = """

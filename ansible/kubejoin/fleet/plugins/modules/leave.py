@@ -2,7 +2,7 @@
 
 DOCUMENTATION = """
 module: leave
-short_description: Take a host out of its Kubernetes cluster
+short_description: Remove a host from its Kubernetes cluster
 description:
   - Runs C(kubejoin leave) on the host, which stops the kubelet and restores what the join replaced. It fails on
     a worker that another tool joined. Drain the node first.

@@ -14,7 +14,7 @@ options:
     description: The node's addresses, to which it is moved. The default is its binding's, or else its Node's.
     type: list
     elements: str
-  dns: {description: Further names for the serving certificate., type: list, elements: str}
+  dns: {description: Additional names for the serving certificate., type: list, elements: str}
   serving_cert:
     description: Whether the kubelet gets a serving certificate that the cluster signed, as in C(kubejoin repair).
     type: str
@@ -26,10 +26,10 @@ options:
     type: bool
     default: false
   control_plane:
-    description: On a control-plane host, also bring back the control plane. Other hosts ignore it.
+    description: On a control-plane host, also recover an expired control plane. Other hosts ignore it.
     type: bool
     default: false
-  repair_args: {description: Further flags for C(kubejoin repair)., type: list, elements: str}
+  repair_args: {description: Additional flags for C(kubejoin repair)., type: list, elements: str}
 """
 
 EXAMPLES = """

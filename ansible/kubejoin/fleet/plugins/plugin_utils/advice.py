@@ -1,4 +1,4 @@
-"""Words kubejoin's fixes for someone who runs a task. A finding's words never decide what it gets. Pure."""
+"""Rewrites kubejoin's fixes in terms of the tasks and their options, by each finding's cause. Pure."""
 
 import re
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from .report import Json
 
 _REPAIR = "Run the task kubejoin.fleet.repair on this host."
 _AGAIN = "Run the play again, which resumes where this run stopped. To wait longer, raise `timeout`."
-_APPROVER = "Check that kubejoin's approver runs: `kubejoin doctor cluster` says what holds a request back."
+_APPROVER = "Check that kubejoin's approver is running. `kubejoin doctor cluster` says why a CSR is pending."
 _OTHER_CA = (
     "If the cluster has moved, run the task kubejoin.fleet.repair with `endpoint`. If its CA was replaced, "
     "run that task with `replace_ca: true`."
@@ -28,8 +28,8 @@ _FIXES = {
     "serving-csr-unapproved": f"{_APPROVER} The node's names and addresses must all be in its binding, which "
     f"`ips` and `dns` fill. {_AGAIN}",
 }
-# As warnings, these are about a certificate that has not expired yet.
-_ENDING = ("client-cert-expired", "serving-cert-expired")
+# As warnings, these are about a certificate that has not expired yet, or about a self-signed one.
+_EXPIRING = ("client-cert-expired", "serving-cert-expired")
 _RENEW = "Run the task kubejoin.fleet.timer on this host, which renews what is due."
 _NOT_JOINED = "Run the task kubejoin.fleet.join. If the host has joined, set `become: true` or `profile`."
 _FIXES_BY_TASK = {
@@ -98,16 +98,30 @@ _OPTIONS = {
     "--timeout": "timeout",
 }
 _FLAG = re.compile(r"(?<![\w-])'?(--[a-z][a-z-]*)(?:'(?!\w))?")
-_TARGET = re.compile(r"^(?:The|A) target\b")  # `repair` reads its --server as that argument.
+_TARGET = "The task passes `endpoint` to kubejoin as its target."
 _HELP = re.compile(r"kubejoin [a-z ]+ --help")
 
 
-def for_task(finding: Json, task: str, own_flags: Collection[str] = ()) -> Json:
-    """`own_flags` are those that the operator spelled out, as in `join_args`, and so knows as flags."""
+def for_task(
+    finding: Json,
+    task: str,
+    own_flags: Collection[str] = (),
+    *,
+    causes: Collection[str] = (),
+    has_endpoint: bool = False,
+) -> Json:
+    """The finding with a fix that suits the task. `causes` are those of its whole report.
+
+    `own_flags` are those that the operator wrote as flags, as in `join_args`, and are left as they are.
+    """
     cause = finding["cause"]
     if cause in ("join-input-malformed", "option-unsupported"):
+        # `repair` reads --server as its target, so a complaint about it names no flag.
+        if task == "repair" and has_endpoint and not _FLAG.search(finding["summary"]):
+            return finding | {"fix": f"{finding['fix']} ({_TARGET})"}
         return _about_options(finding, task, own_flags)
-    if cause in _ENDING and finding["severity"] != "error":
+    is_self_signed = cause == "serving-cert-expired" and "serving-cert-self-signed" in causes
+    if cause in _EXPIRING and finding["severity"] != "error" and not is_self_signed:
         return finding | {"fix": _RENEW}
     if fix := _FIXES_BY_TASK[task].get(cause) or _FIXES.get(cause):
         return finding | {"fix": fix}
@@ -117,15 +131,14 @@ def for_task(finding: Json, task: str, own_flags: Collection[str] = ()) -> Json:
 def _about_options(finding: Json, task: str, own_flags: Collection[str]) -> Json:
     known = {flag: f"`{option}`" for flag, option in _OPTIONS.items() if flag not in own_flags}
     summary, fix = (
-        _FLAG.sub(lambda found: known.get(found[1], found[0]), _TARGET.sub("--server", finding[part]))
-        for part in ("summary", "fix")
+        _FLAG.sub(lambda found: known.get(found[1], found[0]), finding[part]) for part in ("summary", "fix")
     )
     if summary != finding["summary"]:
         fix = _HELP.sub(f"ansible-doc kubejoin.fleet.{task}", fix)
     return finding | {"summary": summary, "fix": fix}
 
 
-def said(finding: Json) -> str:
+def one_line(finding: Json) -> str:
     """A finding as one line of a task's message."""
     evidence = "".join(f" ({line})" for line in finding["evidence"])
     return f"[{finding['cause']}] {finding['summary']}{evidence} Fix: {finding['fix']}"

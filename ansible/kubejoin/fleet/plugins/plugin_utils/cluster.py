@@ -1,4 +1,4 @@
-"""Runs kubejoin's administrator's commands on the controller, for one node."""
+"""Runs kubejoin's administrative commands on the controller, for one node."""
 
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ class Cluster:
 
     def __init__(self, options: Json, name: str, *, check_mode: bool) -> None:
         self._options, self._name = options, name
-        self._rehearsal = ["--dry-run"] * check_mode
+        self._dry_run = ["--dry-run"] * check_mode
         self.findings: list[Json] = []
 
     @cached_property
@@ -33,12 +33,12 @@ class Cluster:
     @contextmanager
     def token(self, ips: Sequence[str], dns: Sequence[str], *, replaces: bool) -> Iterator[Json]:
         """The result of `token create`, for a bound token that is deleted afterwards."""
-        made = self._token(*self._bound(ips, dns), *["--replace"] * replaces, *self._rehearsal)
+        made = self._token(*self._bound(ips, dns), *["--replace"] * replaces, *self._dry_run)
         self.findings += made.findings
         try:
             yield made.result
         finally:
-            if not self._rehearsal:
+            if not self._dry_run:
                 self._delete(made.result["token"].partition(".")[0])
 
     def void_token(self, ips: Sequence[str], dns: Sequence[str]) -> Json:
@@ -51,7 +51,7 @@ class Cluster:
 
     def bind(self, ips: Sequence[str], dns: Sequence[str]) -> bool:
         """Whether the binding changed."""
-        words = [*flags("--ip", *ips), *flags("--dns", *dns), *self._rehearsal, "--", self._name]
+        words = [*flags("--ip", *ips), *flags("--dns", *dns), *self._dry_run, "--", self._name]
         return bool(self._run("binding", "set", *words).checked().result["changed"])
 
     def reported(self) -> Json | None:
@@ -73,8 +73,8 @@ class Cluster:
         # Once Node and binding are gone, kubejoin cannot tell that the name was a worker's. The task can.
         if report.errors == ["etcd-quorum-at-risk"] and self._import() is None:
             return []
-        beside_the_point = ("etcd-quorum-at-risk", "node-not-registered")
-        self.findings += [each for each in report.checked().findings if each["cause"] not in beside_the_point]
+        irrelevant = ("etcd-quorum-at-risk", "node-not-registered")
+        self.findings += [each for each in report.checked().findings if each["cause"] not in irrelevant]
         return list(report.result["deleted"])
 
     def _bound(self, ips: Sequence[str], dns: Sequence[str]) -> list[str]:

@@ -22,7 +22,7 @@ class Host:
             )
 
     def run(self, verb: str, *words: str, secret: str | None = None) -> Report:
-        """One command's report. `secret` is its standard input. A flag in `words` wins over an option."""
+        """One command's report. `secret` is its standard input. A flag in `words` overrides an option."""
         options = self._options
         shared = [*flags("--root", options["root"]), *flags("--profile", options["profile"])]
         argv = [options["executable"], verb, *shared, *flags("--timeout", options["timeout"]), *words]
@@ -44,23 +44,23 @@ class Host:
         return self._action._low_level_execute_command(f"{{ {line}; }} 2>&1; true", in_data=given)
 
     def _with_secret(self, line: str, secret: str) -> Json:
-        """The secret travels as a file in a private folder, which is deleted before kubejoin starts.
+        """The secret travels as a file in a private directory, which is deleted before kubejoin starts.
 
         The connection's own input will not do: paramiko has none, and ssh then gives sudo no terminal.
         """
         action, shell = self._action, self._connection._shell
         if action._is_become_unprivileged():
-            # No folder is private to two users, and Ansible would open this one to a group or to everyone.
+            # No directory is private to two users, and Ansible would open this one to a group or to everyone.
             if not self._connection.has_pipelining:
                 raise refusal(
                     "option-unsupported",
-                    "This connection cannot hand a token to a `become_user` who is not an administrator.",
+                    "This connection cannot hand a token to an unprivileged `become_user`.",
                     fix="Become root, log in as that user, or use the ssh connection.",
                 )
             return self._execute(line, secret.encode())
-        folder = action._make_tmp_path()
+        directory = action._make_tmp_path()
         try:
-            path = shlex.quote(action._transfer_data(shell.join_path(folder, "token"), secret))
+            path = shlex.quote(action._transfer_data(shell.join_path(directory, "token"), secret))
             return self._execute(f"{{ rm -f {path} && {line}; }} <{path}")
         finally:
-            action._remove_tmp_path(folder, force=True)  # Also with ANSIBLE_KEEP_REMOTE_FILES.
+            action._remove_tmp_path(directory, force=True)  # Also with ANSIBLE_KEEP_REMOTE_FILES.

@@ -72,7 +72,7 @@ class Repair:
         except Refused as refused:
             if refused.report.cause != "recovery-refused":
                 raise
-            # The node tried its recovery key. Why that failed is worth knowing, even though a token mends it.
+            # The node tried its recovery key. Why that failed is worth knowing, even though a token repairs it.
             why = [each | {"severity": "warning"} for each in refused.report.findings]
             return self._with_a_token(refused.report, node).plus(why)
         if binds and self.signs_here and not task.check_mode:
@@ -106,7 +106,7 @@ class Repair:
         return list(dict.fromkeys([*held["ips"], *ips])), list(dict.fromkeys([*held["dns"], *dns]))
 
     def _require_all_in(self, ips: list[str]) -> None:
-        """The node asks for all that its Node reports, so a first binding with less would only hold it back."""
+        """The node asks for all that its Node reports, so a first binding with less would leave its CSR pending."""
         reported = None
         with suppress(Refused):  # A clash or a reserved address is met again when the node is bound.
             reported = self.task.cluster.reported()

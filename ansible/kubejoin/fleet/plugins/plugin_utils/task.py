@@ -1,6 +1,7 @@
 """What every task does: read its options, do its work, and turn kubejoin's report into Ansible's result."""
 
 from abc import abstractmethod
+from functools import partial
 from importlib import import_module
 from typing import ClassVar
 
@@ -35,15 +36,20 @@ class Task(ActionBase):
         except Refused as refused:
             report, is_worded = refused.report, refused.is_worded
         own = {word.partition("=")[0] for word in self.options.get(f"{self.TASK}_args") or ()}
-        findings = [
-            each if is_worded and each["severity"] == "error" else advice.for_task(each, self.TASK, own)
-            for each in report.plus(self.cluster.findings).findings
-        ]
+        found = report.plus(self.cluster.findings).findings
+        for_task = partial(
+            advice.for_task,
+            task=self.TASK,
+            own_flags=own,
+            causes={each["cause"] for each in found},
+            has_endpoint=bool(self.options.get("endpoint")),
+        )
+        findings = [each if is_worded and each["severity"] == "error" else for_task(each) for each in found]
         for finding in findings:
             if finding["severity"] == "warning":
-                self._display.warning(f"{self.name}: {advice.said(finding)}")
+                self._display.warning(f"{self.name}: {advice.one_line(finding)}")
         if not report.ok:
-            errors = [advice.said(each) for each in findings if each["severity"] == "error"]
+            errors = [advice.one_line(each) for each in findings if each["severity"] == "error"]
             result.update(failed=True, msg="\n".join(errors))
         return result | {"changed": self.changed, "node": report.result, "findings": findings}
 
@@ -57,11 +63,11 @@ class Task(ActionBase):
             )
 
     def require_cluster(self, node: Json, *, otherwise: str = "") -> None:
-        """A host that has lost its CA cannot say whose it is."""
+        """Refuse a host that trusts another cluster's CA. One that has lost its CA file cannot be checked."""
         if node.get("ca_cert_hashes") and not self.cluster.is_trusted_by(node):
             raise refusal(
                 "node-ca-wrong",
-                f"This host trusts another CA than that of the cluster at {self.cluster.facts['endpoint']}.",
+                f"This host does not trust the CA of the cluster at {self.cluster.facts['endpoint']}.",
                 f"it is {node['node_name']} of {node['server']}",
                 fix=f"Name the host's own cluster with `kubeconfig` and `context`. {otherwise}".strip(),
             )
