@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from contextlib import ExitStack
 from ipaddress import ip_address
 from types import SimpleNamespace
@@ -12,7 +11,7 @@ import yaml
 from support.admin import CLUSTER_ROLE_BINDINGS, admin
 from support.approver import Site
 from support.cli import kubejoin, trusting
-from support.control_plane import pids
+from support.metrics_server import is_verified
 
 from kubejoin.lab import ControlPlane, KubeadmCluster, wait_for
 
@@ -20,13 +19,6 @@ pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 KUBEADMS_APPROVAL = f"{CLUSTER_ROLE_BINDINGS}/kubeadm:node-autoapprove-bootstrap"
-# What metrics-server does without --kubelet-insecure-tls: it dials the address, and trusts only the cluster's CA.
-_SCRAPE = """
-import ssl, sys, urllib.request
-context = ssl.create_default_context(cafile="/etc/kubernetes/pki/ca.crt")
-context.load_cert_chain(*(f"/etc/kubernetes/pki/apiserver-kubelet-client.{kind}" for kind in ("crt", "key")))
-print(urllib.request.urlopen(f"https://{sys.argv[1]}:10250/metrics/resource", context=context).read().decode())
-"""
 
 
 @pytest.fixture(scope="module")
@@ -36,21 +28,7 @@ def fleet():
         worker = stack.enter_context(cluster.worker("w1", resolvable=True))
         worker.run("kubeadm", "join", cluster.node_endpoint, *trusting(cluster), check=True)
         cluster.wait_ready(worker.name)
-        cluster.run_pod("hello", worker.name)
         yield SimpleNamespace(cluster=cluster, host=cluster.host, worker=worker, stack=stack)
-
-
-def scrape(fleet, machine):
-    return fleet.host.run(sys.executable, "-c", _SCRAPE, machine.ip)
-
-
-def is_verified(fleet, machine):
-    return "resource_scrape_error" in scrape(fleet, machine).stdout
-
-
-def containers(machine):
-    """Each running container's id and process."""
-    return {tuple(line.split()) for line in machine.ctr("tasks", "list").splitlines() if "RUNNING" in line}
 
 
 def found(cluster, cause):
@@ -86,36 +64,19 @@ def set_endpoint(cluster, host):
     cluster.api("PATCH", path, {"data": {"ClusterConfiguration": text}})
 
 
-def test_three_commands_and_a_repair_on_each_host_leave_every_kubelet_verified(fleet):
-    cluster, machines = fleet.cluster, (fleet.host, fleet.worker)
-    assert all("CERTIFICATE_VERIFY_FAILED" in scrape(fleet, each).stderr for each in machines)
-    wait_for(lambda: len(cluster.api("GET", "/api/v1/pods")["items"]) == 5, "the mirror pods")
-    before = [containers(each) for each in machines], pids(fleet.host)
-    assert [len(each) for each in before[0]] == [8, 2]
-
+def test_a_plain_repair_is_enough_where_the_api_server_does_not_verify_kubelets(fleet):
+    """The guide's own test has an API server that does."""
+    cluster = fleet.cluster
     admin(cluster, "cluster", "prepare", "--serving-certs", "--bound-only").succeeded()
-    imported = admin(cluster, "binding", "import").succeeded().result["nodes"]
-    assert [(each["ips"], each["control_plane"]) for each in imported] == [
-        ([fleet.host.ip], True),
-        ([fleet.worker.ip], False),
-    ]
-    # The lab has no image of kubejoin, so the approver is a process that has the Deployment's ServiceAccount.
+    admin(cluster, "binding", "import").succeeded()
+    # The tests start and stop the approver, so it is a process that has the Deployment's ServiceAccount.
     fleet.site = Site(cluster)
     cluster.kubectl("delete", "deployment", "--namespace=kubejoin-system", "kubejoin-approver")
     with fleet.site.running():
-        for machine in machines:
+        for machine in (fleet.host, fleet.worker):
+            assert not is_verified(cluster, machine)
             kubejoin("repair", on=machine).succeeded()
-        assert all(is_verified(fleet, each) for each in machines)
-        assert [kubejoin("repair", on=each).succeeded().result["actions"] for each in machines] == [[], []]
-        assert not found(cluster, "plain-tokens-approved") + found(cluster, "serving-csr-unapproved")
-
-    assert ([containers(each) for each in machines], pids(fleet.host)) == before
-    pods = [
-        pod
-        for pod in cluster.api("GET", "/api/v1/pods")["items"]
-        if "approver" not in pod["metadata"]["name"]
-    ]
-    assert [each["restartCount"] for pod in pods for each in pod["status"]["containerStatuses"]] == [0] * 5
+            assert is_verified(cluster, machine)
 
 
 def test_an_upgrade_keeps_the_setting_and_restores_the_approval_which_is_named(fleet):
@@ -129,7 +90,7 @@ def test_an_upgrade_keeps_the_setting_and_restores_the_approval_which_is_named(f
     for machine in (fleet.host, fleet.worker):
         assert yaml.safe_load(machine.path("/var/lib/kubelet/config.yaml").read_text())["serverTLSBootstrap"]
         machine.run("systemctl", "restart", "kubelet", check=True)
-        wait_for(lambda machine=machine: is_verified(fleet, machine), "the kubelet to be verified")
+        wait_for(lambda machine=machine: is_verified(cluster, machine), "the kubelet to be verified")
     assert not found(cluster, "serving-cert-self-signed")
     (restored,) = found(cluster, "plain-tokens-approved")
     assert "`kubeadm upgrade apply` has restored automatic approval" in restored["summary"]
@@ -142,7 +103,7 @@ def test_a_node_that_kubeadm_joins_asks_for_a_serving_certificate(fleet):
         (waiting,) = wait_for(lambda: held_back(cluster), "the kubelet's CSR")
         assert late.ip in waiting["summary"]
         admin(cluster, "binding", "import", "late").succeeded()
-        wait_for(lambda: is_verified(fleet, late), "the kubelet to be verified")
+        wait_for(lambda: is_verified(cluster, late), "the kubelet to be verified")
     admin(cluster, "cluster", "remove-node", "late", "--force").succeeded()
 
 
@@ -156,7 +117,7 @@ def test_the_fix_for_a_control_planes_waiting_csr_has_every_step(fleet):
         (waiting,) = wait_for(lambda: held_back(cluster), "the kubelet's CSR")
         _, prepared = (admin(cluster, *words).succeeded() for words in commands_in(waiting["fix"]))
         assert "had restored automatic approval" in prepared.out
-        wait_for(lambda: is_verified(fleet, fleet.host), "the kubelet to be verified")
+        wait_for(lambda: is_verified(cluster, fleet.host), "the kubelet to be verified")
         assert not held_back(cluster) + found(cluster, "plain-tokens-approved")
 
 
@@ -184,7 +145,7 @@ def test_a_virtual_address_on_the_hosts_interface_is_never_given_and_the_fix_wor
         )
         admin(cluster, *bind).succeeded()
         kubejoin(*repair, on=host).succeeded()
-        assert is_verified(fleet, host)
+        assert is_verified(cluster, host)
         assert not found(cluster, "serving-csr-unapproved")
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from support.manual import DOCS
+from support.manual import DOCS, blocks
 
 
 class Guide:
@@ -38,3 +38,9 @@ class Guide:
             for block in range(len(blocks))
             if (heading, block) not in self._ran
         ]
+
+
+def quoted(name, language):
+    """A guide's one block in another language, such as a configuration to add or an error to expect."""
+    [block] = blocks(f"guides/{name}", language)
+    return block
