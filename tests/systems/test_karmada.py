@@ -396,8 +396,9 @@ def test_renew_succeeds_only_if_the_agent_works(scene):
 def test_renew_only_warns_of_a_stopped_agent_and_of_an_outage_while_nothing_is_due(scene):
     scene.register().succeeded()
     scene.member.api("PATCH", scene.deployment, {"spec": {"replicas": 0}})
-    stopped = scene.do("status").failed("cluster-not-ready") | {"severity": "warning"}
-    assert scene.do("renew", "--force").succeeded().findings == [stopped]
+    stopped = scene.do("status").failed("cluster-not-ready")
+    [warned] = scene.do("renew", "--force").succeeded().findings
+    assert (warned["severity"], warned["summary"]) == ("warning", stopped["summary"])
 
     mark = json.loads(scene.member.api("GET", scene.secret)["metadata"]["annotations"]["kubejoin/member"])
     with closed_port() as closed:

@@ -28,6 +28,9 @@ def node_findings(observed: Observed, answer: ApiVisit, name: str) -> list[Findi
             registered=answer.node is not None,
             node=replace(answer.node, machine_id="") if answer.node else None,
             lease_renewed=answer.lease.renewed if answer.lease else None,
+            lease_seconds=answer.lease.lasts.total_seconds()
+            if answer.lease
+            else model.ClusterView.lease_seconds,
         ),
         process=model.Process("unknown"),
     )

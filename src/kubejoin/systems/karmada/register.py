@@ -9,6 +9,7 @@ from kubejoin.kube.admin import cluster_name
 from kubejoin.kube.api import Api
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.endpoint import written_server
+from kubejoin.lifecycle.model import waived
 from kubejoin.options import JoinOptions, RegisterOptions
 from kubejoin.run import Listener, start_run
 from kubejoin.systems.karmada import changes, control_plane, enrolment, health, objects
@@ -169,7 +170,7 @@ class _Registration:
             if not (self.options.no_wait or self.options.dry_run):
                 health.wait_until_ready(member, agent, self._leader if member.restarted else "", self._keep)
             elif self.state and not member.restarted and (problem := health.fault(member, agent, self.state)):
-                self.run.note(problem.finding.as_warning())
+                self.run.note(waived(problem.finding))
         finally:
             state = replace(self.state or health.MemberState(None), deployment=member.agent_deployment())
             self.run.note(*health.warnings(member, agent, state))

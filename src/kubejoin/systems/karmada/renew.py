@@ -7,6 +7,7 @@ from functools import partial
 from kubejoin.findings import Failure, Finding, Report, TransientFailure
 from kubejoin.kube.csr import Csr
 from kubejoin.lifecycle.certificates import seconds_until, threshold
+from kubejoin.lifecycle.model import waived
 from kubejoin.lifecycle.schedule import in_rounds
 from kubejoin.options import RenewOptions
 from kubejoin.run import Listener, Run
@@ -70,7 +71,7 @@ def _observe(member: Member, agent: AgentKubeconfig, *, has_work: bool) -> healt
         if has_work or not is_transient:
             raise
         dated = control_plane.expiry_findings(member, agent, member.run.clock.now())
-        member.run.note(failure.finding.as_warning(), *dated)
+        member.run.note(waived(failure.finding), *dated)
         return None
     if state.refusal:
         raise Failure(state.refusal)
@@ -84,7 +85,7 @@ def _verify(member: Member, agent: AgentKubeconfig, before: health.MemberState) 
     except Failure as failure:
         if failure.finding != health.stopped(member, before):
             raise
-        member.run.note(failure.finding.as_warning())
+        member.run.note(waived(failure.finding))
 
 
 def _renewed(member: Member, held: AgentKubeconfig) -> AgentKubeconfig:
