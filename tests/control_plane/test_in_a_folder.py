@@ -137,10 +137,9 @@ def test_damage_is_named_and_nothing_changes(host, damage, cause):
     host.age(-1)
     damage(host)
     before = files_under(host.root)
-    for words in (["status"], ["renew", "--control-plane", "--force"], ["repair", "--control-plane"]):
-        host.run(*words).failed(cause)
+    for words in ("status", "renew", "renew --control-plane --force", "repair --control-plane"):
+        host.run(*words.split()).failed(cause)
     assert files_under(host.root) == before
-    host.run("renew").succeeded()
 
 
 def test_certificates_that_a_wrong_clock_made_are_replaced_by_force(host):
@@ -215,7 +214,7 @@ def test_only_a_real_copy_of_admin_conf_is_named(host):
         (folder := host.path(f"/home/{user}/.kube")).mkdir(parents=True)
         (folder / "config").write_text(text)
     [finding] = host.run("renew", "--control-plane").succeeded().findings
-    assert finding["summary"] == f"{host.root}/home/ops/.kube/config is a copy of an earlier admin.conf."
+    assert finding["summary"] == f"{host.root}/home/ops/.kube/config is an outdated copy of admin.conf."
 
 
 def test_the_kubelet_of_a_host_takes_up_a_ca_and_nothing_else_changes(host):

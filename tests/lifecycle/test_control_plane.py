@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ from support.observed import CA, CHANGES, ENDPOINT, NAME, NOW, OURS, SERVER, cha
 
 from kubejoin import lab
 from kubejoin.findings import Cause, error, warning
+from kubejoin.host.machine import Machine
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import Member
+from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.certificates import CONTROL_PLANE
 from kubejoin.lifecycle.control_plane.model import (
@@ -28,8 +31,9 @@ from kubejoin.lifecycle.control_plane.model import (
     OldCopy,
     Published,
 )
+from kubejoin.lifecycle.control_plane.replacement import is_replaced
 from kubejoin.lifecycle.desires import for_join, for_renew, for_repair, with_control_plane
-from kubejoin.lifecycle.model import Desired, JoinGoal, Step
+from kubejoin.lifecycle.model import Check, Desired, JoinGoal, Step
 from kubejoin.lifecycle.plan import after_control_plane, plan
 from kubejoin.pki.certificate import load_bundle
 from kubejoin.pki.keys import KeyPair, PrivateKey
@@ -329,7 +333,7 @@ RELOADS = "reload etcd, reload scheduler"
         ("copies-expired", "error ca-expired", RENEW, f"{COPIES}, reload scheduler", ""),
         ("bundle-behind", "", RENEW, "renew_ca clients", ""),
         ("cluster-info-behind", "warning cluster-info-ca-stale", RENEW, "publish_ca", ""),
-        ("pods-behind", "warning ca-expired", RENEW, "", "error ca-expired"),
+        ("pods-behind", "warning ca-expired", RENEW, "", "warning ca-expired"),
         ("pods-behind three-hosts", "warning ca-expired", RENEW, "", "warning ca-expired"),
         ("", "", NEW_NAME, "reissue api, record_names", ""),
         ("no-api", "", NEW_NAME, "reissue api", "error api-server-down"),
@@ -370,6 +374,17 @@ def test_a_forced_renewal_prefers_the_certificate_that_another_host_has_publishe
     assert first.actions[0].given == CA[0] and first.action(Step.PUBLISH_CA) is None
 
 
+@pytest.mark.parametrize("desired", [for_renew(), for_repair()])
+@pytest.mark.parametrize("state", HOST)
+def test_without_the_flag_a_command_reports_what_status_does(state, desired):
+    def about_the_control_plane(result):
+        return [fault.finding.severity for fault in result.faults if fault.check is Check.CONTROL_PLANE]
+
+    assert about_the_control_plane(plan(host(state), desired, NOW)) == about_the_control_plane(
+        plan(host(state), STATUS, NOW)
+    )
+
+
 def test_no_restart_is_tried_twice():
     after = after_control_plane(REPAIR, is_complete=False)
     assert said(result := plan(host("down", "not-loaded"), after, NOW)) == "error component-down"
@@ -389,6 +404,30 @@ def test_no_restart_is_tried_twice():
 )
 def test_what_is_refused(node, desired, cause):
     assert plan(node, desired, NOW).refusals[0].cause == cause
+
+
+@pytest.mark.parametrize(
+    ("node", "peer", "problem", "expected"),
+    [
+        ("ours 192.0.2.1", "192.0.2.1", "", False),
+        ("", "", "", False),
+        ("theirs 192.0.2.9", "192.0.2.9", "", True),
+        ("ours 192.0.2.1", "192.0.2.9", "", True),  # Its old kubelet has overwritten the Node's status.
+        ("theirs 192.0.2.9", "192.0.2.9", "no answer", True),
+        ("theirs 192.0.2.9", "", "", True),  # An external etcd.
+        ("theirs 192.0.2.9", "192.0.2.1", "", False),
+        ("ours 192.0.2.1", "192.0.2.9", "no answer", False),  # It has moved, and etcd has its old address.
+        ("ours 192.0.2.1", "192.0.2.2", "", False),  # Its member is at its second address.
+        ("ours 192.0.2.1", "etcd.example.com", "", False),
+        ("theirs 192.0.2.1", "", "", False),  # Its machine ID has changed.
+    ],
+)
+def test_a_host_knows_when_another_machine_has_its_name(node, peer, problem, expected):
+    machine_id, _, ip = node.partition(" ")
+    registered = Node(NAME, SubjectAltNames.of([ip]), True, machine_id, "", None, False) if node else None
+    members = [Member("1", NAME, (Endpoint(peer, 2380),), (), problem=problem)] if peer else []
+    addresses = ip_address("192.0.2.1"), ip_address("192.0.2.2")
+    assert is_replaced(registered, members, PLANE.files.etcd, Machine("ours", ""), addresses) is expected
 
 
 STATES_AT_ONCE = st.lists(

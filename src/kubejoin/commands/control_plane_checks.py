@@ -33,7 +33,7 @@ from kubejoin.systems.kubeadm import images, joining_host, program
 from kubejoin.systems.kubeadm.joining_host import JoiningHost
 from kubejoin.systems.kubeadm.profile import KubeletProfile
 
-_FIX = f"On a control-plane host, make a new line: {NEW_TOKEN_COMMAND}"
+_FIX = f"On a control-plane host, create a new join command: {NEW_TOKEN_COMMAND}"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Admission:
 def admit(
     request: JoinRequest, session: Session, run: Run, resources: ExitStack, *, resumes: bool
 ) -> Admission:
-    """Get the shared keys, and with them the cluster's own view. A join that `resumes` has them on its disk."""
+    """Get the shared keys, and use them to read the cluster's settings. A join that `resumes` has them on its disk."""
     given, desired, root = request.control_plane, request.desired, request.node.profile.root
     verified, token_api, now = session.server_for(None), session.api, run.clock.now()
     assert given and desired.join and verified and token_api, "only a bootstrap token or a file joins a host"
@@ -78,14 +78,14 @@ def admit(
                 raise
     if downloaded and downloaded.node not in ("", name):
         summary = (
-            f"This line admits {downloaded.node} to the control plane, and this host would join as {name}."
+            f"This token admits {downloaded.node} to the control plane, but this host would join as {name}."
         )
         raise Failure(error(Cause.NODE_NAME_MISMATCH, summary, fix=f"Add --node-name {downloaded.node}."))
     contents = downloaded.contents if downloaded else on_disk
     fix = (
         _FIX
         if downloaded
-        else f"Add --certificate-key, or copy them from a control-plane host. Or: {NEW_TOKEN_COMMAND}"
+        else f"Add --certificate-key, or copy the shared keys from a control-plane host. {_FIX}"
     )
     ca = shared_keys.cluster_ca(contents, verified.ca or (), now, fix=fix)
     api = resources.enter_context(Api(verified, Credential(pair=short_lived_administrator(ca, now)), run))
@@ -100,7 +100,11 @@ def admit(
     ips = desired.ips or route_ips(session.contact.local_address, tuple(machine.local_addresses()))
     if not (address := given.address or next(iter(ips), None)):
         raise Failure(
-            error(Cause.NODE_IP_WRONG, "This host's address is not known.", fix="Give it with --node-ip.")
+            error(
+                Cause.NODE_IP_WRONG,
+                "This host's IP address could not be determined.",
+                fix="Give it with --node-ip.",
+            )
         )
     settings, spec = read_settings([api], session.contact.release), desired.spec(SERVING)
     is_expected = (
@@ -136,7 +140,7 @@ def _check_reachable(endpoint: Endpoint, api: Api) -> None:
 
 
 def check_host(request: JoinRequest, session: Session, admission: Admission, run: Run) -> Release | None:
-    """Raises `Failure` with all that is wrong with this host. Gives kubeadm's release, which --root does not ask."""
+    """Raises `Failure` with all that is wrong with this host. Returns kubeadm's release, or None under --root."""
     node, goal, given, configuration = (
         request.node,
         request.desired.join,

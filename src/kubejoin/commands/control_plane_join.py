@@ -1,7 +1,7 @@
 """kubejoin join --control-plane: checks everything, lets the installed kubeadm add this host, and verifies that.
 
 From before the first file changes until kubeadm has finished, the record is in phase `installing` and lists
-every file that kubeadm may write. So a failure, or the run after a kill, can take the attempt back.
+every file that kubeadm may write. So a failure, or the run after a kill, can roll the attempt back.
 """
 
 from contextlib import ExitStack
@@ -66,12 +66,12 @@ class ControlPlaneJoin:
         )
         if record and self._is_under_way():
             if record.node_name != self._goal.name:
-                summary = f"An unfinished join made this host {record.node_name}, and this one names {self._goal.name}."
+                summary = f"An unfinished join named this host {record.node_name}, not {self._goal.name}."
                 raise Failure(
                     error(
                         Cause.NODE_NAME_MISMATCH,
                         summary,
-                        fix=f"Finish that one: add --node-name {record.node_name}.",
+                        fix=f"To finish the earlier join, add --node-name {record.node_name}.",
                     )
                 )
             return False
@@ -112,12 +112,12 @@ class ControlPlaneJoin:
         admission = admit(request, self._session, run, self._resources, resumes=resumes)
         kubeadm = None if resumes else check_host(request, self._session, admission, run)
         with taking_a_turn(admission.api, admission.identity.name):
-            if resumes and not self._take_back(admission):
+            if resumes and not self._roll_back(admission):
                 run.say(
                     "resume",
-                    "etcd has made this host a voting member already, so the join goes on from there",
+                    "etcd has made this host a voting member already, so the join resumes from there",
                 )
-                self._finish_by_hand(admission)
+                self._run_last_phase(admission)
             else:
                 kubeadm = kubeadm or check_host(request, self._session, admission, run)
                 assert kubeadm, "the host's checks have found it"
@@ -129,7 +129,7 @@ class ControlPlaneJoin:
             restarts.await_health(held.components, held, run, self._restart_the_kubelet)
 
     def conclude(self) -> None:
-        """Spend the token, and confirm what only a join promises: the Node's role."""
+        """Delete the token and its uploaded keys, and check that the Node has the control-plane role."""
         held, run = self._profile.control_plane(), self._run.at_least(_UNDO_SECONDS)
         server, token = (
             self._session.server_for(None),
@@ -163,19 +163,18 @@ class ControlPlaneJoin:
         try:
             self._prepare(admission, kubeadm)
             self._run.say(
-                "kubeadm", f"Running kubeadm {kubeadm}, which writes the manifests and adds the etcd member"
+                "kubeadm",
+                f"Running kubeadm {kubeadm}, which pulls the images, starts the static pods and adds the etcd member",
             )
             self.changes.started = True
             program.join(self._pending.path(_CONFIGURATION), self._goal.ignore, self._run)
         except (Failure, OSError, KeyboardInterrupt) as problem:
             self._removed_learner = None  # That of an earlier attempt says nothing of this one.
             try:
-                if self._is_under_way() and self._take_back(admission):
+                if self._is_under_way() and self._roll_back(admission):
                     self.changes = Changes()
                 elif self._is_under_way():
-                    summary = (
-                        "etcd counts on this host as a voting member already, so nothing was taken back."
-                    )
+                    summary = "This host is already a voting member of etcd, so the join was not rolled back."
                     fix = "Keep it running, and run the same command again to finish."
                     self._run.warn(warning(Cause.CONTROL_PLANE_JOIN_FAILED, summary, fix=fix))
             except Failure as second:
@@ -238,8 +237,8 @@ class ControlPlaneJoin:
         )
         self._pending.write(_CONFIGURATION, documents.dump(configuration).encode())
 
-    def _take_back(self, admission: Admission) -> bool:
-        """False if etcd counts on this host by now. Otherwise the host and the cluster are as they were."""
+    def _roll_back(self, admission: Admission) -> bool:
+        """Undo the attempt on this host and in the cluster. Returns False, and keeps it, if etcd has it as a voter."""
         run, record = self._run.at_least(_UNDO_SECONDS), self._node.ledger.load()
         assert record
         held = self._profile.control_plane()
@@ -258,11 +257,11 @@ class ControlPlaneJoin:
                 Node.of(body), machine.this_machine(Path("/")), ()
             ):
                 remove(api, path)
-        run.say("undo", "Put this host's files back as they were")
+        run.say("undo", "Restored this host's files")
         return True
 
-    def _finish_by_hand(self, admission: Admission) -> None:
-        """kubeadm cannot be run again on a host that is half joined. After etcd's promotion, one phase is left."""
+    def _run_last_phase(self, admission: Admission) -> None:
+        """Run the one phase that follows etcd's promotion. A whole `kubeadm join` refuses a half-joined host."""
         if kubeadm := program.installed_kubeadm(self._run):
             self._write_input(admission, kubeadm)  # Its credential may have run out.
         self._restart_the_kubelet()

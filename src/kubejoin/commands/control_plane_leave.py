@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kubejoin.cluster.control_plane import read_hosts
+from kubejoin.cluster.control_plane import etcd_endpoints, read_hosts
 from kubejoin.cluster.removal import RemovalResult, remove_from_cluster
 from kubejoin.commands.undo import LeaveResult, undo
-from kubejoin.findings import Cause, Failure, command, error, warning
-from kubejoin.host import files
-from kubejoin.kube.api import Api
+from kubejoin.findings import Cause, Failure, command, error, info, warning
+from kubejoin.host import files, machine
+from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Server
 from kubejoin.lifecycle.control_plane import clients, restarts
 from kubejoin.lifecycle.control_plane.model import ControlPlaneFiles, Job
+from kubejoin.lifecycle.control_plane.replacement import is_replaced
 from kubejoin.lifecycle.installed import Installed
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.record import Original, Record
@@ -36,7 +37,7 @@ def leave_control_plane(
     run: Run,
     result: LeaveResult,
 ) -> None:
-    """The cluster lets go of the host first. Until then nothing here has changed."""
+    """Remove the host from the cluster, and only then stop its components and remove its files."""
     name = (record and record.phase == "leaving" and record.node_name) or installed.node_name
     name = name or (record and record.node_name) or installed.settings.name or node.profile.default_name()
     paths = [*_own_files(node, held), *node.profile.paths(), *installed.key_files]
@@ -49,16 +50,23 @@ def leave_control_plane(
     try:
         if node.profile.root.is_host and not is_out:  # A tree under --root may be the copy of a live host's.
             with _another_api_server(held, name, run) as api:
-                remove_from_cluster(
-                    api,
-                    name,
-                    clients.etcd_access(held, run),
-                    removal,
-                    holder=name,
-                    force=options.force,
-                    dry_run=options.dry_run,
-                    manifest=(etcd.name, etcd.peers) if etcd else None,
-                )
+                if _was_replaced(api, name, held, run):
+                    summary = (
+                        f"Another machine is now {name} in the cluster, so only this host is cleaned up."
+                    )
+                    fix = "To remove that machine as well, run this command on it."
+                    run.note(info(Cause.NODE_NAME_TAKEN, summary, fix=fix))
+                else:
+                    remove_from_cluster(
+                        api,
+                        name,
+                        clients.etcd_access(held, run),
+                        removal,
+                        holder=name,
+                        force=options.force,
+                        dry_run=options.dry_run,
+                        manifest=(etcd.name, etcd.peers) if etcd else None,
+                    )
     finally:
         result.update({"deleted": removal.get("deleted", []), "changed": removal.get("changed", False)})
         result.update({"drain_command": removal["drain_command"]} if "drain_command" in removal else {})
@@ -86,10 +94,22 @@ def leave_control_plane(
         run.note(
             warning(
                 Cause.LEFTOVER_STATE,
-                f"{kept} holds this host's earlier files and etcd's data, and so the cluster's keys and Secrets.",
-                fix="Take this host out of the load balancer. When the cluster is well without it, delete that folder.",
+                f"{kept} holds this host's old files and etcd's data, which include the cluster's keys and Secrets.",
+                fix="Take this host out of the load balancer. Delete that directory once the cluster is healthy.",
             )
         )
+
+
+def _was_replaced(api: Api, name: str, held: ControlPlaneFiles, run: Run) -> bool:
+    """A failed host may come back after another has joined under its name. It must not remove that one."""
+    body, access = api.get_or_none(node_path(name)), clients.etcd_access(held, run)
+    return is_replaced(
+        Node.of(body) if body else None,
+        access(etcd_endpoints(api)).members() if access else (),
+        held.etcd,
+        machine.this_machine(Path("/")),
+        tuple(machine.local_addresses()),
+    )
 
 
 def _own_files(node: LocalNode, held: ControlPlaneFiles) -> list[Path]:
@@ -106,7 +126,7 @@ def _own_files(node: LocalNode, held: ControlPlaneFiles) -> list[Path]:
 def take_down(
     node: LocalNode, held: ControlPlaneFiles | None, record: Record, run: Run, *, keeps_data: bool
 ) -> LeaveResult:
-    """Stop the static pods of a host that etcd no longer counts on, and undo `record`, whose phase stays."""
+    """Stop the static pods of a host that is no longer a member of etcd, and undo `record`, whose phase stays."""
     run, root = run.at_least(60), node.profile.root
     node.ledger.save(record)
     components, etcd = (held.components, held.etcd) if held else ((), None)
@@ -127,7 +147,7 @@ def take_down(
 
 
 def _clear(node: LocalNode, data: Path, run: Run, *, keeps_data: bool) -> None:
-    """Only etcd's own folder goes, since the one above it may be a mount point."""
+    """Remove only etcd's `member` directory, since its parent may be a mount point."""
     if not (member := data / "member").is_dir():
         return
     if keeps_data:
@@ -156,7 +176,7 @@ def _as_leaving(
 
 
 def _another_api_server(held: ControlPlaneFiles, name: str, run: Run) -> Api:
-    """This host's own stops working with its etcd member, so another host's is preferred."""
+    """Another host's API server if one answers, since this host's stops working when its etcd member is removed."""
     credential = clients.administrator(held, run.clock.now(), may_sign=True)
     brief, failures = run.without_retries(), []
 
@@ -173,7 +193,7 @@ def _another_api_server(held: ControlPlaneFiles, name: str, run: Run) -> Api:
     first, hosts = next(answering(filter(None, [clients.shared_api_server(held), own])), (None, {}))
     if first is None:
         summary = "No API server answers, so this host cannot be taken out of its cluster."
-        fix = "Bring the control plane back first. If the cluster is gone, use `kubeadm reset`."
+        fix = "Repair the control plane first. If the cluster no longer exists, use `kubeadm reset`."
         raise Failure(error(Cause.API_SERVER_DOWN, summary, *(each.summary for each in failures), fix=fix))
     port = own.endpoint.port if own else first.endpoint.port
     direct = (

@@ -1,4 +1,4 @@
-"""Tells a control plane's distribution from objects that its installer makes, each read by its exact path."""
+"""Recognises a control plane's distribution from objects that its installer makes, each read by its exact path."""
 
 from kubejoin.cluster import rbac
 from kubejoin.cluster.distribution import Distribution

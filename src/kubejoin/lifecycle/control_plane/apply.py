@@ -1,4 +1,4 @@
-"""Applies a plan's work on a control plane: writes its files, restarts what must be, and tells the cluster."""
+"""Applies a plan's work on a control plane: writes its files, restarts what must be, and updates the cluster."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from kubejoin.lifecycle.control_plane.model import (
     Job,
 )
 from kubejoin.lifecycle.control_plane.observe import members_of, state_of
-from kubejoin.lifecycle.control_plane.process_faults import read_its_log
+from kubejoin.lifecycle.control_plane.process_faults import log_advice
 from kubejoin.lifecycle.model import Desired, Observed, Plan, Step
 from kubejoin.lifecycle.node import LocalNode
 from kubejoin.lifecycle.profile import Credentials
@@ -75,9 +75,9 @@ class ControlPlaneApplier:
         if self.plan.action(Step.SIGN_FOR_KUBELET):
             self._sign_for_the_kubelet(writer)
         restarted = len(self.changes.restarted)
-        if self.observed.host.live and (unwell := self._restart(writer)):
+        if self.observed.host.live and (unhealthy := self._restart(writer)):
             if earlier and not self._was_down:
-                raise self._roll_back(earlier, unwell, writer)
+                raise self._roll_back(earlier, unhealthy, writer)
             return False
         self._publish()
         return len(self.changes.restarted) - restarted == sum(
@@ -86,7 +86,7 @@ class ControlPlaneApplier:
 
     @property
     def _was_down(self) -> bool:
-        """Whether the host needs this run to work at all. Then the earlier files are no way back."""
+        """Whether the host needs this run to work at all. If so, restoring the previous files cannot help."""
         return self.plan.revives and any(state.problem for state in self._plane.states.values())
 
     def _files(self) -> ControlPlaneFiles:
@@ -107,7 +107,7 @@ class ControlPlaneApplier:
             if each.path in signed:
                 self.changes.renewed.append((held.authorities.get(each.path) or held.leaves[each.path]).name)
         self.run.say(
-            "write", f"Wrote {len(wanted)} files, and kept the earlier ones in {self.changes.backup}"
+            "write", f"Wrote {len(wanted)} files, and backed up the previous ones in {self.changes.backup}"
         )
 
     def _sign_for_the_kubelet(self, writer: Writer) -> None:
@@ -129,7 +129,7 @@ class ControlPlaneApplier:
         self.changes.certificates += signed
 
     def _restart(self, writer: Writer) -> Mapping[str, ComponentState]:
-        """Gives the components that should be healthy now and are not."""
+        """Restart the planned components. Returns those that should be healthy now and are not."""
         held, process = self._files(), self.observed.process
         planned = {
             path for action in self.plan.actions if action.step is Step.RELOAD for path in action.paths
@@ -142,7 +142,7 @@ class ControlPlaneApplier:
         def await_health(components: Sequence[Component]) -> Mapping[str, ComponentState]:
             return restarts.await_health(components, held, self.run, partial(self.restart_kubelet, writer))
 
-        was_well = [each for each in held.components if not self._plane.states[each.name].problem]
+        was_healthy = [each for each in held.components if not self._plane.states[each.name].problem]
         for component in chosen:
             if component.job is Job.ETCD and not self._etcd_can_spare_it(component, held):
                 continue
@@ -151,10 +151,10 @@ class ControlPlaneApplier:
             self.changes.restarted.append(component.name)
             restarts.stop(component, self.run)
             # On a host that is down, none can come back before the others have been restarted too.
-            is_alone = component in was_well and (component.job is Job.ETCD or not self._was_down)
-            if is_alone and (unwell := await_health([component])):
-                return unwell
-        watched = held.components if self._was_down else was_well
+            is_alone = component in was_healthy and (component.job is Job.ETCD or not self._was_down)
+            if is_alone and (unhealthy := await_health([component])):
+                return unhealthy
+        watched = held.components if self._was_down else was_healthy
         return await_health(watched) if watched and (chosen or self.changes.files) else {}
 
     def _etcd_can_spare_it(self, component: Component, held: ControlPlaneFiles) -> bool:
@@ -165,9 +165,9 @@ class ControlPlaneApplier:
             plane = ControlPlane(held, members=members_of(held, self.run))
             if (own := plane.own_member) is None:
                 if state_of(component, held, Credential(), self.run).problem:
-                    return  # It does not work, so it is no loss.
+                    return  # It is down already, so a restart cannot cost the quorum.
                 summary = (
-                    "etcd was not restarted: it works here, and its member list does not show this host."
+                    "etcd was not restarted: it is healthy, but its member list does not include this host."
                 )
                 fix = f"Correct --name and --initial-advertise-peer-urls in {component.manifest}."
                 raise TransientFailure(
@@ -186,11 +186,11 @@ class ControlPlaneApplier:
         return True
 
     def _roll_back(
-        self, earlier: Mapping[files.State, int], unwell: Mapping[str, ComponentState], writer: Writer
+        self, earlier: Mapping[files.State, int], unhealthy: Mapping[str, ComponentState], writer: Writer
     ) -> Failure:
-        """The files get their times back too, or the components that were not restarted would seem outdated."""
-        name, state = next(iter(unwell.items()))
-        self.run.say("restart", f"{name} did not come back, so the earlier files are put back")
+        """Restore the files and their modification times, or components that were not restarted would seem outdated."""
+        name, state = next(iter(unhealthy.items()))
+        self.run.say("restart", f"{name} did not become healthy. Restoring the previous files")
         for old, changed in reversed(list(earlier.items())):
             files.apply(old)
             with suppress(OSError):
@@ -201,17 +201,17 @@ class ControlPlaneApplier:
         self.changes.renewed = []
         held = self._files()
         # The others work with the new certificates, which are valid too.
-        failed = [each for each in held.components if each.name in unwell]
+        failed = [each for each in held.components if each.name in unhealthy]
         for component in failed:
             restarts.stop(component, self.run)
         still = restarts.await_health(failed, held, self.run, partial(self.restart_kubelet, writer))
-        outcome = "It does not work with those either" if still else "It works again with those"
+        outcome = "It does not work with those either" if still else "It works again with them"
         return Failure(
             error(
                 Cause.COMPONENT_DOWN,
-                f"{name} did not come back with its new certificates, so the earlier files were put back. {outcome}.",
+                f"{name} failed with its new certificates, so the previous files were restored. {outcome}.",
                 state.problem,
-                fix=read_its_log(name),
+                fix=log_advice(name),
             )
         )
 

@@ -16,7 +16,7 @@ _LIFETIME = timedelta(hours=1)
 
 
 def short_lived_administrator(ca: KeyPair, now: datetime) -> KeyPair:
-    """It works when admin.conf has expired or is gone, and gives nothing that the CA's key does not."""
+    """A one-hour administrator's certificate, which works even when admin.conf has expired or is missing."""
     return issue(_ADMINISTRATOR, "client", ca, now, now + _LIFETIME)
 
 
@@ -25,7 +25,7 @@ def short_lived_etcd_client(ca: KeyPair, now: datetime) -> KeyPair:
 
 
 def administrator(files: ControlPlaneFiles, now: datetime, *, may_sign: bool) -> Credential:
-    """A command that only looks signs nothing, and uses admin.conf."""
+    """An administrator's credential. A read-only command signs nothing, and uses admin.conf."""
     authority = files.authorities.get(files.cluster_ca)
     if may_sign and authority and authority.signer and authority.certificate.valid_at(now):
         return Credential(pair=short_lived_administrator(authority.signer, now))
@@ -39,7 +39,7 @@ def shared_api_server(files: ControlPlaneFiles) -> Server | None:
 
 
 def own_api_server(files: ControlPlaneFiles) -> Server | None:
-    """Its certificate need not name loopback, so it is verified under a name that it does have."""
+    """This host's API server. Its certificate may lack a loopback SAN, so it is verified by one that it has."""
     component, leaf = files.component(Job.API_SERVER), files.leaves.get(files.api_certificate)
     if not (component and component.endpoint and leaf and files.ca):
         return None
@@ -49,7 +49,7 @@ def own_api_server(files: ControlPlaneFiles) -> Server | None:
 
 
 def etcd_access(files: ControlPlaneFiles, run: Run) -> EtcdAccess | None:
-    """With the API server's credential. The member on this host is asked first."""
+    """Access to etcd with the API server's client certificate. The member on this host is asked first."""
     component, settings = files.component(Job.ETCD), files.etcd
     if not (component and settings):
         return None

@@ -19,10 +19,10 @@ from kubejoin.pki.succession import with_successors
 
 
 def renewed_files(held: ControlPlaneFiles, actions: Sequence[Action], now: datetime) -> list[files.File]:
-    """The CAs come first. Any mixture of these files and the old ones works, so a kill between two does no harm.
+    """The new files, CAs first.
 
-    For that, a certificate in a file of its own keeps its key: no rename replaces two files at once. One
-    inside a kubeconfig gets a new key.
+    Any mixture of these and the old files works, so a kill between two writes does no harm. For that, a certificate
+    in a separate file keeps its key: no rename replaces two files at once. One inside a kubeconfig gets a new key.
     """
     changed: dict[Path, files.File] = {}
 

@@ -9,16 +9,16 @@ from kubejoin.host.checks import clock_finding
 from kubejoin.lifecycle.advice import Advice
 from kubejoin.lifecycle.certificates import CONTROL_PLANE, end_finding
 from kubejoin.lifecycle.control_plane.model import Authority, ControlPlane, Leaf
-from kubejoin.lifecycle.control_plane.renewal import Calendar, can_renew
+from kubejoin.lifecycle.control_plane.renewal import RenewalSchedule, can_renew
 from kubejoin.lifecycle.model import Check, Desired, Fault, Step
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.succession import with_successors
 
 
 def file_faults(
-    plane: ControlPlane, calendar: Calendar, desired: Desired, advice: Advice, now: datetime
+    plane: ControlPlane, schedule: RenewalSchedule, desired: Desired, advice: Advice, now: datetime
 ) -> Iterator[Fault]:
-    """Root causes first. A fault that is `blocking` keeps every file as it is."""
+    """Root causes first. A fault that is `blocking` prevents any change to the files."""
     files = plane.files
     for finding in files.faults:
         yield Fault(Check.CONTROL_PLANE, finding, blocking=finding.severity == "error")
@@ -26,24 +26,24 @@ def file_faults(
         yield Fault(Check.CONTROL_PLANE, skew, blocking=True)
         return  # By a wrong clock, no date means anything.
     for authority in files.authorities.values():
-        yield from _authority_faults(authority, plane, calendar, desired, advice, now)
+        yield from _authority_faults(authority, plane, schedule, desired, advice, now)
     for leaf in files.leaves.values():
-        yield from _leaf_faults(leaf, plane, calendar, desired, advice, now)
+        yield from _leaf_faults(leaf, plane, schedule, desired, advice, now)
     for config in files.kubeconfigs.values():
         held = config.server.ca or ()
         if config.holds_its_ca and with_successors(held, files.cas, now) != held:
-            summary = f"{config.path} holds an earlier certificate of the CA than {files.cluster_ca} does."
+            summary = f"{config.path} has an older version of the CA certificate than {files.cluster_ca}."
             graded = warning if any(each.valid_at(now) for each in held) else error
             finding = graded(Cause.CA_EXPIRED, summary, fix=advice.run("renew", "--control-plane"))
             yield Fault(Check.CONTROL_PLANE, finding, Step.COPY_CA, config.path)
     for copy in plane.copies:
         left = copy.ends - now
         span = format_duration(left.total_seconds())
-        finding = (warning if left <= calendar.notice else info)(
+        finding = (warning if left <= schedule.notice else info)(
             Cause.KUBECONFIG_COPY_OLD,
-            f"{copy.path} is a copy of an earlier {copy.original.name}.",
+            f"{copy.path} is an outdated copy of {copy.original.name}.",
             f"it works for another {span}" if copy.ends > now else f"it stopped working {span} ago",
-            "copies on other machines are as old",
+            "copies on other machines need updating too",
             fix=f"If it holds no other cluster, run: {command('cp', copy.original, copy.path)}",
         )
         yield Fault(Check.CONTROL_PLANE, finding)
@@ -70,7 +70,7 @@ def _clock(plane: ControlPlane, desired: Desired, advice: Advice, now: datetime)
 def _authority_faults(
     authority: Authority,
     plane: ControlPlane,
-    calendar: Calendar,
+    schedule: RenewalSchedule,
     desired: Desired,
     advice: Advice,
     now: datetime,
@@ -83,17 +83,22 @@ def _authority_faults(
     elsewhere = f"Have the CA's owner renew it with the same key, and put the new certificate in {path}."
     fix = advice.run("renew", "--control-plane", "--ca") if is_ours else elsewhere
     what = f"The CA certificate {path}"
-    if dated := end_finding(authority.certificate, now, calendar.ca_notice, Cause.CA_EXPIRED, what, fix=fix):
-        # Nothing is signed by a CA that has ended, and no component is restarted into that.
+    if dated := end_finding(authority.certificate, now, schedule.ca_notice, Cause.CA_EXPIRED, what, fix=fix):
+        # An expired CA can sign nothing, so no file changes unless the CA is renewed too.
         is_final = is_ours and dated.severity == "error"
         yield Fault(Check.CONTROL_PLANE, dated, Step.RENEW_CA, path, blocking=is_final)
-    elif not is_ours and (why := calendar.why_ca_wanted(authority)):
+    elif not is_ours and (why := schedule.why_ca_wanted(authority)):
         summary = f"{what} was not renewed, because another CA issued it or its key is not on this host."
         yield Fault(Check.CONTROL_PLANE, warning(Cause.CA_KEY_UNUSABLE, summary, why, fix=elsewhere))
 
 
 def _leaf_faults(
-    leaf: Leaf, plane: ControlPlane, calendar: Calendar, desired: Desired, advice: Advice, now: datetime
+    leaf: Leaf,
+    plane: ControlPlane,
+    schedule: RenewalSchedule,
+    desired: Desired,
+    advice: Advice,
+    now: datetime,
 ) -> Iterator[Fault]:
     held, issuer = leaf.certificate, plane.files.issuer_of(leaf)
     what = f"The certificate {leaf.path}" if leaf.key_path else f"The certificate in {leaf.path}"
@@ -109,14 +114,14 @@ def _leaf_faults(
     else:
         fix = f"Have {issuer.path} renewed first, then run: {advice.kubejoin('renew', '--control-plane')}"
     cause = Cause.API_CERT_EXPIRED if leaf.path == plane.files.api_certificate else CONTROL_PLANE.expired
-    if dated := end_finding(held, now, calendar.notice, cause, what, fix=fix):
+    if dated := end_finding(held, now, schedule.notice, cause, what, fix=fix):
         yield Fault(Check.CONTROL_PLANE, dated, Step.REISSUE, leaf.path)
-    missing = calendar.missing_names(leaf)
+    missing = schedule.missing_names(leaf)
     if (
         issuer is None
         and desired.control_plane
         and (missing or not dated)
-        and (why := calendar.why_wanted(leaf))
+        and (why := schedule.why_wanted(leaf))
     ):
         summary = f"{what} was not renewed, because the key of {held.issuer} is not on this host."
         graded = error if missing else warning

@@ -42,7 +42,7 @@ _SECONDS = 4.0
 
 
 def observe_control_plane(files: ControlPlaneFiles, root: Root, run: Run, *, may_sign: bool) -> ControlPlane:
-    """Everything is asked at once, so that what does not answer costs one wait."""
+    """Observe everything concurrently, so that the timeouts of components that are down overlap."""
     credential = clients.administrator(files, run.clock.now(), may_sign=may_sign)
     components = files.components if root.is_host else ()
     states = Background(partial(states_of, components, files, credential, run))
@@ -89,7 +89,7 @@ def state_of(
     component: Component, files: ControlPlaneFiles, credential: Credential, run: Run
 ) -> ComponentState:
     if (process := process_of(component)) is None:
-        return ComponentState(f"no process runs for {component.manifest}")
+        return ComponentState(f"no process is running for {component.manifest}")
     asked = {path: Background(partial(served_at, at, _brief(run))) for at, path in component.serves.items()}
     try:
         problem = _problem(component, files, credential, _brief(run))
@@ -119,7 +119,7 @@ def _problem(component: Component, files: ControlPlaneFiles, credential: Credent
             reply = api.relay("/readyz", _SECONDS)
         failed = [line for line in reply.body.decode(errors="replace").splitlines() if line.startswith("[-]")]
         return "" if reply.ok else f"/readyz answers {reply.status}: {'; '.join(failed[:3]) or reply.message}"
-    # It serves a certificate of its own making, and its health check takes no credential.
+    # It serves a self-signed certificate, and its health check takes no credential.
     with closing(Transport(Route(endpoint, endpoint.host), unverified_context(), run)) as transport:
         reply = transport.request("GET", "/healthz", {})
     return _refusal(component, files, run) if reply.ok else str(reply)
@@ -175,7 +175,7 @@ def _period(configuration: Json | None, key: str) -> timedelta | None:
 
 
 def _old_copies(files: ControlPlaneFiles, root: Root) -> Iterator[OldCopy]:
-    """Only a file that holds a key of the same administrator counts, so nobody gets a copy by making one up."""
+    """Outdated copies of admin.conf. Each must hold its key, or a forged one could get the real file copied to it."""
     originals = [files.kubeconfigs[path] for path in files.administrators if path in files.kubeconfigs]
     for path in _usual_copies(root):
         with suppress(Malformed):

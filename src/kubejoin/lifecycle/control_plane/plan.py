@@ -9,7 +9,7 @@ from kubejoin.lifecycle.certificates import CLIENT, SERVING, Validity, validity
 from kubejoin.lifecycle.control_plane.file_faults import file_faults
 from kubejoin.lifecycle.control_plane.model import ControlPlane
 from kubejoin.lifecycle.control_plane.process_faults import outdated, process_faults, publication_faults
-from kubejoin.lifecycle.control_plane.renewal import Calendar
+from kubejoin.lifecycle.control_plane.renewal import RenewalSchedule
 from kubejoin.lifecycle.model import Action, Desired, Fault, Need, Observed, Step
 
 _PUBLICATIONS = {
@@ -33,43 +33,37 @@ def plan_control_plane(
     observed: Observed, plane: ControlPlane, desired: Desired, kubelet: Sequence[Fault], now: datetime
 ) -> ControlPlanePlan:
     """`kubelet` are the faults of this host's kubelet."""
-    calendar, advice = Calendar(plane, desired, now), observed.advice
-    in_files = list(file_faults(plane, calendar, desired, advice, now))
+    schedule, advice = RenewalSchedule(plane, desired, now), observed.advice
+    in_files = list(file_faults(plane, schedule, desired, advice, now))
     faults = [*in_files, *process_faults(plane, desired, advice, now)]
     faults += publication_faults(observed, plane, desired, now)
     if not desired.control_plane:
-        # A command that promises only to look after the kubelet does not fail for the rest.
-        waived = [replace(fault, finding=_at_most_a_warning(fault.finding)) for fault in faults]
-        return ControlPlanePlan(faults=tuple(waived if desired.certificates else faults))
+        return ControlPlanePlan(faults=tuple(faults))
 
-    writes = [*calendar.actions(), *_kubelets_certificates(observed, plane, calendar, desired, kubelet, now)]
+    writes = [*schedule.actions(), *_kubelets_certificates(observed, plane, schedule, desired, kubelet, now)]
     if refusals := [fault.finding for fault in _left(in_files, writes) if fault.blocking]:
         return ControlPlanePlan(refusals=tuple(refusals), revives=True)
-    has_lapsed = any(action.step is Step.SIGN_FOR_KUBELET for action in writes) or any(
+    has_expired = any(action.step is Step.SIGN_FOR_KUBELET for action in writes) or any(
         fault.finding.severity == "error" and fault not in _left(in_files, writes) for fault in in_files
     )
-    may_revive = (has_lapsed or desired.repairs) and not desired.has_revived
+    may_revive = (has_expired or desired.repairs) and not desired.has_revived
     reloads = list(_reloads(observed, plane, desired, writes, now, may_revive=may_revive))
-    revives = has_lapsed or (may_revive and bool(reloads) and _is_down(plane))
+    revives = has_expired or (may_revive and bool(reloads) and _is_down(plane))
     if reloads and not revives and plane.published is None and plane.failure:
-        summary = "Nothing was changed, because no API server answers to give this host its turn to restart."
+        summary = "Nothing was changed: a restart needs the control plane's Lease, and no API server answers."
         refusal = replace(plane.failure, summary=summary, evidence=(plane.failure.summary,))
         return ControlPlanePlan(faults=tuple(faults), refusals=(refusal,))
     publications: dict[Step | None, str] = {
         fault.remedy: fault.finding.summary for fault in faults if fault.remedy in _PUBLICATIONS
     }
-    # In the same turn, so that the next host takes up this certificate and signs none of its own.
+    # Published under the same Lease, so that the next host adopts this certificate instead of signing another.
     signs = any(action.step is Step.RENEW_CA and not action.given for action in writes)
-    if signs and calendar.renews_the_clusters_ca() and plane.published and plane.published.cluster_info:
-        publications[Step.PUBLISH_CA] = "The CA is renewed."
+    if signs and schedule.renews_the_clusters_ca() and plane.published and plane.published.cluster_info:
+        publications[Step.PUBLISH_CA] = "The CA certificate was renewed."
     actions = (*writes, *reloads, *_publications(publications))
     return ControlPlanePlan(
-        actions, _left(in_files if revives else faults, actions), (), revives, calendar.first_due()
+        actions, _left(in_files if revives else faults, actions), (), revives, schedule.first_due()
     )
-
-
-def _at_most_a_warning(finding: Finding) -> Finding:
-    return finding.as_warning() if finding.severity == "error" else finding
 
 
 def _is_down(plane: ControlPlane) -> bool:
@@ -85,7 +79,7 @@ def _left(faults: Sequence[Fault], actions: Sequence[Action]) -> tuple[Fault, ..
 def _kubelets_certificates(
     observed: Observed,
     plane: ControlPlane,
-    calendar: Calendar,
+    schedule: RenewalSchedule,
     desired: Desired,
     kubelet: Sequence[Fault],
     now: datetime,
@@ -96,13 +90,13 @@ def _kubelets_certificates(
     if held and desired.force and validity(held.leaf, now) is Validity.NOT_YET:
         why = "It is not valid yet."
     has_a_server = observed.installed.server or plane.files.admin
-    if not (why and signer and has_a_server and calendar.end_of(signer) > now):
+    if not (why and signer and has_a_server and schedule.end_of(signer) > now):
         return
     yield Action(Step.SIGN_FOR_KUBELET, "kubelet's client certificate", why, CLIENT.expired, CLIENT)
-    # Otherwise it would start without one, and file a CSR that then waits for nothing.
+    # Otherwise it would start without a serving certificate, and create a CSR that nobody needs.
     served, signer = observed.installed.signed_serving, plane.files.signer_for(SERVING)
     is_the_clusters = (
-        served and signer and served.leaf.issued_by(signer.certificate) and calendar.end_of(signer) > now
+        served and signer and served.leaf.issued_by(signer.certificate) and schedule.end_of(signer) > now
     )
     is_wanted = (
         desired.spec(SERVING).need is not Need.NEVER and SERVING not in observed.installed.settings.obstacles

@@ -21,12 +21,12 @@ def outdated(
 ) -> list[str]:
     """What shows that a process uses an older certificate than is on disk."""
     signs = [
-        f"it serves a certificate that ends at {stamp(served.not_after)}, and {path} holds another"
+        f"it serves a certificate that expires at {stamp(served.not_after)}, not the one in {path}"
         for path, served in state.served.items()
         if path in files.leaves and served != files.leaves[path].certificate
     ]
     return signs + [
-        f"{path} was changed after it started, and it reads that file only once"
+        f"{path} was changed after it started, and it reads that file only when it starts"
         for path in component.reads_once
         # A time in the future is that of a clock which has since been set back.
         if state.started and path in files.changed and state.started < files.changed[path] <= now
@@ -40,8 +40,8 @@ def waits_for_peers(plane: ControlPlane) -> bool:
     return bool(own and own.problem) and len(voters) > 1 and all(member.problem for member in voters)
 
 
-def read_its_log(name: str) -> str:
-    return f"Its logs say why it fails: tail /var/log/pods/kube-system_{name}-*/*/*.log"
+def log_advice(name: str) -> str:
+    return f"Its log shows why it fails: tail /var/log/pods/kube-system_{name}-*/*/*.log"
 
 
 def process_faults(plane: ControlPlane, desired: Desired, advice: Advice, now: datetime) -> Iterator[Fault]:
@@ -49,13 +49,13 @@ def process_faults(plane: ControlPlane, desired: Desired, advice: Advice, now: d
     if is_waiting := waits_for_peers(plane):
         finding = error(
             Cause.ETCD_QUORUM_AT_RISK,
-            "etcd runs on this host and has no quorum, so the API server cannot work yet.",
+            "etcd is running on this host but has no quorum, so the API server cannot work yet.",
             *quorum.states(plane.members),
             fix="Start the other control-plane hosts, and run on each: kubejoin repair --control-plane",
         )
         yield Fault(Check.CONTROL_PLANE, finding, grace=_ELECTION_SECONDS)
     elif (own := plane.own_member) and not own.problem and (fix := quorum.mending(plane.members)):
-        summary = "etcd has a member that is not a healthy voter."
+        summary = "A member of etcd is down, or is still a learner."
         yield Fault(
             Check.CONTROL_PLANE,
             warning(Cause.ETCD_QUORUM_AT_RISK, summary, *quorum.states(plane.members), fix=fix),
@@ -67,23 +67,22 @@ def process_faults(plane: ControlPlane, desired: Desired, advice: Advice, now: d
         if state.problem and not is_waiting:
             finding = error(
                 Cause.COMPONENT_DOWN,
-                f"{name} is not healthy." if state.pid else f"{name} does not run.",
+                f"{name} is not healthy." if state.pid else f"{name} is not running.",
                 state.problem,
-                fix=read_its_log(name)
+                fix=log_advice(name)
                 if desired.repairs
-                else f"Run `{repair}`, which restarts it. {read_its_log(name)}",
+                else f"Run `{repair}`, which restarts it. {log_advice(name)}",
             )
             yield Fault(
                 Check.CONTROL_PLANE, finding, Step.RELOAD, component.manifest, grace=_ELECTION_SECONDS
             )
         if signs := outdated(component, state, plane.files, now):
-            summary = f"{name} uses an older certificate than is on disk."
-            finding = (error if desired.control_plane else warning)(
-                Cause.CERTIFICATE_NOT_LOADED,
-                summary,
-                *signs,
-                fix=f"Run: {repair}" if desired.control_plane else advice.run("renew", "--control-plane"),
-            )
+            summary = f"{name} still uses an older certificate than the one on disk."
+            fix = advice.run("renew", "--control-plane")
+            finding = warning(Cause.CERTIFICATE_NOT_LOADED, summary, *signs, fix=fix)
+            if desired.control_plane:  # Such a command restarts it, so this is reported only if that failed.
+                summary = f"{name} could not be restarted to load its new certificate."
+                finding = error(Cause.CERTIFICATE_NOT_LOADED, summary, *signs, fix=f"Run: {repair}")
             yield Fault(Check.CONTROL_PLANE, finding, Step.RELOAD, component.manifest)
 
 
@@ -92,12 +91,14 @@ def publication_faults(
 ) -> Iterator[Fault]:
     """Whether the cluster tells new nodes and pods what this host's files say."""
     published, files, advice = plane.published, plane.files, observed.advice
-    graded = error if desired.control_plane and observed.host.live else warning
     wanted = desired.spec(CONTROL_PLANE).extra_names
     if published is None:
         if wanted and plane.failure:
-            summary = f"{wanted} could not be recorded in kubeadm-config, so a later host would lack it."
+            summary = (
+                f"{wanted} could not be recorded in kubeadm-config, so a host that joins later would lack it."
+            )
             fix = "When the API server answers, run the same command again."
+            graded = error if observed.host.live else warning
             yield Fault(
                 Check.CONTROL_PLANE, graded(plane.failure.cause, summary, plane.failure.summary, fix=fix)
             )
@@ -107,21 +108,21 @@ def publication_faults(
         finding = error(Cause.API_CERT_SAN_MISSING, summary, fix="Run the same command again.")
         yield Fault(Check.CONTROL_PLANE, finding, Step.RECORD_NAMES)
     if with_successors(published.cluster_info, files.ca, now) != published.cluster_info:
-        summary = f"cluster-info holds an earlier certificate of the CA than {files.cluster_ca} does."
-        finding = graded(Cause.CLUSTER_INFO_CA_STALE, summary, fix=advice.run("renew", "--control-plane"))
+        summary = f"cluster-info has an older version of the CA certificate than {files.cluster_ca}."
+        finding = warning(Cause.CLUSTER_INFO_CA_STALE, summary, fix=advice.run("renew", "--control-plane"))
         yield Fault(Check.CONTROL_PLANE, finding, Step.PUBLISH_CA)
     if with_successors(published.root_bundle, files.ca, now) == published.root_bundle:
         return
-    summary = "Pods still get the earlier certificate of the CA, in the ConfigMap kube-root-ca.crt."
+    summary = "The ConfigMap kube-root-ca.crt still gives pods the older CA certificate."
     if len(published.hosts) > 1:
         finding = warning(
             Cause.CA_EXPIRED,
             summary,
-            "the controller manager that leads publishes its own host's",
+            "the leading controller manager publishes the CA certificate of the host that it runs on",
             fix=f"On each of {', '.join(published.hosts)}, run: kubejoin renew --control-plane --ca",
         )
         yield Fault(Check.CONTROL_PLANE, finding)
     else:
-        fix = "The controller manager publishes it once it has restarted, and leads. To see: kubejoin status"
+        fix = "Wait for the restarted controller manager to become leader. To check, run: kubejoin status"
         grace = _PUBLISHING_SECONDS if observed.host.live else 0
-        yield Fault(Check.CONTROL_PLANE, graded(Cause.CA_EXPIRED, summary, fix=fix), grace=grace)
+        yield Fault(Check.CONTROL_PLANE, warning(Cause.CA_EXPIRED, summary, fix=fix), grace=grace)

@@ -22,10 +22,10 @@ from kubejoin.pki.succession import with_successors
 
 # cmd/kubeadm/app/constants/constants.go
 _LIFETIME, _CA_LIFETIME = timedelta(days=365), timedelta(days=3650)
-_HAS_A_SUCCESSOR = "There is a later certificate for the same key."
+_HAS_A_SUCCESSOR = "A newer certificate exists for the same CA key."
 
 
-class Calendar:
+class RenewalSchedule:
     """When each certificate of one control plane is due, and what replaces it."""
 
     def __init__(self, plane: ControlPlane, desired: Desired, now: datetime) -> None:
@@ -47,14 +47,14 @@ class Calendar:
         yield from self._copies_of_the_ca()
 
     def end_of(self, authority: Authority) -> datetime:
-        """When a CA ends, once it has been renewed."""
+        """When a CA expires, once it has been renewed."""
         renewal = self._renewals.get(authority.path)
         return (renewal and renewal.ends) or authority.certificate.not_after
 
     def next_end(self, leaf: Leaf) -> datetime | None:
-        """When its replacement would end. None if this host cannot sign one.
+        """When its replacement would expire. None if this host cannot sign one.
 
-        One that was made to last longer than new ones do keeps its end: its owner counts on that.
+        One that was made to last longer than new ones do keeps its expiry date, on which its owner relies.
         """
         issuer, held = self._plane.files.issuer_of(leaf), leaf.certificate
         ends = self._now + self._lifetime
@@ -107,11 +107,15 @@ class Calendar:
         if certificate.not_before > self._now and self._desired.force:
             return f"It is not valid before {stamp(certificate.not_before)}."
         if spec.renewal is Renewal.NOW:
-            return "That was asked for."
-        return "It is due." if spec.renewal is Renewal.WHEN_DUE and self.due_in(certificate) <= 0 else ""
+            return "--force was given."
+        return (
+            "It is due for renewal."
+            if spec.renewal is Renewal.WHEN_DUE and self.due_in(certificate) <= 0
+            else ""
+        )
 
     def _renewal(self, authority: Authority) -> Action | None:
-        """The cluster's own later certificate is preferred, so that all hosts end up with the same one."""
+        """A newer certificate from cluster-info is preferred, so that all hosts end up with the same one."""
         held, plane = authority.certificate, self._plane
         offered = [*(plane.published.cluster_info if plane.published else ()), *plane.files.cas]
         [later] = with_successors((held,), offered, self._now)
@@ -144,7 +148,9 @@ class Calendar:
             self._desired.spec(CONTROL_PLANE).renewal is Renewal.NOW,
         )
         if ends <= held.not_after and not (missing or is_forced or held.not_before > self._now):
-            return None  # Its CA ends as soon as it does, or it was made to last longer than new ones do.
+            return (
+                None  # Its CA expires no later than it does, or it was made to last longer than new ones do.
+            )
         what = f"certificate {leaf.path}" if leaf.key_path else f"certificate in {leaf.path}"
         action = Action(Step.REISSUE, what, why, CONTROL_PLANE.expired, CONTROL_PLANE, missing)
         return replace(action, paths=(leaf.path,), ends=ends)

@@ -22,7 +22,7 @@ _STEADY_SECONDS = 2.0
 _RELOAD_SECONDS = 5.0
 _ABSENT_SECONDS = 4.0
 _PEERS_SECONDS = 12.0
-_MOST_NUDGES = 2
+_MOST_KUBELET_RESTARTS = 2
 
 
 def stop(component: Component, run: Run) -> None:
@@ -46,33 +46,37 @@ def stop(component: Component, run: Run) -> None:
 
 
 def await_health(
-    components: Sequence[Component], files: ControlPlaneFiles, run: Run, nudge: Callable[[], object]
+    components: Sequence[Component], files: ControlPlaneFiles, run: Run, restart_kubelet: Callable[[], object]
 ) -> Mapping[str, ComponentState]:
-    """Wait until each has stayed healthy in one process. Gives the states of those that have not, by name.
+    """Wait until each has stayed healthy in one process. Returns the states of those that have not, by name.
 
-    The kubelet waits up to five minutes before it starts a container that has ended lately, and forgets that
-    when it is restarted itself, which is what `nudge` does.
+    The kubelet backs off for up to five minutes before it restarts a container that exited recently. Restarting
+    the kubelet resets that back-off, and leaves other pods running.
     """
+    run.say("wait", f"Waiting for {', '.join(each.name for each in components)} to be healthy")
     waiting, clock = run.at_least(_LEAST_SECONDS).within(_MOST_SECONDS), run.clock
     credential = clients.administrator(files, clock.now(), may_sign=True)
     began = steady = present = clock.monotonic()
     before: dict[str, int | None] = {}
-    nudges = 0
+    kubelet_restarts = 0
     while True:
         states = states_of(components, files, credential, waiting)
-        unwell = {name: state for name, state in states.items() if state.problem}
+        unhealthy = {name: state for name, state in states.items() if state.problem}
         pids, now = {name: state.pid for name, state in states.items()}, clock.monotonic()
-        steady = now if unwell or pids != before else steady
+        steady = now if unhealthy or pids != before else steady
         present = now if all(pids.values()) else present
         before = pids
         is_stale = any(outdated(each, states[each.name], files, clock.now()) for each in components)
         if now - steady >= (_RELOAD_SECONDS if is_stale else _STEADY_SECONDS) or not waiting.left():
-            return unwell
-        if unwell and now - began > _PEERS_SECONDS and _lacks_peers(files, waiting):
-            return unwell
-        if now - present > _ABSENT_SECONDS * (1 + 4 * nudges) and nudges < _MOST_NUDGES:
-            nudge()
-            present, nudges = clock.monotonic(), nudges + 1
+            return unhealthy
+        if unhealthy and now - began > _PEERS_SECONDS and _lacks_peers(files, waiting):
+            return unhealthy
+        if (
+            now - present > _ABSENT_SECONDS * (1 + 4 * kubelet_restarts)
+            and kubelet_restarts < _MOST_KUBELET_RESTARTS
+        ):
+            restart_kubelet()
+            present, kubelet_restarts = clock.monotonic(), kubelet_restarts + 1
         waiting.sleep(0.4)
 
 

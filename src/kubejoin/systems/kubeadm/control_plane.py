@@ -1,6 +1,6 @@
 """Reads the files of a control plane that kubeadm laid out.
 
-Its manifests say where they are. kubeadm's usual paths stand in only where there is no manifest to ask.
+Its manifests say where they are. kubeadm's default paths are used only where there is no manifest.
 """
 
 import posixpath

@@ -1,4 +1,4 @@
-"""Tells, without pulling anything, whether a joining host can have the control plane's images."""
+"""Checks, without pulling anything, whether a joining host can get the control plane's images."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def check_images(configuration: Json, cri_socket: str, run: Run) -> Finding | No
             "This host lacks the control plane's images, and cannot reach their registry directly.",
             f"the container runtime lacks {', '.join(absent)}",
             failure.finding.summary,
-            "that does no harm if the runtime has a mirror or a proxy",
+            "this is harmless if the runtime has a mirror or a proxy",
             fix=how_to_get(absent[0]),
         )
     return None

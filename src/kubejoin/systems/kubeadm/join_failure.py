@@ -31,13 +31,13 @@ def why_it_failed(outcome: ProgramResult) -> Finding:
         )
     if _KEYS.search(outcome.errors):
         summary = "kubeadm did not find the control plane's shared keys on this host."
-        fix = f"On a control-plane host, make a new line: {NEW_TOKEN_COMMAND}"
+        fix = f"On a control-plane host, create a new join command: {NEW_TOKEN_COMMAND}"
         return error(Cause.CONTROL_PLANE_CERTS_MISSING, summary, *said, fix=fix)
     return error(
         Cause.CONTROL_PLANE_JOIN_FAILED,
         "kubeadm could not add this host to the control plane.",
         *said,
-        fix=f"Correct what kubeadm names. {_AGAIN}",
+        fix=f"Fix the problem that kubeadm reports. {_AGAIN}",
     )
 
 

@@ -57,7 +57,7 @@ def read_input(options: JoinOptions, profile: str, file: JoinConfiguration | Non
     }
     if flag := next((flag for flag, is_given in unfit.items() if is_given), None):
         raise unsupported(f"With --control-plane, {flag}", fix="Leave it out. kubeadm sets this host up.")
-    with as_input("--certificate-key", fix="Copy the whole line again."):
+    with as_input("--certificate-key", fix="Copy the whole join command again."):
         key = None if options.certificate_key is None else CertificateKey.parse(options.certificate_key)
     with as_input("--apiserver-advertise-address", fix="Give one of this host's addresses."):
         address = parse_address(named) if (named := options.apiserver_advertise_address) else None
@@ -84,13 +84,13 @@ def etcd_data(configuration: Json) -> str:
 def objections(
     host: JoiningHost, address: Address, configuration: Json, ignore: Sequence[str]
 ) -> Iterator[Finding]:
-    """Beyond those to any node. The checks have kubeadm's names, so that one flag ignores them in both programs."""
+    """The checks beyond a worker's. They have kubeadm's names, so that one flag ignores them in both programs."""
     cluster = Release.find(text_at(configuration, "kubernetesVersion"))
     install = f"Install kubeadm {cluster or ''}".strip() + ", and run the same command again."
     if host.kubeadm is None:
         yield error(
             Cause.HOST_NOT_READY,
-            "kubeadm is not installed, and it writes a control plane's manifests.",
+            "kubeadm is not installed, and kubejoin needs it to set up a control-plane host.",
             fix=install,
         )
     elif cluster and (host.kubeadm.major, host.kubeadm.minor - cluster.minor) not in (
@@ -104,7 +104,7 @@ def objections(
         yield error(
             Cause.NODE_IP_WRONG,
             summary,
-            fix="Give one of its own with --node-ip or --apiserver-advertise-address.",
+            fix="Give one of this host's addresses with --node-ip or --apiserver-advertise-address.",
         )
     for port in host.busy_ports:
         summary = f"Port {port} is in use, and the control plane needs it."
@@ -117,7 +117,7 @@ def objections(
         yield error(
             Cause.LEFTOVER_STATE,
             summary,
-            fix="Move its folder `member` away, and run the same command again.",
+            fix="Move its `member` directory elsewhere, and run the same command again.",
         )
 
 
