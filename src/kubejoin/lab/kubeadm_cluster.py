@@ -12,7 +12,7 @@ import yaml
 
 from .admin import Admin
 from .client import Client, kubeconfig
-from .conda import DEFAULT_VERSION, ETCD_VERSION, programs
+from .conda import DEFAULT_VERSION, ETCD_VERSION, Programs, programs
 from .errors import LabError, wait_for
 from .images import PAUSE_IMAGE, REPOSITORY, control_plane_archive
 from .kubeadm import KUBELET_SETTINGS
@@ -102,14 +102,18 @@ class KubeadmCluster(Admin):
         """A machine on this cluster's network, to use in a `with` block. It has not joined."""
         return Worker(name, self._network, programs(version) if version else self.programs, **options)
 
-    def equip(self, machine: Worker) -> None:
-        """Give a machine the images and the patches that it needs in order to be a control-plane host."""
+    def equip(self, machine: Worker, release: Programs | None = None) -> None:
+        """Give a machine the images and the patches that it needs in order to be a control-plane host.
+
+        The images are those of the machine's own release, or of `release` before an upgrade.
+        """
+        release = release or machine.programs
         machine.write(f"{self.PATCHES}/etcd.json", json.dumps(_ETCD_PATCH))
-        machine.import_images(control_plane_archive(machine.programs))
+        machine.import_images(control_plane_archive(release))
         # kubeadm also asks for a pause image, by a tag of its own.
-        release = [f"--image-repository={REPOSITORY}", f"--kubernetes-version={machine.programs.version}"]
-        images = machine.run("kubeadm", "config", "images", "list", *release, check=True).stdout.split()
-        machine.ctr("images", "tag", PAUSE_IMAGE, *(image for image in images if "/pause:" in image))
+        flags = [f"--image-repository={REPOSITORY}", f"--kubernetes-version={release.version}"]
+        images = machine.run("kubeadm", "config", "images", "list", *flags, check=True).stdout.split()
+        machine.ctr("images", "tag", "--force", PAUSE_IMAGE, *(each for each in images if "/pause:" in each))
 
     @contextmanager
     def client_of(self, machine: Worker) -> Iterator[Client]:
