@@ -10,6 +10,7 @@ import pytest
 from support import checkout_image
 from support.admin import CLUSTER_ROLE_BINDINGS
 from support.cli import kubejoin
+from support.control_plane import pids
 from support.guides import Guide
 from support.released import released_source
 
@@ -117,7 +118,11 @@ def test_the_approver_is_upgraded_and_keeps_the_bindings(lab):
 def test_the_control_plane_is_upgraded_and_still_admits_only_bound_tokens(lab):
     cluster, host, new = lab.cluster, lab.host, programs("1.34")
     sh(host, "kubejoin cluster prepare --serving-certs; kubejoin binding import; kubejoin repair")
-    GUIDE.run("1. Check the cluster, on a control-plane host", host)
+    heading = "1. Check the cluster and its nodes"
+    GUIDE.run(heading, host)
+    assert "next upgrade" in GUIDE.run(heading, lab.worker, 1).stderr
+    sh(lab.worker, "kubejoin repair")
+    assert "next upgrade" not in GUIDE.run(heading, lab.worker, 1).stderr
 
     install(host, new.kubeadm)
     cluster.equip(host, new)
@@ -128,8 +133,14 @@ def test_the_control_plane_is_upgraded_and_still_admits_only_bound_tokens(lab):
     assert cluster.api("GET", KUBEADMS_APPROVAL, check=False)["code"] == 404
 
 
+def wait_for_new_static_pods(host, old):
+    wait_for(lambda: set(pids(host).values()).isdisjoint(old.values()), "the static pods to restart", 300)
+    wait_for(lambda: kubejoin("status", on=host).code == 0, "the control plane to be healthy", 300)
+
+
 def test_the_nodes_are_upgraded_and_keep_their_certificates(lab):
     cluster, host, new = lab.cluster, lab.host, programs("1.34")
+    static_pods = pids(host)
     for machine in (host, lab.worker):
         values, (pid, certificates) = {"node-1": machine.name}, kubelet_state(machine)
         GUIDE.run("3. Upgrade each node", host, values=values, **SLOW)
@@ -137,6 +148,9 @@ def test_the_nodes_are_upgraded_and_keep_their_certificates(lab):
         install(machine, new.kubeadm, new.kubelet)
         skipped = {"kubeadm upgrade node\n": ""} if machine is host else {}
         GUIDE.run("3. Upgrade each node", machine, 1, skipped, **SLOW)
+        if machine is host:
+            wait_for_new_static_pods(host, static_pods)
+        GUIDE.run("3. Upgrade each node", machine, 2)
         assert kubelet_state(machine)[0] != pid and kubelet_state(machine)[1] == certificates
         GUIDE.run("4. Return the node to service, on a control-plane host", host, values=values)
 
