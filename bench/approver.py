@@ -10,12 +10,12 @@ from ipaddress import ip_address
 
 from bench.measure import conditions, peak_mib
 from bench.results import Figure, Result, Row, Target
+from kubejoin.admin_options import AdminOptions
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr, Csrs
 from kubejoin.lab import ControlPlane, LabError
 from kubejoin.lab.tokens import KUBEADM_GROUP
-from kubejoin.options import AdminOptions
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.request import Subject, signing_request

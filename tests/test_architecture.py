@@ -25,6 +25,7 @@ LAYERS = [
     {"kube"},
     {"host"},
     {"pki"},
+    {"admin_options"},
     {"formats", "run", "options", "background"},
     {"network"},
     {"findings"},

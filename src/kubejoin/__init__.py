@@ -7,6 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kubejoin.admin_options import AdminOptions as AdminOptions
+    from kubejoin.admin_options import ApproverOptions as ApproverOptions
+    from kubejoin.admin_options import BindingOptions as BindingOptions
+    from kubejoin.admin_options import DeleteOptions as DeleteOptions
+    from kubejoin.admin_options import ImportOptions as ImportOptions
+    from kubejoin.admin_options import ManifestOptions as ManifestOptions
+    from kubejoin.admin_options import PolicyOptions as PolicyOptions
+    from kubejoin.admin_options import PrepareOptions as PrepareOptions
+    from kubejoin.admin_options import RemoveNodeOptions as RemoveNodeOptions
+    from kubejoin.admin_options import TokenOptions as TokenOptions
     from kubejoin.approver.commands import check_csr as check_csr
     from kubejoin.approver.commands import run_approver as run_approver
     from kubejoin.approver.manifests import approver_manifests as approver_manifests
@@ -34,24 +44,14 @@ if TYPE_CHECKING:
     from kubejoin.doctor.node import diagnose_node as diagnose_node
     from kubejoin.findings import Finding as Finding
     from kubejoin.findings import Report as Report
-    from kubejoin.options import AdminOptions as AdminOptions
-    from kubejoin.options import ApproverOptions as ApproverOptions
-    from kubejoin.options import BindingOptions as BindingOptions
     from kubejoin.options import CaOptions as CaOptions
-    from kubejoin.options import DeleteOptions as DeleteOptions
-    from kubejoin.options import ImportOptions as ImportOptions
     from kubejoin.options import JoinOptions as JoinOptions
     from kubejoin.options import LeaveOptions as LeaveOptions
-    from kubejoin.options import ManifestOptions as ManifestOptions
     from kubejoin.options import NodeOptions as NodeOptions
-    from kubejoin.options import PolicyOptions as PolicyOptions
-    from kubejoin.options import PrepareOptions as PrepareOptions
     from kubejoin.options import RegisterOptions as RegisterOptions
-    from kubejoin.options import RemoveNodeOptions as RemoveNodeOptions
     from kubejoin.options import RenewOptions as RenewOptions
     from kubejoin.options import RepairOptions as RepairOptions
     from kubejoin.options import StatusOptions as StatusOptions
-    from kubejoin.options import TokenOptions as TokenOptions
     from kubejoin.run import Progress as Progress
     from kubejoin.systems.karmada.register import register as register
 else:
@@ -73,25 +73,27 @@ else:
         "commands.admin": ["create_token", "import_bindings", "prepare_cluster", "set_binding"],
         "commands.ca": ["ca_pins", "fetch_ca"],
         "commands.remove_node": ["remove_node"],
-        "options": [
+        "admin_options": [
             "AdminOptions",
             "ApproverOptions",
             "BindingOptions",
-            "CaOptions",
             "DeleteOptions",
             "ImportOptions",
-            "JoinOptions",
-            "LeaveOptions",
             "ManifestOptions",
-            "NodeOptions",
             "PolicyOptions",
             "PrepareOptions",
-            "RegisterOptions",
             "RemoveNodeOptions",
+            "TokenOptions",
+        ],
+        "options": [
+            "CaOptions",
+            "JoinOptions",
+            "LeaveOptions",
+            "NodeOptions",
+            "RegisterOptions",
             "RenewOptions",
             "RepairOptions",
             "StatusOptions",
-            "TokenOptions",
         ],
         "run": ["Progress"],
     }

@@ -25,6 +25,7 @@ from kubejoin.findings import (
 )
 from kubejoin.findings.advice import PlatformAdvice, SystemAdvice
 from kubejoin.findings.platforms import THIS_PLATFORM
+from kubejoin.frozen import frozen
 from kubejoin.network import Network
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def backoff(attempt: int, at_least: float, chance: float) -> float:
     return at_least + max(ceiling, at_least) * (1 + chance) / 2 - at_least / 2
 
 
-@dataclass(frozen=True)
+@frozen
 class StepLimits:
     """The seconds that each step of a join may take, within the run's deadline."""
 
@@ -76,7 +77,7 @@ class StepLimits:
     agent: float = math.inf
 
 
-@dataclass(frozen=True)
+@frozen
 class _Deadline:
     """A monotonic time, and the round trips by which a slow link puts it off."""
 

@@ -12,6 +12,7 @@ from support.approver import page
 from support.cli import read_until, running
 from support.network import Link, intercepting, kubeconfig_through, losing_replies
 
+from kubejoin.admin_options import AdminOptions, PolicyOptions
 from kubejoin.approver.decisions import consider
 from kubejoin.approver.informer import Informer, relist_pause
 from kubejoin.approver.settings import read_policy, read_reserved
@@ -19,7 +20,6 @@ from kubejoin.approver.view import View
 from kubejoin.kube.admin import connect_admin
 from kubejoin.lab import wait_for
 from kubejoin.lab.ports import reserved_port
-from kubejoin.options import AdminOptions, PolicyOptions
 from kubejoin.run import Run
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kubejoin-system/leases/kubejoin-approver"

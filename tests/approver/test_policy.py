@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.serving_requests import KEY, pem, serving
 
+from kubejoin.admin_options import PolicyOptions
 from kubejoin.approver.model import ClusterSnapshot, Policy
 from kubejoin.approver.policy import judge
 from kubejoin.approver.request import parse_csr
@@ -21,7 +22,6 @@ from kubejoin.approver.settings import read_policy
 from kubejoin.cluster.binding import Binding
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.csr import CLIENT_SIGNER
-from kubejoin.options import PolicyOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved
 

@@ -15,11 +15,11 @@ import pytest
 from cryptography import x509
 from support.serving_requests import serving
 
+from kubejoin.admin_options import PolicyOptions
 from kubejoin.approver.model import ClusterSnapshot
 from kubejoin.approver.policy import judge
 from kubejoin.approver.settings import read_policy
 from kubejoin.cluster.binding import Binding
-from kubejoin.options import PolicyOptions
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.reserved import Reserved
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.findings import BadInput, Failure
 from kubejoin.kube import admin
 from kubejoin.kube.faults import Rejected
 from kubejoin.lab import CA, CAKind
-from kubejoin.options import AdminOptions
 from kubejoin.run import Run
 
 V1 = "client.authentication.k8s.io/v1"

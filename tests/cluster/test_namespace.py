@@ -3,11 +3,11 @@
 import pytest
 from support.admin import created
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.cluster import binding, grants
 from kubejoin.cluster.switches import Switch, read_switches
 from kubejoin.kube.admin import connect_admin
 from kubejoin.lab import wait_for
-from kubejoin.options import AdminOptions
 from kubejoin.run import Run
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"

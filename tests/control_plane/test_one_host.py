@@ -251,7 +251,7 @@ def test_a_second_host_joins_a_bound_only_cluster_and_leaves_again(kubeadm, run)
         assert not kubejoin(*line, on=second).succeeded().result["changed"]
 
         left = kubejoin("leave", "--control-plane", on=second).succeeded()
-        assert left.result["deleted"] == ["etcd member cp2", "the binding of cp2, with its token", "Node cp2"]
+        assert left.result["deleted"] == ["etcd member cp2", "the binding of cp2", "Node cp2"]
         assert (members(kubeadm.host), pids(second)) == ({"control-plane": False}, {})
         assert HostFiles(second.path).all() == before
 

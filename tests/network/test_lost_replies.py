@@ -6,10 +6,10 @@ from support.admin import SECRETS, token_ids
 from support.cli import into, kubejoin, trusting
 from support.network import intercepting, kubeconfig_through, losing_replies
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.kube import listing
 from kubejoin.kube.admin import connect_admin
-from kubejoin.options import AdminOptions
 from kubejoin.run import Run
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"

@@ -39,7 +39,11 @@ def found(cluster, cause):
 
 def held_back(cluster):
     """The findings for the CSRs that the approver has judged and left waiting."""
-    return [each for each in found(cluster, "serving-csr-unapproved") if "The approver has not approved" in each["summary"]]
+    return [
+        each
+        for each in found(cluster, "serving-csr-unapproved")
+        if "The approver has not approved" in each["summary"]
+    ]
 
 
 def commands_in(fix):

@@ -17,11 +17,10 @@ from support.node import CLIENT, SERVING, user_of
 from support.pools import Pool, has_binding
 from support.real_node import RealNode
 from support.recovery import BoundNode, registered
+from support.released import released_source
 
 from kubejoin.kube.csr import Csr
 from kubejoin.lab import ControlPlane, wait_for
-
-RELEASED = "af4d58b"
 
 
 @pytest.fixture(scope="module")
@@ -101,14 +100,10 @@ def test_killed_between_every_two_file_operations(site, tmp_path, expired):
 
 def released(folder):
     """Runs the released version from git's history."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASED, "src"], cwd=Path(__file__).parents[2], capture_output=True
-    )
-    assert archive.returncode == 0, archive.stderr
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    source = released_source(folder)
 
     def run(*words):
-        environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+        environment = os.environ | {"PYTHONPATH": str(source)}
         argv = [sys.executable, "-m", "kubejoin", *map(str, words)]
         return subprocess.run(argv, env=environment, capture_output=True, text=True, check=True)
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import yaml
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.cluster.grants import ensure_namespace
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 from kubejoin.lab import wait_for
-from kubejoin.options import AdminOptions
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.names import SubjectAltNames
 from kubejoin.pki.request import Subject, signing_request

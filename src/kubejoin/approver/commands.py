@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import TypedDict
 
+from kubejoin.admin_options import ApproverOptions, PolicyOptions
 from kubejoin.approver import settings
 from kubejoin.approver.controller import Controller
 from kubejoin.approver.decisions import consider
@@ -24,7 +25,6 @@ from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import Csr, Csrs
 from kubejoin.kube.inputs import read_endpoint
-from kubejoin.options import ApproverOptions, PolicyOptions
 from kubejoin.run import DEFAULT_TIMEOUT, Listener, Run, start_run
 
 _MOST_FINDINGS = 20

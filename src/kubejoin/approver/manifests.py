@@ -6,6 +6,7 @@ The Helm chart is generated from these objects: after a change here, run `python
 
 from typing import TypedDict
 
+from kubejoin.admin_options import ManifestOptions
 from kubejoin.approver import settings
 from kubejoin.approver.placement import placement
 from kubejoin.cluster.approver_check import ROLE
@@ -13,7 +14,6 @@ from kubejoin.cluster.binding import LEASE, NAMESPACE
 from kubejoin.findings import Json, Report, bad_input
 from kubejoin.kube import csr
 from kubejoin.kube.inputs import read_endpoint
-from kubejoin.options import ManifestOptions
 from kubejoin.run import Run
 
 _NAME = "kubejoin-approver"

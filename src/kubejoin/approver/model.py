@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Literal
 
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.pool import PoolToken
 from kubejoin.formats.go_regexp import GoRegexp
+from kubejoin.frozen import frozen
 from kubejoin.kube.leases import NodeLease
 from kubejoin.pki.names import Address
 from kubejoin.pki.reserved import Network, Reserved
@@ -18,7 +19,7 @@ Holders = Callable[[str], Collection[str]]
 """Who has a name or an address."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Provider:
     """kubelet-csr-approver's conditions on DNS names. Without `pattern`, a node may have only its own name."""
 
@@ -28,7 +29,7 @@ class Provider:
     most_names: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     """What the operator allows to nodes that have no binding, and the caps for all."""
 
@@ -44,7 +45,7 @@ class Policy:
     ignore_non_nodes: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterSnapshot:
     """The cluster as one request sees it.
 
@@ -77,7 +78,7 @@ class ClusterSnapshot:
     """How many of the requester's other CSRs wait."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ruling:
     """One rule's answer. `patient` objections may go away by themselves, so they never cause a denial."""
 
@@ -86,7 +87,7 @@ class Ruling:
     patient: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Judgement:
     """What the rules for one kind of request say, and the node's binding after an approval or a denial."""
 
@@ -101,7 +102,7 @@ class Stale(Exception):
     """The request or its binding changed after it was judged."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     """The policy's decision on one CSR.
 

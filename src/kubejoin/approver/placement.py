@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from kubejoin.admin_options import ManifestOptions
 from kubejoin.findings import Json, Malformed, as_input
 from kubejoin.kube.nodes import CONTROL_PLANE_ROLES
-from kubejoin.options import ManifestOptions
 
 _CONTROL_PLANE_LABELS = (*CONTROL_PLANE_ROLES, "node.kubernetes.io/microk8s-controlplane")
 _TOLERATED = (

@@ -1,7 +1,6 @@
 """Reads a CSR that anyone may have written. Where Go could read it another way, it is refused."""
 
 import hashlib
-from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 
@@ -11,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.x509.oid import NameOID
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import UNREADABLE, attributes, pem_blocks, public_key_der
 from kubejoin.pki.names import Address, unwrapped
 
@@ -21,7 +21,7 @@ _EXTENSION_REQUEST = "1.2.840.113549.1.9.14"
 _MICROSOFT_EXTENSION_REQUEST = "1.3.6.1.4.1.311.2.1.14"
 
 
-@dataclass(frozen=True)
+@frozen
 class Requested:
     """What a PKCS#10 request asks for.
 

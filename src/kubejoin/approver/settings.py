@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
+from kubejoin.admin_options import ApproverOptions, PolicyOptions
 from kubejoin.approver.model import Policy, Provider
 from kubejoin.findings import Malformed, as_input
 from kubejoin.formats.go_regexp import GoRegexp
 from kubejoin.kube.endpoint import split_authority
 from kubejoin.kube.inputs import RANGES, listed, parse_network, read_networks
-from kubejoin.options import ApproverOptions, PolicyOptions
 from kubejoin.pki.names import SubjectAltNames, parse_dns_name
 from kubejoin.pki.reserved import Network, Reserved
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from kubejoin.admin_options import TokenOptions
 from kubejoin.cli.console import Console, Lines
 from kubejoin.cli.streams import AGAIN, Unprinted, output_fault, unprinted
 from kubejoin.cluster.token_create import create_token
 from kubejoin.findings import Cause, Finding, Report, command
-from kubejoin.options import TokenOptions
 from kubejoin.pki.token import BootstrapToken
 from kubejoin.systems.control_planes import recognise
 

@@ -23,7 +23,7 @@ The approver adds `place.json` and `recovery.json` (see `binding_parts.py`), whi
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 
 from kubejoin.cluster.binding_parts import Place, RecoveryKey
@@ -31,6 +31,7 @@ from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields, text_at
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.frozen import frozen
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import config_map_path
 from kubejoin.pki.certificate import stamp
@@ -52,7 +53,7 @@ _PLACE_KEY = "place.json"
 _RECOVERY_KEY = "recovery.json"
 
 
-@dataclass(frozen=True)
+@frozen
 class Binding:
     """`token_id` is the one token that may obtain the node's client certificate, and `key` the SHA-256 of
     the public key that spent it. `version` is the ConfigMap's, so that a write from a stale copy fails.

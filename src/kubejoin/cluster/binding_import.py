@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal, TypedDict
 
+from kubejoin.admin_options import ImportOptions
 from kubejoin.cluster.batch_binder import BatchBinder
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import Bindings, read_bindings
@@ -19,7 +20,6 @@ from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved, service_names
 from kubejoin.kube.inputs import listed, read_name
 from kubejoin.kube.listing import for_each
-from kubejoin.options import ImportOptions
 from kubejoin.pki.names import as_address
 from kubejoin.run import Listener, start_run
 

@@ -1,11 +1,11 @@
 """What the approver adds to a binding: its place in a pool, and its recovery key. Pure."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import Fields
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import stamp
 
 MOST_REQUESTS = 3
@@ -14,7 +14,7 @@ COPY_NOTICE = timedelta(days=7)
 _RETIRED_KEYS = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     """A node's place in a pool. `requests` are the UIDs of the CSRs that were approved for it."""
 
@@ -32,7 +32,7 @@ class Place:
         return vars(self) | {"admitted": stamp(self.admitted)}
 
 
-@dataclass(frozen=True)
+@frozen
 class RecoveryKey:
     """A node's recovery key, by its SHA-256. `counter` says how many the node has had, this one included.
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict, cast
 
+from kubejoin.admin_options import AdminOptions, BindingOptions, DeleteOptions
 from kubejoin.cluster import claims
 from kubejoin.cluster.binder import Binder, Choice
 from kubejoin.cluster.binding import Binding, binding_path
@@ -19,7 +20,6 @@ from kubejoin.findings import Cause, Json, Malformed, Report, bad_input, error
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
 from kubejoin.kube.inputs import listed, read_name
-from kubejoin.options import AdminOptions, BindingOptions, DeleteOptions
 from kubejoin.run import Listener, start_run
 
 

@@ -1,7 +1,7 @@
 """Reads bindings, and decides whether one may be written."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 from kubejoin.cluster import key_secret
@@ -24,6 +24,7 @@ from kubejoin.findings import (
     warning,
 )
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api
 from kubejoin.kube.identities import load_reserved
@@ -34,7 +35,7 @@ from kubejoin.pki.reserved import Reserved
 _COMPONENTS = (LABELS[COMPONENT], PLACEHOLDER)
 
 
-@dataclass(frozen=True)
+@frozen
 class Bindings:
     """By node. `unreadable` has the reason for each that this release cannot read."""
 

@@ -1,11 +1,11 @@
 """The CAs whose client certificates the API server accepts, and those that it once did."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from kubejoin.cluster.ca_keys import keys_of, one_for_each_key, signers_of
 from kubejoin.findings import Failure, Malformed
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.ca_names import CaNames, listen_for_names, name_of, names_of
 from kubejoin.kube.dial import dial
@@ -15,7 +15,7 @@ from kubejoin.pki.certificate import Bundle, Certificate, load_bundle
 _RECORD = config_map_path("kube-system", "extension-apiserver-authentication")
 
 
-@dataclass(frozen=True)
+@frozen
 class ClientCas:
     """Each list has one certificate for each key. `is_bundle` says that --client-ca-file holds several."""
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.cluster.grants import Grant
 from kubejoin.cluster.rbac import Right
 from kubejoin.findings import unsupported
 from kubejoin.findings.advice import ControlPlaneAdvice
+from kubejoin.frozen import frozen
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
-from kubejoin.options import AdminOptions
 from kubejoin.run import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class MemberAdmission:
     """How a control plane that has member clusters in place of nodes admits them.
 
@@ -26,7 +27,7 @@ class MemberAdmission:
     grants: tuple[Grant, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Distribution:
     """The default is a cluster of nodes whose distribution is not known."""
 

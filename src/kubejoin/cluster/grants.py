@@ -1,7 +1,7 @@
 """The RBAC that joining needs, and the changes that give it to a cluster."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from kubejoin.cluster import binding, rbac
@@ -12,6 +12,7 @@ from kubejoin.cluster.switches import Switch, annotations_for, namespace_path, s
 from kubejoin.cluster.token_secret import PLAIN_GROUP
 from kubejoin.findings import Cause, Finding, Json, warning
 from kubejoin.formats.fields import objects_at, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube import cluster_info, csr
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api, path_of
@@ -33,7 +34,7 @@ BOOTSTRAPPER = "system:node-bootstrapper"
 _PLAIN, _BOUND, _NODES = (RBACSubject("Group", name) for name in (PLAIN_GROUP, BOUND_GROUP, NODES_GROUP))
 
 
-@dataclass(frozen=True)
+@frozen
 class Grant:
     """A right that joining needs, and who is given it.
 
@@ -51,7 +52,7 @@ class Grant:
     installers: tuple[str, ...] = ("kubeadm:",)
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """One object that `cluster prepare` creates, updates or deletes, and why."""
 

@@ -1,12 +1,13 @@
 """Decides which of the Nodes' own reports `binding import` trusts. Pure."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from kubejoin.cluster.binding import Binding
 from kubejoin.cluster.claims import Bindings
 from kubejoin.cluster.control_plane import is_a_host
 from kubejoin.findings import Cause, Finding, Json, Malformed, command, error, operands, warning
+from kubejoin.frozen import frozen
 from kubejoin.kube.nodes import Node
 from kubejoin.pki.names import Address, SubjectAltNames, is_numeric, parse_dns_name, parse_node_name
 from kubejoin.pki.reserved import Reserved
@@ -15,7 +16,7 @@ MOST_NAMES = 256  # The approver allows no more in one certificate.
 _MOST_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A Node. A kubelet cannot choose `name` or `is_control_plane`; `reported` is only its own word.
 
@@ -37,7 +38,7 @@ class Candidate:
         return SubjectAltNames.of([self.name]) | self.reported
 
 
-@dataclass(frozen=True)
+@frozen
 class Surroundings:
     """What a report is checked against, apart from the bindings.
 
@@ -52,7 +53,7 @@ class Surroundings:
     roles_are_forgeable: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class ImportPlan:
     """By node: the bindings to write, those that are there already, and why each other Node gets none."""
 

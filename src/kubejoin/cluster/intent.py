@@ -7,19 +7,19 @@ depends on a clock, and what a killed run leaves is removed by the next that it 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from kubejoin.cluster.binding import COMPONENT, node_of
 from kubejoin.findings import Json
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 
 ANNOTATION = "kubejoin/intent"
 PLACEHOLDER = "intent"  # The component of a ConfigMap that holds no binding yet.
 MOST_WAITS = 5  # In lists, not seconds: a run that is ahead needs three more requests, on any link.
 
 
-@dataclass(frozen=True)
+@frozen
 class Intent:
     """`run` is random. `alone` says that the ConfigMap is only there for the intent."""
 

@@ -6,7 +6,7 @@ token's Secret owns all three, so the cluster's garbage collector deletes them w
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.cluster import rbac
 from kubejoin.cluster.binding import SERIAL_PREFIX, Binding
@@ -16,6 +16,7 @@ from kubejoin.cluster.shared_keys import NEW_TOKEN_COMMAND, SharedKeys
 from kubejoin.cluster.token_secret import SECRETS, secret_name, secret_path
 from kubejoin.findings import Cause, Failure, Json, Malformed, TransientFailure, error
 from kubejoin.formats.fields import dig, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, path_of
 from kubejoin.pki.certificate_key import CertificateKey
 
@@ -30,7 +31,7 @@ _CACHE_SECONDS = 2.0  # The grant may be a moment old.
 _FIX = f"On a control-plane host, print a new join command: {NEW_TOKEN_COMMAND}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Download:
     """`node` is the host that the keys were uploaded for. kubeadm's own upload is for any."""
 

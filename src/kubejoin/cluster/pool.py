@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from ipaddress import ip_network
@@ -13,6 +12,7 @@ from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields, text_at
 from kubejoin.formats.go_regexp import GoRegexp
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.frozen import frozen
 from kubejoin.kube.admission import POOL_GROUP
 from kubejoin.kube.api import config_map_path
 from kubejoin.pki.certificate import stamp
@@ -34,7 +34,7 @@ _MOST_STEPS = 5000
 _UNRELATED = ("kubernetes", "localhost", "control-plane", "www.example.com")
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolToken:
     """What one token admits. A pool may have several tokens, which share its count of nodes.
 

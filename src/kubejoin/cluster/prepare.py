@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, TypedDict
 
+from kubejoin.admin_options import PrepareOptions
 from kubejoin.cluster import grants, kubeadm_approval, kubelet_config, probes, publication, recovery_setup
 from kubejoin.cluster.approver_check import approver_runs, deployed_approver_fix
 from kubejoin.cluster.client_cas import read_client_cas
@@ -19,7 +20,6 @@ from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import read_endpoint
-from kubejoin.options import PrepareOptions
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 
 from kubejoin.cluster.ca_keys import keys_of
@@ -15,6 +15,7 @@ from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, command,
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.formats import documents
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.cluster_info import NAME, NAMESPACE, SIGNATURE_PREFIX, ClusterInfo
 from kubejoin.kube.endpoint import Endpoint
@@ -30,7 +31,7 @@ _INNER_NAMES = ("localhost", "kubernetes", "kubernetes.default")
 _INNER_DOMAINS = (".localhost", ".svc", ".cluster.local")
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """What the administrator's connection, and the cluster itself, say of its address and CA."""
 

@@ -4,15 +4,14 @@ A control plane's hosts change one by one, and kube-root-ca.crt only when the co
 cluster-info may be ahead of it, and nothing here takes it back.
 """
 
-from dataclasses import dataclass
-
 from kubejoin.cluster.ca_keys import described, first_seen, keys_of, one_for_each_key, signers_of
 from kubejoin.cluster.client_cas import ClientCas
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to
 from kubejoin.pki.succession import is_same_ca
 
 
-@dataclass(frozen=True)
+@frozen
 class Update:
     """What cluster-info should hold, and how what it holds falls short of that."""
 

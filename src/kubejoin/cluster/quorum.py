@@ -12,7 +12,7 @@ def against_restart(members: Sequence[Member], own: Member, *, accept_a_pause: s
     if own.problem or len(voters) == 1 or _is_majority(_others(voters, own), len(voters)):
         return None
     fix = (
-        mending(members)
+        repair_advice(members)
         or f"Add a third control-plane host. Or, to accept a short outage, run: {accept_a_pause}"
     )
     summary = f"etcd would lose its quorum while {own} restarts, so that was not done."
@@ -36,7 +36,7 @@ def against_removal(members: Sequence[Member], leaving: Member) -> Finding | Non
     if _is_majority(rest, len(rest)):
         return None
     summary = f"etcd would have no quorum without {leaving}."
-    return error(Cause.ETCD_QUORUM_AT_RISK, summary, *states(members), fix=mending(rest))
+    return error(Cause.ETCD_QUORUM_AT_RISK, summary, *states(members), fix=repair_advice(rest))
 
 
 def against_growth(members: Sequence[Member]) -> Finding | None:
@@ -49,10 +49,10 @@ def against_growth(members: Sequence[Member]) -> Finding | None:
         if unfit[0].is_learner
         else "If it runs, open TCP ports 2379 and 2380 between it and this host."
     )
-    return error(Cause.ETCD_JOIN_FAILED, summary, *states(members), fix=f"{first} {mending(unfit)}")
+    return error(Cause.ETCD_JOIN_FAILED, summary, *states(members), fix=f"{first} {repair_advice(unfit)}")
 
 
-def mending(members: Iterable[Member]) -> str:
+def repair_advice(members: Iterable[Member]) -> str:
     """What to do about the members that are not healthy voters, if there are any."""
     unfit = next((member for member in members if member.problem or member.is_learner), None)
     if unfit is None:

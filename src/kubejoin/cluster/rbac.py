@@ -1,15 +1,15 @@
 """Reads RBAC objects as the API server does. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, objects_at, text_at, texts_at
+from kubejoin.frozen import frozen
 
 GROUP = "rbac.authorization.k8s.io"
 
 
-@dataclass(frozen=True)
+@frozen
 class Right:
     """A verb on a resource, as RBAC grants it.
 
@@ -37,7 +37,7 @@ class Right:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class RBACSubject:
     """A user, group or service account that a role binding names."""
 
@@ -48,7 +48,7 @@ class RBACSubject:
         return f"{self.kind.lower()} {self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class RoleSet:
     """The ClusterRoles and their bindings, or one namespace's Roles and theirs."""
 

@@ -1,7 +1,6 @@
 """Findings about a control plane's own settings, which no API request can change."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from kubejoin.cluster import kubeadm_approval
 from kubejoin.cluster.grants import KUBEADM_APPROVAL, withdrawn_by
@@ -10,9 +9,10 @@ from kubejoin.cluster.rights import ALWAYS_ALLOW, Opening
 from kubejoin.cluster.switches import Switch
 from kubejoin.findings import Cause, Finding, command, error, info, operands, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
+from kubejoin.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Remedies:
     """Words each of them in one distribution's commands."""
 

@@ -1,10 +1,10 @@
 """Decides whether a node may be removed from its cluster, and which member of etcd goes with it. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from kubejoin.cluster import quorum
 from kubejoin.findings import Cause, Finding, error, warning
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import Member, member_of
 from kubejoin.kube.nodes import drain_command
@@ -12,7 +12,7 @@ from kubejoin.kube.nodes import drain_command
 _MOST_PODS = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Departure:
     """What the cluster knows of a node. `members` is None where etcd was not asked."""
 

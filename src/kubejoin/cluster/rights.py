@@ -1,13 +1,13 @@
 """What a cluster lets bootstrap tokens do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubejoin.cluster.rbac import RBACSubject, Right, RoleSet, collection, subjects_of
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, PLAIN_GROUP, USER_PREFIX
 from kubejoin.findings import Cause, Failure, error
 from kubejoin.formats.fields import dig, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube import csr
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api
@@ -22,7 +22,7 @@ _AUTHENTICATED = "system:authenticated"
 _ANY_ID = "000000"
 
 
-@dataclass(frozen=True)
+@frozen
 class Opening:
     """Something that has a token approved as any node. `binding` is empty when it is not RBAC."""
 
@@ -30,7 +30,7 @@ class Opening:
     binding: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class AccessReview:
     """The authorizer's answer to a SubjectAccessReview."""
 

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from cryptography.hazmat.primitives.serialization import load_der_public_key
@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_der_public_key
 from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.formats.text import decode
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import read_file
 from kubejoin.host.root import Root
 from kubejoin.kube.endpoint import Endpoint
@@ -21,7 +22,7 @@ from kubejoin.pki.pin import pins_of
 NEW_TOKEN_COMMAND = "kubejoin token create --node NAME --ip IP --control-plane"
 
 
-@dataclass(frozen=True)
+@frozen
 class SharedKeys:
     """By the names of cmd/kubeadm/app/phases/copycerts/copycerts.go. Make one with `checked`."""
 

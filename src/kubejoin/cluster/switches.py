@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+from kubejoin.admin_options import PrepareOptions
 from kubejoin.cluster import binding
 from kubejoin.findings import Json
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.api import Api, path_of
-from kubejoin.options import PrepareOptions
 
 
 class Switch(StrEnum):

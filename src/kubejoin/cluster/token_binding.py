@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from kubejoin.admin_options import TokenOptions
 from kubejoin.cluster import claims, grants
 from kubejoin.cluster.binder import Binder
 from kubejoin.cluster.binding import Binding, binding_path
@@ -14,7 +15,6 @@ from kubejoin.findings import Cause, Failure, error
 from kubejoin.kube.admission import BOUND_GROUP
 from kubejoin.kube.api import Api, node_path, path_of
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr, Csrs
-from kubejoin.options import TokenOptions
 
 
 class TokenBinding:

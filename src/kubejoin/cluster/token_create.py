@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypedDict
 
+from kubejoin.admin_options import TokenOptions
 from kubejoin.cluster import key_secret, probes, publication, shared_keys
 from kubejoin.cluster.approver_check import absent_approver, approved_as_any_node, outdated_approver
 from kubejoin.cluster.cloud_init import cloud_config
@@ -32,7 +33,6 @@ from kubejoin.host.root import Root
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.api import Api
 from kubejoin.kube.server import Server
-from kubejoin.options import TokenOptions
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run

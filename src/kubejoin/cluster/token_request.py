@@ -2,18 +2,20 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from kubejoin.admin_options import TokenOptions, UsualTtl
 from kubejoin.cluster.binding import SERIAL_PREFIX, Binding
 from kubejoin.cluster.claims import read_claim
 from kubejoin.cluster.pool import MOST_NODES, USUAL_NODES, PoolToken, is_pool_group, name_pattern
 from kubejoin.cluster.token_secret import BOOTSTRAPPERS, GROUP, PLAIN_GROUP, USAGES
 from kubejoin.findings import Malformed, as_input, bad_input, command
+from kubejoin.frozen import frozen
 from kubejoin.kube.admission import BOUND_GROUP, RECOVERY_GROUP
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed, read_endpoint, read_networks
-from kubejoin.options import StrPath, TokenOptions, UsualTtl
+from kubejoin.options import StrPath
 from kubejoin.pki.certificate_key import CertificateKey
 from kubejoin.pki.names import SubjectAltNames, parse_node_name
 from kubejoin.pki.token import BootstrapToken
@@ -22,7 +24,7 @@ _LONGEST_TTL = 2**63 / 1e9
 CONTROL_PLANE_TTL = 2 * 3600.0  # As long as kubeadm keeps its own upload.
 
 
-@dataclass(frozen=True)
+@frozen
 class TokenRequest:
     """The checked flags of `token create`."""
 

@@ -3,13 +3,14 @@
 import base64
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime, timedelta
 
 from kubejoin.cluster.session import list_all, name_of
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats.fields import text_at
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, path_of
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.token import BootstrapToken
@@ -28,7 +29,7 @@ _TYPE = "bootstrap.kubernetes.io/token"
 _PREFIX = "bootstrap-token-"
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredToken:
     """A bootstrap token as its Secret stores it.
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict
 
+from kubejoin.admin_options import AdminOptions, DeleteOptions
 from kubejoin.cluster import key_secret
 from kubejoin.cluster.binding import COLLECTION, binding_path
 from kubejoin.cluster.claims import read_bindings
@@ -20,7 +21,6 @@ from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.admission import BOUND_GROUP, POOL_GROUP
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.inputs import listed
-from kubejoin.options import AdminOptions, DeleteOptions
 from kubejoin.pki.certificate import stamp
 from kubejoin.pki.token import BootstrapToken
 from kubejoin.run import Listener, start_run

@@ -1,8 +1,8 @@
 """The administrator's commands that depend on the control plane's distribution."""
 
+from kubejoin.admin_options import BindingOptions, ImportOptions, PrepareOptions, TokenOptions
 from kubejoin.cluster import binding_import, bindings, prepare, token_create
 from kubejoin.findings import Report
-from kubejoin.options import BindingOptions, ImportOptions, PrepareOptions, TokenOptions
 from kubejoin.run import Listener
 from kubejoin.systems.control_planes import recognise
 

@@ -1,7 +1,7 @@
 """Checks everything that a control-plane join depends on. It changes nothing, here or in the cluster."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubejoin.cluster import key_secret, quorum, shared_keys
 from kubejoin.cluster.control_plane import etcd_endpoints, read_configuration
@@ -11,6 +11,7 @@ from kubejoin.enroll.base import Identity, Session
 from kubejoin.enroll.bootstrap import token_of
 from kubejoin.findings import Cause, Failure, Finding, Json, error
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host import checks, machine
 from kubejoin.host.facts import port_in_use
 from kubejoin.kube.api import Api, node_path
@@ -36,7 +37,7 @@ from kubejoin.systems.kubeadm.profile import KubeletProfile
 _FIX = f"On a control-plane host, create a new join command: {NEW_TOKEN_COMMAND}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Admission:
     """What a joining host has learnt of the cluster. `api` is an administrator's, by the CA's key."""
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Failure, bad_input
+from kubejoin.frozen import frozen
 from kubejoin.host.root import Root, without_prefix
 from kubejoin.lifecycle.ledger import Ledger
 from kubejoin.lifecycle.membership import has_joined, other_profile
@@ -18,7 +18,7 @@ from kubejoin.systems import registry
 from kubejoin.systems.servers import other_server
 
 
-@dataclass(frozen=True)
+@frozen
 class Agent:
     """An agent of which the machine has some trace. `is_ours` means that it has a record or pending keys."""
 

@@ -1,5 +1,6 @@
 """kubejoin cluster remove-node: takes a node out of its cluster, a dead control-plane host too."""
 
+from kubejoin.admin_options import RemoveNodeOptions
 from kubejoin.cluster.removal import RemovalResult, remove_from_cluster
 from kubejoin.findings import Cause, Failure, Report, error, warning
 from kubejoin.host.root import Root
@@ -9,7 +10,6 @@ from kubejoin.kube.etcd import EtcdAccess
 from kubejoin.kube.inputs import read_name
 from kubejoin.kubelet.settings import KubeletSettings
 from kubejoin.lifecycle.control_plane.clients import etcd_access
-from kubejoin.options import RemoveNodeOptions
 from kubejoin.pki.certificate import chains_to
 from kubejoin.pki.names import as_address
 from kubejoin.run import Listener, start_run

@@ -1,7 +1,7 @@
 """Checks all the input of a join, before anything is contacted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, get_args
 
@@ -10,6 +10,7 @@ from kubejoin.enroll import inputs
 from kubejoin.enroll.base import Issuer
 from kubejoin.findings import Cause, Finding, Malformed, as_input, bad_input, info, unsupported
 from kubejoin.formats.pasted import without_command
+from kubejoin.frozen import frozen
 from kubejoin.kube.inputs import listed, read_addresses, read_name, read_names
 from kubejoin.kubelet.flags import parse_cri_socket, parse_extra_arg, parse_taint
 from kubejoin.kubelet.patch_files import load_patches
@@ -41,7 +42,7 @@ _PROFILE_FLAGS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinRequest:
     """A join's input, read and checked. `notes` are remarks on it."""
 

@@ -4,12 +4,12 @@ import site
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from kubejoin.commands.results import ActionResult
 from kubejoin.findings import Cause, Failure, command, info, unsupported, warning
+from kubejoin.frozen import frozen
 from kubejoin.host import systemd_timers, windows_tasks
 from kubejoin.host.files import PUBLIC, Absent, File, State, observe, rehearse
 from kubejoin.host.machine import is_windows, read_text
@@ -28,7 +28,7 @@ _TASKS = "/var/lib/kubejoin"
 _RENEW = ["renew"] if getattr(sys, "frozen", False) else ["-m", "kubejoin", "renew"]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Timer:
     """A timer's files, and how its scheduler is told of them. Without a scheduler, nothing can be started."""
 

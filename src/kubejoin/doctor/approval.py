@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 
 from kubejoin.approver.request import parse_csr
@@ -14,6 +13,7 @@ from kubejoin.enroll.bootstrap import NODE_CLIENT_ROLE, user_of
 from kubejoin.enroll.csr_enrollment import held_by_policy
 from kubejoin.findings import Cause, Failure, Finding, Malformed, command, error, info
 from kubejoin.formats.fields import dig, text_at, texts_at
+from kubejoin.frozen import frozen
 from kubejoin.host.pending import PendingStore
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.admission import Kind, kind_of, token_kind
@@ -26,7 +26,7 @@ _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _ASK_THE_CLUSTER = "to check, run `kubejoin binding list` and `kubejoin doctor cluster` on the control plane"
 
 
-@dataclass(frozen=True)
+@frozen
 class Forecast:
     """Who would approve a CSR or, unless `known`, why this machine cannot find that out."""
 

@@ -1,9 +1,9 @@
 """What a join needs of an issuer."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host.pending import PendingStore
 from kubejoin.kube.api import Api
 from kubejoin.kube.endpoint import Endpoint
@@ -14,7 +14,7 @@ from kubejoin.pki.names import Address, SubjectAltNames
 from kubejoin.run import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class Identity:
     """Who the node is. `extra` is what `--san` adds to its serving certificate."""
 
@@ -27,7 +27,7 @@ class Identity:
         return SubjectAltNames.of([self.name, *self.ips]) | self.extra
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterFacts:
     """What a verified cluster showed before any secret was spent.
 
@@ -50,7 +50,7 @@ class ClusterFacts:
         return chains_to(self.chain, ca)
 
 
-@dataclass(frozen=True)
+@frozen
 class IssuedCredentials:
     """A node's credentials. `bound` means that kubejoin's approver gave the machine this very name.
 

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from kubejoin.enroll.discovery import Trust, Verified, discover
 from kubejoin.enroll.discovery_file import DiscoveryFile, Download
 from kubejoin.findings import Cause, Failure, Finding, Malformed, TransientFailure, bad_input, command, error
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube import csr as csr_api
 from kubejoin.kube.admission import NAMES_ANNOTATION, Kind, kind_of
@@ -32,7 +33,7 @@ from kubejoin.run import Run
 NODE_CLIENT_ROLE = "system:certificates.k8s.io:certificatesigningrequests:nodeclient"
 
 
-@dataclass(frozen=True)
+@frozen
 class BootstrapIssuer:
     """The issuer that exchanges a bootstrap token, or a discovery file's credential, through the CSR API.
 

@@ -15,10 +15,11 @@ With a CA file, that file is the anchor and cluster-info is not needed.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubejoin.enroll import discovery_findings
 from kubejoin.findings import Failure, Malformed, TransientFailure
+from kubejoin.frozen import frozen
 from kubejoin.kube import cluster_info
 from kubejoin.kube.api import Api, config_map_path, unverified_cluster_info
 from kubejoin.kube.cluster_info import ClusterInfo, Signature
@@ -32,7 +33,7 @@ from kubejoin.pki.token import BootstrapToken
 from kubejoin.run import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class Trust:
     """What the operator gave to recognise the cluster by.
 
@@ -50,7 +51,7 @@ class Trust:
         return bool(self.pins or self.ca)
 
 
-@dataclass(frozen=True)
+@frozen
 class Verified:
     """A server that proved itself. `info` is its cluster-info, if anyone may read that."""
 
@@ -65,7 +66,7 @@ class Verified:
         return self.info.signature(token) if self.info and self.is_signed else None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Claim:
     """The unverified cluster-info, and the part of its CA that the operator's pins or token vouch for."""
 

@@ -1,11 +1,12 @@
 """Discovery files: a kubeconfig that says which server to trust, on disk or behind an HTTPS URL."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urljoin, urlsplit
 
 from kubejoin.findings import Cause, Failure, Malformed, TransientFailure, as_input, bad_input, error
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import Rejected
 from kubejoin.kube.kubeconfig import Entry, Kubeconfig, credential_of, server_of
@@ -34,7 +35,7 @@ class _UsesExec(Malformed):
     """The complaint about a discovery file that names a credential plug-in, which has a fix of its own."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DiscoveryFile:
     """The server and the credential in a discovery file. Discovery still has to verify that server."""
 
@@ -42,7 +43,7 @@ class DiscoveryFile:
     credential: Credential
 
 
-@dataclass(frozen=True)
+@frozen
 class Download:
     """An HTTPS URL. Its path and query may be a secret, so findings show only the host."""
 

@@ -3,10 +3,12 @@
 Every default names no distribution's command, so it holds where the system is not known.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from kubejoin.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class PlatformAdvice:
     """An operating system's commands. Each value is a clause that may start a sentence, unless it says otherwise."""
 
@@ -34,7 +36,7 @@ class PlatformAdvice:
     raise_file_limits: str = "Raise this machine's limit on open files"
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentAdvice:
     """Where a system keeps its kubelet's settings, and how it runs it."""
 
@@ -62,7 +64,7 @@ class AgentAdvice:
     """It follows other words."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlPlaneAdvice:
     """A distribution's commands for its control plane. `{name}`, `{program}` and `{flags}` are filled in."""
 
@@ -102,7 +104,7 @@ class ControlPlaneAdvice:
         return self.set_flags.format(program=program, flags=flags) + "."
 
 
-@dataclass(frozen=True)
+@frozen
 class SystemAdvice:
     """All that one system supplies."""
 

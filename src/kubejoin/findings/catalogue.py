@@ -2,11 +2,12 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from importlib.resources import files
 
 from kubejoin.findings.causes import Cause
+from kubejoin.frozen import frozen
 
 DISTRIBUTIONS = {
     "kubeadm": "kubeadm",
@@ -28,7 +29,7 @@ DISTRIBUTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class CatalogueEntry:
     """`fix` holds anywhere, and `fixes` are by distribution. `logs_only` marks one that the lab cannot make."""
 

@@ -6,9 +6,9 @@ that a node chose could keep it busy for years. google-re2 has no wheel for the 
 
 import re
 import string
-from dataclasses import dataclass
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 
 _MOST_REPEATS = 1000  # Go's limit, which holds for the product of nested counts too.
 _DEEPEST = 50
@@ -37,19 +37,19 @@ _ANCHORS = {"^": "^", r"\A": "^", "$": "$", r"\z": "$", r"\b": "b", r"\B": "B"}
 _COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Anchor:
     kind: str
 
 
-@dataclass(frozen=True)
+@frozen
 class _Repeat:
     part: "_Part"
     least: int
     most: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Choice:
     branches: tuple[tuple["_Part", ...], ...]
 
@@ -57,7 +57,7 @@ class _Choice:
 _Part = frozenset[str] | _Anchor | _Repeat | _Choice
 
 
-@dataclass(frozen=True)
+@frozen
 class GoRegexp:
     """A pattern of Go's `regexp` package."""
 

@@ -4,15 +4,15 @@ import errno
 import os
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from kubejoin.frozen import frozen
 from kubejoin.host.machine import runs_systemd
 
 _EUCLEAN = 117  # What ext4 and XFS give for a damaged structure. Only Linux has it.
 
 
-@dataclass(frozen=True)
+@frozen
 class Disk:
     """`folder` is the one that was asked about or, if it does not exist yet, the nearest above it.
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from kubejoin.frozen import frozen
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -26,7 +27,7 @@ class _Character(NamedTuple):
     quote: str
 
 
-@dataclass(frozen=True)
+@frozen
 class _Assignment:
     name: str
     characters: list[_Character]

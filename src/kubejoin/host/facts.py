@@ -4,11 +4,12 @@ import errno
 import socket
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from kubejoin.background import Background
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host.kubelet_binary import find_kubelet, version
 from kubejoin.host.machine import is_privileged, local_addresses, read_text
 from kubejoin.host.services import Services, find_unit
@@ -26,13 +27,13 @@ DOCKER = "unix:///var/run/docker.sock"
 DOCKERSHIM = "unix:///var/run/dockershim.sock"
 
 
-@dataclass(frozen=True)
+@frozen
 class Cgroups:
     version: int
     controllers: frozenset[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class HostFacts:
     """A `problem` is "" where there is none. `cgroups` is None, and `forwarding` empty, outside Linux."""
 

@@ -8,9 +8,10 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import LARGEST_FILE, TOO_LARGE
 
 if sys.platform == "win32":
@@ -25,7 +26,7 @@ PUBLIC = 0o644
 _BLOCK = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class File:
     """Neighbours in `apply_all` that are `paired`, such as a key and its certificate, change together."""
 
@@ -36,13 +37,13 @@ class File:
     paired: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     path: Path
     target: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Absent:
     path: Path
 

@@ -7,10 +7,11 @@ import shutil
 import stat
 import subprocess
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from pathlib import Path
 
+from kubejoin.frozen import frozen
 from kubejoin.host.programs import inherited
 from kubejoin.host.root import Root
 
@@ -35,7 +36,7 @@ class Reading(StrEnum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Excerpt:
     """The newest part of a source, oldest line first. `detail` says how much was read, or why nothing was."""
 

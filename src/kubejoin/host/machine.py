@@ -4,10 +4,10 @@ import os
 import socket
 import sys
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
+from kubejoin.frozen import frozen
 from kubejoin.pki.names import Address
 
 _MACHINE_IDS = ("etc/machine-id", "var/lib/dbus/machine-id")
@@ -30,7 +30,7 @@ _RESOLVED_CONF = "/run/systemd/resolve/resolv.conf"
 _ROUTE_UP, _ROUTE_REJECT = 0x1, 0x200
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     """As in a Node's `status.nodeInfo`. What is unknown, or would not tell machines apart, is ""."""
 

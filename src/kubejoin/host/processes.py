@@ -6,14 +6,15 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from kubejoin.frozen import frozen
 
 _PROC = Path("/proc")
 _LONGEST_NAME = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class Process:
     """`started` is in clock ticks since the boot."""
 

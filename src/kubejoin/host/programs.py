@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from kubejoin.frozen import frozen
 
 _SECRET = re.compile(r"KUBEJOIN_.*(TOKEN|TARGET|DISCOVERY_FILE|CERTIFICATE_KEY)")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProgramResult:
     """`status` is None for a program that could not start or did not end; `errors` then says which."""
 

@@ -6,8 +6,9 @@ import re
 import stat
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from kubejoin.frozen import frozen
 
 _MOST_LINKS = 8
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
@@ -40,7 +41,7 @@ def _leads_straight_down(folder: Path, logical: str) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@frozen
 class Root:
     """`folder` is the absolute `--root DIR`, or None for the machine itself."""
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+from kubejoin.frozen import frozen
 from kubejoin.host import words
 from kubejoin.host.env_file import NAME
 
@@ -12,7 +12,7 @@ _PREFIXES = "-@:+!|"
 _BRACED = re.compile(r"\$\$|\$\{([^}:]*)\}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     """One `ExecStart=`. With the prefix `:`, it `expands` no variables."""
 
@@ -22,7 +22,7 @@ class Command:
     file: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class Service:
     """`environment` has each value of `Environment=` with its file. `environment_files` may be patterns."""
 

@@ -1,9 +1,9 @@
 """What every service manager says about a unit."""
 
-from dataclasses import dataclass
+from kubejoin.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitState:
     """`failed` is for a unit that died, whether or not it is about to be restarted."""
 

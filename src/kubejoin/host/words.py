@@ -1,7 +1,8 @@
 """Splits text into words as systemd does (src/basic/extract-word.c)."""
 
 import re
-from dataclasses import dataclass
+
+from kubejoin.frozen import frozen
 
 _WORD = re.compile(r"""(?:"(?:[^"\\]|\\.?)*+"?|'(?:[^'\\]|\\.?)*+'?|\\.?|[^ \t\r\n"'\\]++)++""", re.DOTALL)
 _QUOTED = re.compile(r""""((?:[^"\\]|\\.?)*+)"?|'((?:[^'\\]|\\.?)*+)'?|((?:[^"'\\]|\\.?)++)""", re.DOTALL)
@@ -10,7 +11,7 @@ _C_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[0-3][0-7]{2}|.?)", 
 _LETTERS = dict(zip("abfnrtvs\\\"'", "\a\b\f\n\r\t\v \\\"'", strict=True))
 
 
-@dataclass(frozen=True)
+@frozen
 class Word:
     """A word without its quotes, and where it stands with them."""
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.findings import Failure, Malformed, as_input, bad_input
 from kubejoin.formats.fields import Fields
 from kubejoin.kube.api import Api
@@ -16,7 +17,6 @@ from kubejoin.kube.exec_plugin import Plugin
 from kubejoin.kube.kubeconfig import Entry, Kubeconfig, ca_of, credential_of, server_of
 from kubejoin.kube.server import Credential, Server
 from kubejoin.kube.transport import Headers
-from kubejoin.options import AdminOptions
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.names import as_address
 from kubejoin.run import Run

@@ -1,10 +1,10 @@
 """The cluster-info ConfigMap, in which a cluster publishes its CA and its address."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats.fields import dig, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.kubeconfig import Entry, Kubeconfig, ca_of, endpoint_of
 from kubejoin.pki.certificate import Bundle
@@ -18,7 +18,7 @@ SIGNATURE_PREFIX = "jws-kubeconfig-"
 Signature = Literal["valid", "wrong", "missing"]
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterInfo:
     """What the ConfigMap claims. Reading it proves nothing. `extra_bytes` is the size of its other values."""
 

@@ -4,12 +4,13 @@ import base64
 import binascii
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats.fields import objects_at, text_at, texts_at
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.transport import Reply
 
@@ -20,7 +21,7 @@ CLIENT_SIGNER = "kubernetes.io/kube-apiserver-client-kubelet"
 SERVING_SIGNER = "kubernetes.io/kubelet-serving"
 
 
-@dataclass(frozen=True)
+@frozen
 class Csr:
     """A CSR object as the server returned it."""
 

@@ -5,10 +5,10 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from kubejoin.background import Background
 from kubejoin.findings import Failure, TransientFailure
+from kubejoin.frozen import frozen
 from kubejoin.kube import faults
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import Proxy
@@ -31,7 +31,7 @@ _TRIES = 3  # For each address. A balancer gives each connection to its next bac
 _HEAD_START = 1.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     """How to reach a server. `name` is what its certificate must be for."""
 
@@ -40,7 +40,7 @@ class Route:
     proxy: Proxy | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Peer:
     """What a connection showed: the server's certificates, and this machine's address on the way there.
 

@@ -1,10 +1,10 @@
 """Where a server listens."""
 
 import re
-from dataclasses import dataclass
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
+from kubejoin.frozen import frozen
 from kubejoin.pki.names import as_address
 
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,62})(\.[a-z0-9_][a-z0-9_-]{0,62})*")
@@ -12,7 +12,7 @@ _AGENT_TOKEN = re.compile(r"/[0-9a-f]{32}|/[^/]{32,}/[0-9a-f]{12}")
 _PREFIX = re.compile(r"(/[A-Za-z0-9._~%:@+=,-]+)*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Endpoint:
     """An HTTPS server. `prefix` is the path that some gateways put in front of the API."""
 

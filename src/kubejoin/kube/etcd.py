@@ -4,12 +4,13 @@ import copy
 import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from kubejoin.background import Background
 from kubejoin.findings import Cause, Failure, Json, Malformed, TransientFailure, error
 from kubejoin.formats.fields import objects_at, text_at, texts_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.dial import Route
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import InDoubt, NotConnected
@@ -23,7 +24,7 @@ _ANSWER_SECONDS = 4.0
 _REMOVAL_SECONDS = 20.0  # etcd refuses a change until its members have been connected for 5 s.
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     """One that has never started has no `name`. `problem` says why it is not healthy, and is empty if it is."""
 

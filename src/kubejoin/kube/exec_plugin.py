@@ -6,13 +6,14 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from functools import cache
 
 from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 from kubejoin.host.programs import inherited
 from kubejoin.kube.kubeconfig import Entry, bearer, cluster_fields
 from kubejoin.kube.kuberc import read_policy
@@ -25,7 +26,7 @@ _VERSIONS = (f"{_GROUP}/v1", f"{_GROUP}/v1beta1")
 _LONGEST_RUN = 300.0  # Long enough for a person to log in through a browser.
 
 
-@dataclass(frozen=True)
+@frozen
 class Plugin:
     argv: tuple[str, ...] = field(repr=False)
     environment: dict[str, str] = field(repr=False)

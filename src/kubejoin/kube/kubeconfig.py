@@ -5,13 +5,13 @@ import binascii
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
 from kubejoin.formats.text import decode
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import read_file
 from kubejoin.kube.endpoint import Endpoint, parse_host
 from kubejoin.kube.proxy import Proxy
@@ -23,7 +23,7 @@ Locator = Callable[[str], Path]
 """Turns a path as a kubeconfig spells it into one that can be opened."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A cluster or a user. `locate` is None when it came over the network and so may name no file."""
 
@@ -62,7 +62,7 @@ class Entry:
             raise Malformed(f"{name}{where}: {problem}") from None
 
 
-@dataclass(frozen=True)
+@frozen
 class Kubeconfig:
     clusters: dict[str, Entry]
     users: dict[str, Entry]

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Malformed, as_input
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import read_file
 
 _GROUP = "kubectl.config.k8s.io"
@@ -17,7 +17,7 @@ _LIKE_A_POLICY = re.compile("credential|policy|allowlist", re.IGNORECASE)
 _FIX = "No credential plug-in runs until it can be read. Correct it, or do without it: set KUBERC=off."
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginPolicy:
     """`allowed` is None when every plug-in may run, and empty when none may."""
 

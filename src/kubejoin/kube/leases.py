@@ -1,17 +1,17 @@
 """What a Lease says."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.formats.rfc3339 import parse_time
+from kubejoin.frozen import frozen
 
 _USUAL_SECONDS, _MOST_SECONDS = 40, 3600
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeLease:
     """When a Node was last heard from, if ever, and for how long that counts."""
 

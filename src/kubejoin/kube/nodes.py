@@ -2,13 +2,13 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
 
 from kubejoin.findings import Json, command
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import path_of
 from kubejoin.pki.names import SubjectAltNames
 
@@ -32,7 +32,7 @@ class Readiness(Enum):
     NOT_READY = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     """A Node's status. All of it is written by the node itself, so it shows consistency and never ownership."""
 

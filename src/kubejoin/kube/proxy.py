@@ -1,18 +1,19 @@
 """Which proxy a connection takes, by the rules of Go's `httpproxy`, as the kubelet will apply them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from ipaddress import ip_network
 from urllib.parse import unquote
 
 from kubejoin.findings import Cause, Failure, Malformed, error
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint, split_authority
 from kubejoin.pki.names import as_address
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
-@dataclass(frozen=True)
+@frozen
 class Proxy:
     """`origin` names the setting that chose it."""
 

@@ -1,8 +1,9 @@
 """Servers before and after their CA is known, and the credentials that may be sent to the second kind."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from kubejoin.frozen import frozen
 from kubejoin.kube.dial import Route
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.proxy import Proxy, proxy_for
@@ -10,7 +11,7 @@ from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.keys import KeyPair
 
 
-@dataclass(frozen=True)
+@frozen
 class UnverifiedServer:
     """A server whose CA is not known yet. `Api` does not accept one, so it cannot be sent a credential."""
 
@@ -27,7 +28,7 @@ class UnverifiedServer:
         return Server(self.endpoint, ca, self.tls_server_name, self.proxy)
 
 
-@dataclass(frozen=True)
+@frozen
 class Server:
     """A server that may be sent a credential, because every connection to it verifies against `ca`.
 
@@ -47,7 +48,7 @@ class Server:
         return UnverifiedServer(self.endpoint, self.tls_server_name, self.proxy)
 
 
-@dataclass(frozen=True)
+@frozen
 class Credential:
     """A bearer token, a client certificate, both, or neither."""
 

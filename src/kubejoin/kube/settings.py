@@ -1,19 +1,19 @@
 """What a cluster publishes about its own configuration, in kubeadm's ConfigMaps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats import documents
 from kubejoin.formats.fields import dig, objects_at, text_at
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, config_map_path
 from kubejoin.kube.transport import Reply
 
 _LAST_VERSIONED = (1, 24)  # Up to here the kubelet's ConfigMap may be named kubelet-config-1.MINOR.
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterSettings:
     """Either part is None when the cluster does not publish it, or hides it."""
 

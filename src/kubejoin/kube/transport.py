@@ -26,6 +26,7 @@ from typing import Any
 from kubejoin.findings import Cause, Failure, Json, Malformed, TransientFailure, error
 from kubejoin.formats.fields import text_at
 from kubejoin.formats.json_size import check_json_size
+from kubejoin.frozen import frozen
 from kubejoin.kube import faults
 from kubejoin.kube.dial import Peer, Route, dial
 from kubejoin.kube.endpoint import Endpoint
@@ -47,7 +48,7 @@ Headers = Mapping[str, str | tuple[str, ...]]
 """A header with several values is sent once for each."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     method: str
     path: str = field(repr=False)

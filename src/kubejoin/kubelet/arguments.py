@@ -1,7 +1,8 @@
 """Finds the flags among the kubelet's arguments as its parser does (flag.go of spf13/pflag)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from kubejoin.frozen import frozen
 
 # The flags that take a value only after an equals sign, in any release from 1.18.
 _SWITCHES = """
@@ -24,7 +25,7 @@ _BOOLEANS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Given:
     """One flag, and the positions of its first and last word."""
 

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.fields import dig
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import Unreadable, read_file
 from kubejoin.host.root import Root
 from kubejoin.host.text_files import followed
@@ -26,7 +27,7 @@ _MANAGERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class RootFolder:
     """A kubelet's --root-dir. `policies` are those of its next start, by state file, where they are known."""
 
@@ -34,7 +35,7 @@ class RootFolder:
     policies: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoint:
     """`written` is the policy in the file, or None if the kubelet could not read one from it."""
 

@@ -5,11 +5,11 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import decode_unicode
+from kubejoin.frozen import frozen
 from kubejoin.host import env_file, processes, unit_file, units, words
 from kubejoin.host.files import File
 from kubejoin.host.root import Root
@@ -35,7 +35,7 @@ ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS ${KUBEA
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Variable:
     """A variable of an EnvironmentFile that ExecStart expands into words."""
 
@@ -47,7 +47,7 @@ Argument = tuple[str, Variable | Path | None]
 """A word of the command line, and where it is set if that is known."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandLine:
     """The kubelet's flags, by their names with hyphens and without `--`. Of a repeated flag, the last.
 

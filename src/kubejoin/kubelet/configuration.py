@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
+from kubejoin.frozen import frozen
 from kubejoin.host.files import File
 from kubejoin.host.root import Root
 from kubejoin.host.text_files import followed, read_text, with_text
@@ -16,7 +17,7 @@ from kubejoin.host.text_files import followed, read_text, with_text
 TYPE = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Configuration:
     """The merged `values`, and for each top-level key the file that has the last word in `origins`.
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubejoin.findings import Cause, Failure, Malformed, error
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host import words
 from kubejoin.host.env_file import assignment
 
@@ -29,7 +29,7 @@ _UNSAFE = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Taint:
     key: str
     value: str

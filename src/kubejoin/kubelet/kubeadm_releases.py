@@ -4,11 +4,10 @@
 only where its own join would have put it.
 """
 
-from dataclasses import dataclass
-
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.kubelet.flags import Flag, before
 
 _SOCKET_ANNOTATION = "kubeadm.alpha.kubernetes.io/cri-socket"
@@ -26,7 +25,7 @@ _PAUSE_TAGS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class RuntimeNaming:
     """With `node_local`, the socket is in instance-config.yaml and config.yaml, and not among the flags."""
 

@@ -1,10 +1,10 @@
 """Where one kubelet keeps its files, and what it is set to do, by its own flags and configuration."""
 
 import posixpath
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.formats.fields import dig
+from kubejoin.frozen import frozen
 from kubejoin.host.root import Root
 from kubejoin.kubelet.command_line import CommandLine
 from kubejoin.kubelet.configuration import Configuration, read_configuration
@@ -13,7 +13,7 @@ ROOT_DIR = "/var/lib/kubelet"
 PKI = "/var/lib/kubelet/pki"
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """A flag overrides the configuration, as in the kubelet. Every path is under `root`."""
 

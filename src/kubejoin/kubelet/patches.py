@@ -3,11 +3,11 @@
 import copy
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from kubejoin.findings import Cause, Failure, Json, Malformed, error
 from kubejoin.formats.documents import load_all
+from kubejoin.frozen import frozen
 
 TARGET = "kubeletconfiguration"
 
@@ -24,7 +24,7 @@ _OPERANDS = {
 _DELETE_FROM_LIST = "$deleteFromPrimitiveList/"
 
 
-@dataclass(frozen=True)
+@frozen
 class Patch:
     """One document of a patch file. `kind` is `strategic`, `merge` or `json`."""
 

@@ -4,11 +4,11 @@
 """
 
 import copy
-from dataclasses import dataclass
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, text_at
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.kubelet.configuration import TYPE
 from kubejoin.kubelet.flags import Flag, Taint, before, env_file, node_ip_flags, with_extra_args
 from kubejoin.kubelet.kubeadm_releases import RuntimeNaming, runtime_naming
@@ -19,7 +19,7 @@ _CERTIFICATES = "/etc/kubernetes/pki"
 _OWN_PATHS = ("staticPodPath", "podLogsDir", "volumePluginDir", "tlsCertFile", "tlsPrivateKeyFile")
 
 
-@dataclass(frozen=True)
+@frozen
 class KubeletSettings:
     """What the operator asked for."""
 
@@ -31,7 +31,7 @@ class KubeletSettings:
     cluster_domain: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class KubeletPlace:
     """What the join found out about the node.
 

@@ -3,12 +3,12 @@
 import itertools
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 from kubejoin.host.files import PUBLIC, Absent, File, Link, State, links_work, observe
 from kubejoin.host.reading import read_file
 from kubejoin.host.root import Root
@@ -23,7 +23,7 @@ def as_two_files(pair: KeyPair, certificate: Path, key: Path) -> list[State]:
     ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Store:
     root: Root
     folder: Path

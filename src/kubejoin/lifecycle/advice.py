@@ -1,14 +1,15 @@
 """The commands that findings advise, worded for one node. Pure."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import command
 from kubejoin.findings.advice import SystemAdvice
+from kubejoin.frozen import frozen
 
 PIN_FLAG = "--discovery-token-ca-cert-hash"
 
 
-@dataclass(frozen=True)
+@frozen
 class Advice:
     """What a node's system supplies to the findings about it."""
 

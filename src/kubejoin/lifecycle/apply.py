@@ -1,13 +1,14 @@
 """Applies a plan: obtains its certificates, and writes its files through the ledger."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kubejoin.enroll import serving
 from kubejoin.enroll.base import IssuedCredentials, Session
 from kubejoin.enroll.serving import ServingRequest
 from kubejoin.findings import Cause, Failure, Finding, Pending, error
+from kubejoin.frozen import frozen
 from kubejoin.host.files import PUBLIC, File, observe
 from kubejoin.kube.api import Api, node_path
 from kubejoin.kube.nodes import Node
@@ -36,7 +37,7 @@ _MOVE_SECONDS = 25.0  # Two of the kubelet's status updates.
 _FILE_STEPS = (Step.REPLACE_CA, Step.MOVE_ENDPOINT, Step.REWRITE, Step.ENROL, Step.TAKE_UP_CA)
 
 
-@dataclass(frozen=True)
+@frozen
 class Unanswered:
     """An optional certificate that the run goes on without, and the warning that says so."""
 

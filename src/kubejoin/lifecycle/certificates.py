@@ -1,12 +1,12 @@
 """Judges one certificate: its dates, when it is due, and whether it is fit to serve. Pure."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from kubejoin.findings import Cause, Finding, error, warning
 from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.duration import format_duration
+from kubejoin.frozen import frozen
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to, stamp
 from kubejoin.pki.names import SubjectAltNames
@@ -18,7 +18,7 @@ CONTROL_PLANE_NOTICE = timedelta(days=30)
 CA_NOTICE = timedelta(days=365)
 
 
-@dataclass(frozen=True)
+@frozen
 class Role:
     """What a certificate is for, who signs it, and the cause that names its expiry."""
 

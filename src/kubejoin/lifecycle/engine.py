@@ -232,7 +232,8 @@ class Lifecycle:
             writer.save(replace(writer.record, phase="joined"))
         if started and is_sound and self.plan.agent_works and (node := self.observed.cluster.node):
             self._say_once(
-                "confirm", f"{self.observed.advice.unit} works. Node {node.name} has the addresses {node.addresses}"
+                "confirm",
+                f"{self.observed.advice.unit} works. Node {node.name} has the addresses {node.addresses}",
             )
         if unanswered:
             follows = started and is_sound and applied.enrolment

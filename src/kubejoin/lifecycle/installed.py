@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from kubejoin.findings import Finding, Malformed
+from kubejoin.frozen import frozen
 from kubejoin.host.accounts import is_another_users
 from kubejoin.host.reading import Unreadable, read_file
 from kubejoin.host.root import Root
@@ -18,7 +19,7 @@ from kubejoin.pki.keys import KeyPair, PrivateKey
 from kubejoin.pki.names import Address, node_name_of
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentSettings:
     """How the agent is set up, as far as that bears on its certificates, name and addresses."""
 
@@ -54,7 +55,7 @@ class AgentSettings:
     """What is wrong with its settings, which only its operator can change."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalProxy:
     """A TCP proxy on the node. The agent's kubeconfig names its `endpoint`, and it leads to `backends`."""
 
@@ -78,7 +79,7 @@ class LocalProxy:
         return (self.usable or self.backends)[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Balancer:
     """A TCP proxy like `LocalProxy`, but another tool's: kubejoin neither writes its `file` nor restarts it."""
 
@@ -89,7 +90,7 @@ class Balancer:
     is_a_static_pod: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Installed:
     """What is on the node, whoever wrote it."""
 

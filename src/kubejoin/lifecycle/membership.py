@@ -1,11 +1,12 @@
 """Decides whose node this machine is: of which cluster, under which name, and whether it may have it. Pure."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 from kubejoin.enroll.base import ClusterFacts
 from kubejoin.findings import Cause, Finding, command, error
+from kubejoin.frozen import frozen
 from kubejoin.host.machine import Machine
 from kubejoin.kube.nodes import Node
 from kubejoin.kube.server import Credential, Server
@@ -18,7 +19,7 @@ from kubejoin.pki.names import Address, node_name_of
 from kubejoin.pki.pin import pins_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Membership:
     """The node that a command is about."""
 

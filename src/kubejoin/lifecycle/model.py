@@ -1,7 +1,7 @@
 """The values that pass through the lifecycle: what was observed, what is desired, and the plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 from enum import Enum, StrEnum, auto
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Literal
 
 from kubejoin.enroll.base import ClusterFacts, Identity, IssuedCredentials
 from kubejoin.findings import Cause, Finding
+from kubejoin.frozen import frozen
 from kubejoin.host.disk import Disk
 from kubejoin.host.machine import Machine
 from kubejoin.kube.endpoint import Endpoint
@@ -27,7 +28,7 @@ from kubejoin.pki.certificate import Bundle, Certificate
 from kubejoin.pki.names import Address, SubjectAltNames
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     """The machine. Under --root it is not `live`, and its name and addresses may be another's."""
 
@@ -48,7 +49,7 @@ class Access(Enum):
     ANONYMOUS = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterView:
     """What the cluster said, to the node's credential or else to the run's secret."""
 
@@ -68,7 +69,7 @@ class ClusterView:
     """The kubelet's nodeLeaseDurationSeconds. It renews the Lease after a quarter of that."""
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Those that the node's system expects on the Node."""
-    settings: ClusterSettings = ClusterSettings()  # noqa: RUF009 - immutable
+    settings: ClusterSettings = ClusterSettings()
     clock_offset: float | None = None
     route: Address | None = None
     """This machine's address on its way to the API server."""
@@ -79,7 +80,7 @@ class ClusterView:
     """Later certificates of the CA keys that the node trusts."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Process:
     """The agent's current process. Its state is unknown where there is no service manager to ask."""
 
@@ -94,7 +95,7 @@ class Process:
     """The chain that a handshake with its local proxy shows."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CniFolder:
     """Where the container runtime usually finds its network configurations, and those that are there."""
 
@@ -102,7 +103,7 @@ class CniFolder:
     files: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class DeadLoopback:
     """A loopback address in a worker's kubeconfig, at which no TLS handshake completes."""
 
@@ -113,7 +114,7 @@ class DeadLoopback:
     """The chain that each of the balancer's servers shows, or None if it does not answer."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Observed:
     """Everything that the planner knows. `process` is None where it was not examined."""
 
@@ -162,14 +163,14 @@ class Renewal(Enum):
     NOW = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class CertificateSpec:
     """One certificate that a command wants. `extra_names` are added to those of the node."""
 
     role: Role
     need: Need
     renewal: Renewal = Renewal.NO
-    extra_names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
+    extra_names: SubjectAltNames = SubjectAltNames()
 
 
 class Start(Enum):
@@ -199,7 +200,7 @@ def waived(finding: Finding) -> Finding:
     return replace(finding.as_warning(), evidence=(*finding.evidence, note))
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinGoal:
     """What makes a command a join: the machine is to be a node of the target's cluster."""
 
@@ -213,7 +214,7 @@ class JoinGoal:
     """Whether this run has written the node's settings."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Desired:
     """What a command wants of the node. With the defaults it changes nothing, as `status` does."""
 
@@ -296,7 +297,7 @@ class Step(Enum):
         return self.value >= Step.RENEW_CA.value
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     """Something that is wrong with the node, and the step that removes it, if kubejoin has one."""
 
@@ -313,7 +314,7 @@ class Fault:
     """Whether an agent that runs now would exit, or fail to register, if it were restarted."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     """One change. `what` and `why` are for the operator, and `cause` names it if it does not take."""
 
@@ -322,7 +323,7 @@ class Action:
     why: str
     cause: Cause
     role: Role | None = None
-    names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
+    names: SubjectAltNames = SubjectAltNames()
     ips: tuple[Address, ...] = ()
     """The addresses to pin or, for a request, those that the Node must report first."""
     paths: tuple[Path, ...] = ()
@@ -337,7 +338,7 @@ class Action:
     """The new certificate, where it exists already."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """What to change, and what is wrong and would stay so. With `refusals`, nothing may be changed."""
 

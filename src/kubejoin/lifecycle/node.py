@@ -1,9 +1,10 @@
 """The node that a command works on: its profile, and kubejoin's own directory there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import Cause, Finding, command, error, warning
+from kubejoin.frozen import frozen
 from kubejoin.host.accounts import is_another_users
 from kubejoin.lifecycle.advice import Advice
 from kubejoin.lifecycle.ledger import Ledger
@@ -12,7 +13,7 @@ from kubejoin.lifecycle.service import AgentService
 from kubejoin.run import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalNode:
     """`flags` are what a suggested command needs to find this same node.
 

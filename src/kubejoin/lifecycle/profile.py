@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,6 +10,7 @@ from kubejoin.findings import Finding
 from kubejoin.findings.advice import SystemAdvice
 from kubejoin.findings.platforms import THIS_PLATFORM
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host import machine
 from kubejoin.host.files import State
 from kubejoin.host.root import Root
@@ -26,7 +26,7 @@ from kubejoin.pki.names import Address
 from kubejoin.run import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class Credentials:
     """What an agent's credential files should hold."""
 
@@ -39,7 +39,7 @@ class Credentials:
     for_a_new_node: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Enrolment:
     """What a new node's settings are made from."""
 
@@ -54,7 +54,7 @@ class Enrolment:
     issued: IssuedCredentials | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Adjustment:
     """The few settings that kubejoin changes on a node that has joined. All others stay."""
 

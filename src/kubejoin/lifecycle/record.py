@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import PurePosixPath
 from typing import Any, Literal, get_args
 
 from kubejoin.findings import Json, Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 
 FORMAT = 1
 TIMER_NAME = "kubejoin-renew"
@@ -18,7 +19,7 @@ Phase = Literal["installing", "installed", "joined", "mending", "leaving"]
 Kind = Literal["absent", "file", "link"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Original:
     """What was at `path` before kubejoin first changed it."""
 
@@ -30,7 +31,7 @@ class Original:
     target: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """`previous` is the record that a forced join replaced; `leave` brings it back.
 

@@ -5,7 +5,7 @@ import binascii
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
@@ -18,6 +18,7 @@ from cryptography.x509.oid import NameOID
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import decode_unicode
+from kubejoin.frozen import frozen
 from kubejoin.pki.names import SubjectAltNames, unwrapped
 
 # Kubernetes allows a CN of any length, and node names need that. cryptography warns at 64 bytes.
@@ -39,7 +40,7 @@ UNREADABLE = (
 _BOUNDARY = re.compile(r"-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----")
 
 
-@dataclass(frozen=True)
+@frozen
 class Certificate:
     raw: x509.Certificate = field(repr=False)
     public_key: bytes = field(repr=False)

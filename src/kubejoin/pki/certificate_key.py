@@ -2,18 +2,19 @@
 
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
+from kubejoin.frozen import frozen
 
 _NONCE = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class CertificateKey:
     """AES-GCM with the nonce in front, as in cmd/kubeadm/app/util/crypto/crypto.go."""
 

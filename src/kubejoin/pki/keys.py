@@ -1,13 +1,14 @@
 """Private keys, and a key together with its certificate."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import decode_unicode
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import (
     UNREADABLE,
     Bundle,
@@ -24,7 +25,7 @@ SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519Pri
 _validated: set[bytes] = set()
 
 
-@dataclass(frozen=True)
+@frozen
 class PrivateKey:
     public_key: bytes = field(repr=False)
     raw: SigningKey = field(repr=False, compare=False)
@@ -81,7 +82,7 @@ class PrivateKey:
         return self.raw.private_bytes(serialization.Encoding.PEM, form, encryption).decode()
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyPair:
     """A certificate, its intermediates and its key. One cannot be made from parts that do not match."""
 

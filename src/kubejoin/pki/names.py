@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
+from kubejoin.frozen import frozen
 
 Address = IPv4Address | IPv6Address
 
@@ -79,7 +79,7 @@ def node_user(name: str) -> str:
     return NODE_USER_PREFIX + name
 
 
-@dataclass(frozen=True)
+@frozen
 class SubjectAltNames:
     """Subject alternative names."""
 

@@ -3,17 +3,17 @@
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import datetime
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import Certificate, IssuerSearch
 
 _DIGITS = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Pin:
     digest: str
 

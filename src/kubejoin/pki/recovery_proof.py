@@ -7,7 +7,6 @@ counts. A counter alone would not do that: whoever has the key can sign any numb
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
@@ -15,6 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import UNREADABLE
 from kubejoin.pki.keys import PrivateKey
 
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     key: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Statement:
     """What both keys sign. `key` is empty for a node's first key."""
 

@@ -1,25 +1,24 @@
 """Certificate signing requests, as kubejoin makes them."""
 
-from dataclasses import dataclass
-
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ed25519
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import NameOID
 
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import UNREADABLE, public_key_der
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.names import NODES_GROUP, SubjectAltNames, node_user
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """Whom a certificate is for. Kubernetes reads the CN as the user and each O as a group."""
 
     user: str
     groups: tuple[str, ...] = ()
-    names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
+    names: SubjectAltNames = SubjectAltNames()
 
     @classmethod
     def node(cls, name: str, names: SubjectAltNames | None = None) -> "Subject":

@@ -5,9 +5,10 @@ with one of these names could pose as the API server, or as a service, to its ow
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 from ipaddress import IPv4Network, IPv6Network
 
+from kubejoin.frozen import frozen
 from kubejoin.pki.names import Address, SubjectAltNames
 
 Network = IPv4Network | IPv6Network
@@ -29,7 +30,7 @@ def truly_shared(
     return endpoints - hosts - SubjectAltNames(dns=tuple(control_planes))
 
 
-@dataclass(frozen=True)
+@frozen
 class Reserved:
     """`api_servers` are all the names and addresses that an API server answers on.
 

@@ -5,16 +5,17 @@ import hmac
 import re
 import secrets
 import string
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
+from kubejoin.frozen import frozen
 
 ID_LENGTH = 6
 SECRET_LENGTH = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class BootstrapToken:
     """`id` is public. The secret leaves this class only through `reveal()`."""
 

@@ -3,12 +3,11 @@
 They verify the server in the same way, so a target that the agent could not use fails before a secret is spent.
 """
 
-from dataclasses import dataclass
-
 from kubejoin.enroll.base import Issuer, Session
 from kubejoin.enroll.bootstrap import BootstrapIssuer
 from kubejoin.enroll.discovery import Trust
 from kubejoin.findings import Cause, Failure, error
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Credential, UnverifiedServer
 from kubejoin.run import Run
@@ -23,9 +22,9 @@ def direct(issuer: Issuer, chosen: Endpoint | None) -> Issuer:
     return _MicroK8s(issuer, chosen)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class _Bootstrap(BootstrapIssuer):
-    chosen: Endpoint | None
+    chosen: Endpoint | None = None
 
     def plan(self, run: Run) -> tuple[list[UnverifiedServer], Trust, Credential]:
         candidates, trust, credential = super().plan(run)
@@ -36,7 +35,7 @@ class _Bootstrap(BootstrapIssuer):
         return plain, trust, credential
 
 
-@dataclass(frozen=True)
+@frozen
 class _MicroK8s:
     issuer: MicroK8sIssuer
     chosen: Endpoint | None

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 from kubejoin.host.root import Root
 from kubejoin.host.text_files import read_text
 from kubejoin.host.units import read_service
@@ -28,7 +28,7 @@ CLOUD_INIT_STATUS = tuple(
 _WINDOWS_LOGS = ("/k/kubelet.err.log", "/var/log/kubelet/kubelet.err.log")
 
 
-@dataclass(frozen=True)
+@frozen
 class Footprint:
     """What one system leaves on a machine. Every path is as that machine spells it."""
 

@@ -1,16 +1,16 @@
 """Works out from a cluster's CAs which phase a change of CA key is in. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubejoin.cluster.ca_keys import described, first_seen, keys_of, signers_of
 from kubejoin.cluster.client_cas import ClientCas
 from kubejoin.findings import Cause, Finding, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import Bundle, Certificate, chains_to
 
 
-@dataclass(frozen=True)
+@frozen
 class Authorities:
     """The cluster's own CAs, with one certificate for each key.
 

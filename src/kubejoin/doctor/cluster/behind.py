@@ -4,7 +4,6 @@ No summary or fix names the node, so that all the nodes that are equally behind 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubejoin.cluster.ca_keys import described, signers_of
 from kubejoin.doctor.certificates import FROM_A_FORMER_CA
@@ -12,6 +11,7 @@ from kubejoin.doctor.cluster.authorities import Authorities
 from kubejoin.doctor.cluster.verdict import Answers, via_api_server
 from kubejoin.findings import Cause, Finding, error, info, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
+from kubejoin.frozen import frozen
 from kubejoin.kube.ca_names import CaNames, names_of
 from kubejoin.pki.certificate import Bundle, chains_to
 from kubejoin.pki.names import node_name_of
@@ -21,7 +21,7 @@ _RENEW = "On the node, run this, and approve the serving CSR if it makes one: ku
 _SYMPTOMS = (Cause.KUBELET_API_ACCESS_DENIED, Cause.NODE_CA_WRONG)
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeEvidence:
     """What is known of one node. `serving` and `client` are its certificates, and empty where unknown."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypedDict
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.cluster.distribution import connect
 from kubejoin.doctor.checklist import Checklist, CheckResult
 from kubejoin.doctor.cluster import joining, nodes, policy, requests
@@ -11,7 +12,7 @@ from kubejoin.doctor.cluster.metrics import cluster_textfile
 from kubejoin.findings import Cause, Failure, Json, Report, bad_input
 from kubejoin.formats.fields import text_at
 from kubejoin.lifecycle.metrics import check_metrics_file, with_textfile
-from kubejoin.options import AdminOptions, StrPath
+from kubejoin.options import StrPath
 from kubejoin.run import Listener, Run, start_run
 from kubejoin.systems.control_planes import recognise
 

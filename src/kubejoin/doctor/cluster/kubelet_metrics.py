@@ -6,9 +6,10 @@ one only for a certificate that it rotates, and it is about the one in memory.
 
 import math
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import Enum
+
+from kubejoin.frozen import frozen
 
 _GAUGE = rb"\nkubelet_certificate_manager_%s (\S{1,40})(?: -?[0-9]{1,20})?[ \t\r]{0,20}\n"
 _NODE_NAME = re.compile(rb'\nkubelet_node_name\{node="([^"\n]{1,253})"\}')
@@ -29,7 +30,7 @@ class Unknown(Enum):
 End = datetime | Unknown
 
 
-@dataclass(frozen=True)
+@frozen
 class ReportedExpiry:
     """When a kubelet says that its certificates expire."""
 

@@ -6,7 +6,7 @@ may never have loaded it, so it can raise an alarm and can never give the all-cl
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import cast
 
@@ -17,6 +17,7 @@ from kubejoin.findings import Finding, Json, Malformed, error, info, warning
 from kubejoin.findings.advice import ControlPlaneAdvice
 from kubejoin.formats.duration import format_duration, parse_duration
 from kubejoin.formats.fields import objects_at, text_at
+from kubejoin.frozen import frozen
 from kubejoin.lifecycle.certificates import CLIENT, SERVING, Role, Validity, validity
 from kubejoin.pki.certificate import Certificate, stamp
 
@@ -24,7 +25,7 @@ _SAME_END = timedelta(seconds=5)
 _DURATION_FLAGS = ("cluster-signing-duration", "experimental-cluster-signing-duration")
 
 
-@dataclass(frozen=True)
+@frozen
 class Lifetime:
     """How long a certificate is taken to last, and what says so. A kubelet reports only the expiry."""
 
@@ -35,7 +36,7 @@ class Lifetime:
 DEFAULT_LIFETIME = Lifetime(timedelta(days=365), "the signer's default")
 
 
-@dataclass(frozen=True)
+@frozen
 class Issued:
     """The certificate in a CSR."""
 
@@ -47,7 +48,7 @@ class Issued:
         return Lifetime(self.leaf.not_after - self.leaf.not_before, f"CSR {self.csr}")
 
 
-@dataclass(frozen=True)
+@frozen
 class TimeLeft:
     """When one certificate expires. `is_overdue` once it is past the point at which it should have been rotated."""
 
@@ -63,7 +64,7 @@ class TimeLeft:
         return None if isinstance(self.end, Unknown) else int((self.end - now).total_seconds())
 
 
-@dataclass(frozen=True)
+@frozen
 class _Dates:
     not_before: datetime
     not_after: datetime

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubejoin.findings import Cause, Finding, Json, command, error
 from kubejoin.findings.catalogue import causes
 from kubejoin.findings.text import operands
 from kubejoin.formats.fields import objects_at, text_at
+from kubejoin.frozen import frozen
 
 NAMESPACE = "kube-system"
 _PODS = re.compile(r"konnectivity-(agent(?!-autoscaler)|server)|tunnelfront|aks-link|vpn-shoot")
@@ -22,7 +23,7 @@ _NO_SERVER = re.compile(r"\bdial unix |dialing proxy \S{1,300} failed")
 _MOST_PODS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class TunnelPod:
     """`part` is the kind of pod, such as konnectivity-agent. `problem` is empty for one that is Ready."""
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 
 from kubejoin.doctor.certificates import REPAIR, serving_faults
@@ -14,6 +14,7 @@ from kubejoin.findings import Cause, Finding, Json, command, error, info
 from kubejoin.findings.catalogue import causes
 from kubejoin.formats.fields import objects_at, text_at
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host.checks import skew_rule
 from kubejoin.kube.ca_names import CaNames
 from kubejoin.kube.endpoint import Endpoint
@@ -78,7 +79,7 @@ _REPAIRED_ON_THE_NODE = (
 UNREACHED_CAUSES = (Cause.KUBELET_PORT_BLOCKED, Cause.CONTROL_PLANE_TUNNEL_DOWN)
 
 
-@dataclass(frozen=True)
+@frozen
 class ExaminedNode:
     """What the examination keeps of a Node. `ready_status` and `ready_since` are from its Ready condition."""
 
@@ -118,7 +119,7 @@ class ExaminedNode:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Answers:
     """What one kubelet answered, through the API server and directly.
 

@@ -1,10 +1,10 @@
 """What surrounds a log's errors: its programs, host names and command lines, and its user's own words."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
 
 from kubejoin.doctor.log.signs import table
+from kubejoin.frozen import frozen
 
 _UNWRAPPED = 8000
 _GIVEN = re.compile(
@@ -13,7 +13,7 @@ _GIVEN = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     """`systems` has the most particular first. `traits` includes them. `given` is the address in a join's line."""
 

@@ -5,12 +5,12 @@ Of several signs in one message the heaviest counts, and of equals the first in 
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 from kubejoin.findings import Cause
+from kubejoin.frozen import frozen
 from kubejoin.kubelet.exit_causes import KnownExit
 
 # A sign's weight says how near it is to the root cause.
@@ -27,7 +27,7 @@ SYMPTOMS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Sign:
     """`causes` has the likeliest first, and `decide` distinguishes them. `explains` are its consequences.
 
@@ -58,7 +58,7 @@ class Sign:
         return hash(self.means)
 
 
-@dataclass(frozen=True)
+@frozen
 class Recovery:
     """A later success. It `spares` a record with one of these marks, which concerns something else.
 

@@ -1,7 +1,8 @@
 """Decides what kind of machine this is. Pure."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from kubejoin.frozen import frozen
 
 
 class Kind(StrEnum):
@@ -12,7 +13,7 @@ class Kind(StrEnum):
     NONE = "none"
 
 
-@dataclass(frozen=True)
+@frozen
 class Traces:
     """What the machine shows. Each field is a clause that says what was seen, or empty if that was not."""
 

@@ -1,7 +1,7 @@
 """Reads the agents' and cloud-init's logs, and has `doctor log` judge each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from io import BytesIO
 
 from kubejoin.doctor.log import diagnose_log
@@ -10,6 +10,7 @@ from kubejoin.doctor.machine.cloud_init import boot_status
 from kubejoin.doctor.machine.ranking import Origin, SourceFindings
 from kubejoin.doctor.machine.survey import Agent
 from kubejoin.findings import Finding
+from kubejoin.frozen import frozen
 from kubejoin.host.logs import Excerpt, Reading, read_end, read_journal
 from kubejoin.host.root import Root
 from kubejoin.host.services import invocation_of
@@ -21,7 +22,7 @@ _JOURNAL_SECONDS = 10.0
 _SAMPLE = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     """A source that was read or tried, and what it shows."""
 

@@ -1,20 +1,22 @@
 """Chooses the doctors that suit a kind of machine, and finds their input in the machine's own files."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.doctor.machine.kind import Kind
 from kubejoin.doctor.machine.ownership import default_kubeconfigs, others_can_write
 from kubejoin.doctor.machine.ranking import KUBELET_API_CAUSES
 from kubejoin.doctor.machine.survey import Survey
 from kubejoin.findings import BadInput, Cause, Finding, Malformed, Report, command, error
+from kubejoin.frozen import frozen
 from kubejoin.host.root import Root
 from kubejoin.host.text_files import followed
 from kubejoin.kube.kubeconfig import Entry, Kubeconfig
 from kubejoin.lifecycle.installed import FileReader, exists, is_denied
-from kubejoin.options import AdminOptions, JoinOptions, NodeOptions, StrPath
+from kubejoin.options import JoinOptions, NodeOptions, StrPath
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, Run
 from kubejoin.systems import registry
@@ -27,7 +29,7 @@ _NEW_JOIN_STEPS = ("name", "version", "host")
 _PLAIN_KUBELET_CAUSES = (Cause.HOST_NOT_READY, Cause.KUBELET_CONFIG_WRONG, Cause.VERSION_SKEW)
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """What one doctor reported. `unchecked` says why it did not run, or got nowhere."""
 
@@ -36,7 +38,7 @@ class Outcome:
     findings: tuple[Finding, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Probes:
     """The doctors, for one machine. Each is imported when it is chosen."""
 

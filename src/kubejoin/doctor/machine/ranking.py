@@ -1,11 +1,12 @@
 """Makes one ranked answer of what the probes and the logs found. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum, auto
 from functools import partial
 
 from kubejoin.findings import Cause, Finding, Severity
+from kubejoin.frozen import frozen
 
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 # What follows from another fault, in the order in which it is listed. Every other cause comes before these.
@@ -56,7 +57,7 @@ class Origin(IntEnum):
         return self <= Origin.CLUSTER
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceFindings:
     """The findings of one probe or log, in its own order. A log's warnings are alternative causes."""
 
@@ -64,7 +65,7 @@ class SourceFindings:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Health:
     """The machine's state as the probes observed it."""
 

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.commands.agents import Scope, chosen
 from kubejoin.commands.local import agents_of
 from kubejoin.doctor.machine.kind import Traces
 from kubejoin.findings import Failure
+from kubejoin.frozen import frozen
 from kubejoin.host.facts import socket_problem
 from kubejoin.host.machine import is_privileged
 from kubejoin.host.root import Root
@@ -35,7 +35,7 @@ from kubejoin.systems.rotating import RotatingKubelet
 from kubejoin.systems.servers import other_server
 
 
-@dataclass(frozen=True)
+@frozen
 class Agent:
     """One agent. `units` are those that may run it, the likeliest first, and `state` is that one's."""
 
@@ -44,7 +44,7 @@ class Agent:
     state: UnitState | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """What the machine's files and units show. `traces` are about the first of `agents`."""
 
@@ -60,7 +60,7 @@ class Survey:
     """Whether the socket of a running kubelet's container runtime takes no connection."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Files:
     """What a profile and kubejoin's state directory hold. `unread` says why they could not be read."""
 

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from kubejoin.cluster import control_plane, quorum
 from kubejoin.cluster.turn import taking_a_turn
 from kubejoin.findings import Cause, Failure, TransientFailure, error
+from kubejoin.frozen import frozen
 from kubejoin.host import files
 from kubejoin.kube.api import Api
 from kubejoin.kube.server import Credential
@@ -48,7 +49,7 @@ def turn_of(observed: Observed, name: str, run: Run) -> Iterator[bool]:
         yield True
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlPlaneApplier:
     """Applies one plan. `restart_kubelet` says whether the kubelet runs afterwards."""
 
@@ -174,9 +175,11 @@ class ControlPlaneApplier:
                     error(Cause.ETCD_QUORUM_AT_RISK, summary, *quorum.states(plane.members), fix=fix)
                 )
             finding = quorum.against_restart(plane.members, own, accept_a_pause=force)
-            is_accepted = self.desired.repairs and self.desired.force and not quorum.mending(plane.members)
+            is_accepted = (
+                self.desired.repairs and self.desired.force and not quorum.repair_advice(plane.members)
+            )
             if finding and not is_accepted:
-                raise TransientFailure(finding) if quorum.mending(plane.members) else Failure(finding)
+                raise TransientFailure(finding) if quorum.repair_advice(plane.members) else Failure(finding)
 
         try:
             self.run.for_its_own(_QUORUM_SECONDS).retry(check)

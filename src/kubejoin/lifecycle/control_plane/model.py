@@ -1,12 +1,13 @@
 """A control plane's files and processes on this host, and what its cluster publishes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from pathlib import Path
 
 from kubejoin.findings import Finding, Json
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.etcd import Member, member_of
 from kubejoin.kube.server import Server
@@ -19,7 +20,7 @@ SIGNING_DURATION = timedelta(days=365)
 """How long the cluster's signer lets a kubelet's certificate last, unless it is told otherwise."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Authority:
     """A CA file. `signer` is its certificate whose key is on this host. An external CA has none."""
 
@@ -33,7 +34,7 @@ class Authority:
         return self.signer.leaf if self.signer else max(self.bundle, key=lambda each: each.not_after)
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaf:
     """A certificate and its key, in files of their own or inside the kubeconfig at `path`."""
 
@@ -48,7 +49,7 @@ class Leaf:
         return self.pair.leaf
 
 
-@dataclass(frozen=True)
+@frozen
 class ClientConfig:
     """A kubeconfig of the control plane's. `leaf` is its client certificate, if it uses one."""
 
@@ -66,7 +67,7 @@ class Job(Enum):
     CLIENT = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Component:
     """A static pod. Its process runs `name` as `user`, and has the argument `mark`."""
 
@@ -82,7 +83,7 @@ class Component:
     """The files that it reads when it starts, and never again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class EtcdSettings:
     """The member on this host."""
 
@@ -93,7 +94,7 @@ class EtcdSettings:
     client: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlPlaneFiles:
     """What the control plane's files hold. `components` are in the order in which they restart."""
 
@@ -144,7 +145,7 @@ class ControlPlaneFiles:
         return next((each for each in self.components if each.job is job), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class ComponentState:
     """A component's current process. `problem` is empty if it was seen to be healthy."""
 
@@ -155,7 +156,7 @@ class ComponentState:
     """What a handshake showed, by the file that should hold it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Published:
     """What the cluster says of its control plane."""
 
@@ -167,12 +168,12 @@ class Published:
     root_bundle: Bundle = ()
     hosts: tuple[str, ...] = ()
     """The names of the control plane's Nodes."""
-    api_names: SubjectAltNames = SubjectAltNames()  # noqa: RUF009 - immutable
+    api_names: SubjectAltNames = SubjectAltNames()
     lifetime: timedelta | None = None
     ca_lifetime: timedelta | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class OldCopy:
     """Someone's copy of the kubeconfig `original`, which has since been renewed."""
 
@@ -181,7 +182,7 @@ class OldCopy:
     ends: datetime
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlPlane:
     """All that was observed of it. `states` is empty under --root, and `published` is None if nothing answered."""
 

@@ -1,10 +1,11 @@
 """Decides what a control plane on this host needs. The planner puts this before the kubelet's work. Pure."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 from kubejoin.findings import Cause, Finding
+from kubejoin.frozen import frozen
 from kubejoin.lifecycle.certificates import CLIENT, SERVING, Validity, validity
 from kubejoin.lifecycle.control_plane.file_faults import file_faults
 from kubejoin.lifecycle.control_plane.model import ControlPlane
@@ -18,7 +19,7 @@ _PUBLICATIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlPlanePlan:
     """`revives` means that the host does not work now, so that its kubelet can be judged only afterwards."""
 

@@ -54,7 +54,7 @@ def process_faults(plane: ControlPlane, desired: Desired, advice: Advice, now: d
             fix="Start the other control-plane hosts, and run on each: kubejoin repair --control-plane",
         )
         yield Fault(Check.CONTROL_PLANE, finding, grace=_ELECTION_SECONDS)
-    elif (own := plane.own_member) and not own.problem and (fix := quorum.mending(plane.members)):
+    elif (own := plane.own_member) and not own.problem and (fix := quorum.repair_advice(plane.members)):
         summary = "A member of etcd is down, or is still a learner."
         yield Fault(
             Check.CONTROL_PLANE,

@@ -1,13 +1,14 @@
 """What a node keeps for its recovery, and its stored form. docs/record.md has the format. Pure."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kubejoin.findings import Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import Bundle
 from kubejoin.pki.keys import PrivateKey
 from kubejoin.pki.pin import pins_of
@@ -17,7 +18,7 @@ from kubejoin.pki.token import BootstrapToken
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class RecoveryKeys:
     """`key` is the one that the node's binding was last seen to have, as the node's key number `counter`.
 

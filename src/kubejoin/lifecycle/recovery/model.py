@@ -1,14 +1,14 @@
 """What is observed of a node's recovery."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.cluster.binding import Binding
+from kubejoin.frozen import frozen
 from kubejoin.lifecycle.recovery.keys import RecoveryKeys
 from kubejoin.pki.token import BootstrapToken
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     """What a cluster with recovery switched on shows a node. `binding` is None if none can be read."""
 
@@ -17,7 +17,7 @@ class Offer:
     awaits_a_machine: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Recovery:
     """`keys` are what the file at `path` holds, unless `damage` says why it cannot be used."""
 

@@ -1,13 +1,12 @@
 """What differs between k3s and RKE2, and between an agent's service and a server's."""
 
-from dataclasses import dataclass
-
 from kubejoin.findings import command
+from kubejoin.frozen import frozen
 
 API_PORT = 6443
 
 
-@dataclass(frozen=True)
+@frozen
 class Distribution:
     """`name` is the program's, and is part of its paths, its URLs and its variables."""
 
@@ -54,7 +53,7 @@ RKE2 = Distribution("rke2", "RKE2", 9345, "rke2-server")
 DISTRIBUTIONS = {each.name: each for each in (K3S, RKE2)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     """The service that runs the distribution on this machine, under systemd or OpenRC."""
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 from kubejoin.host.text_files import read_text
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.kubeconfig import Kubeconfig, endpoint_of
@@ -30,7 +30,7 @@ _OF_A_SERVER = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Balancer:
     """What one of the agent's balancers saved: the URL that it was started with, and the servers it learnt of."""
 
@@ -38,7 +38,7 @@ class Balancer:
     servers: tuple[Endpoint, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeFiles:
     """Certificates go by their files' names, without `.crt`. A file that is missing or `broken` has no entry."""
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import read_file
 from kubejoin.host.root import Root
 from kubejoin.host.text_files import followed, read_text
@@ -18,7 +19,7 @@ from kubejoin.systems.k3s.settings import Setting, Settings
 from kubejoin.systems.k3s.token import JoinToken
 
 
-@dataclass(frozen=True)
+@frozen
 class Installation:
     """`unreadable` has each part of the set-up that could not be used, by a name that starts a sentence.
 

@@ -5,12 +5,13 @@ import re
 import shutil
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 from functools import partial
 
 from kubejoin.background import Background
 from kubejoin.findings import Cause, Failure, Finding, Malformed, error
+from kubejoin.frozen import frozen
 from kubejoin.host import machine
 from kubejoin.host.programs import execute
 from kubejoin.kube.api import Api, node_path
@@ -35,7 +36,7 @@ _VISIT_SECONDS = 6.0
 _QUESTION_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Places:
     """Where the node's servers are. `loopback` is the agent's own balancer.
 
@@ -48,7 +49,7 @@ class Places:
     advertised: tuple[Endpoint, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class SupervisorVisit:
     """`published` is only a claim if there is a `fault`."""
 
@@ -60,7 +61,7 @@ class SupervisorVisit:
     server_time: datetime | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ApiVisit:
     """`accepted` is None if the client certificate got no verdict."""
 
@@ -72,7 +73,7 @@ class ApiVisit:
     server_time: datetime | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Observed:
     """`unit_state` is systemd's ActiveState and SubState. It and `hostname` are None where they were not seen."""
 

@@ -1,12 +1,13 @@
 """Reads the input of `doctor join` for k3s or RKE2. Nothing here contacts anything."""
 
 import os
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 
 from kubejoin.enroll.inputs import read_ca
 from kubejoin.findings import as_input, bad_input, unsupported
 from kubejoin.formats.text import decode, unpadded
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import read_file, read_standard_input
 from kubejoin.host.root import Root
 from kubejoin.kube.endpoint import Endpoint
@@ -27,7 +28,7 @@ _FLAGS = {"pins": "discovery-token-ca-cert-hash", "node_ips": "node-ip", "sans":
 _FLAGS |= {"unsafe_skip_ca_verification": "discovery-token-unsafe-skip-ca-verification"}
 
 
-@dataclass(frozen=True)
+@frozen
 class SupervisorRequest:
     """Each origin is the flag, variable or file that gave the value. `is_the_nodes` is about the token.
 

@@ -1,10 +1,11 @@
 """A node's settings, from its variables, configuration files and flags (pkg/configfilearg/parser.go). Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import Malformed
 from kubejoin.formats import documents
+from kubejoin.frozen import frozen
 from kubejoin.systems.k3s.config_file import read_pairs
 from kubejoin.systems.k3s.distribution import Distribution
 
@@ -24,7 +25,7 @@ _KEYS = (*_VARIABLES, *_SWITCHES, "config")
 _SHORT = {"s": "server", "t": "token", "d": "data-dir", "c": "config"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     """One value, and the file or variable that gave it."""
 
@@ -32,7 +33,7 @@ class Setting:
     origin: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """Each key's values in the order in which the program meets them. Of a single value, the last counts."""
 

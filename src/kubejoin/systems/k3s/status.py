@@ -1,9 +1,9 @@
 """Examines a k3s or RKE2 node, for the fields of `status` and the steps of `doctor node`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubejoin.findings import Cause, Finding, printable
+from kubejoin.frozen import frozen
 from kubejoin.lifecycle.results import CertificateResult, CredentialsResult, FileResult, describe_certificate
 from kubejoin.pki.certificate import Certificate
 from kubejoin.pki.pin import pins_of
@@ -33,7 +33,7 @@ class SupervisedResult(CredentialsResult, total=False):
     unchecked: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Examination:
     """`seen` says what each step observed, and `not_seen` why it may have nothing to show."""
 

@@ -7,10 +7,11 @@ a `SafePath`, no caller can add a header, and a path in the server's URL is drop
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 
 from kubejoin.findings import Cause
+from kubejoin.frozen import frozen
 from kubejoin.kube.dial import Peer, Route, dial
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.faults import Rejected
@@ -40,7 +41,7 @@ class SafePath(Enum):
     CLIENT_CA = "/v1-{}/client-ca.crt"
 
 
-@dataclass(frozen=True)
+@frozen
 class Routes:
     """The way to a server, as the agent's balancer takes it (pkg/agent/loadbalancer/httpproxy.go)."""
 
@@ -56,7 +57,7 @@ class Routes:
         return Route(Endpoint(endpoint.host, endpoint.port), endpoint.host, proxy)
 
 
-@dataclass(frozen=True)
+@frozen
 class RoutedServer(Server):
     """A verified server whose route is settled, so that kubejoin's own HTTPS_PROXY plays no part."""
 

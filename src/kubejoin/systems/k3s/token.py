@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from cryptography import x509
 
 from kubejoin.findings import Malformed
+from kubejoin.frozen import frozen
 from kubejoin.pki.certificate import MOST_CERTIFICATES, Bundle, Certificate, IssuerSearch, pem_blocks
 from kubejoin.systems.k3s.presence import FULL_TOKEN
 
@@ -18,7 +19,7 @@ _BOOTSTRAP = re.compile(r"[a-z0-9]{6}\.[a-z0-9]{16}")
 User = Literal["node", "server"]
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinToken:
     """`ca_hash` is empty in a short token. The secret leaves this class only through `authorization`."""
 
@@ -58,7 +59,7 @@ class JoinToken:
         return f"Basic {base64.b64encode(f'{user}:{self.secret}'.encode()).decode()}"
 
 
-@dataclass(frozen=True)
+@frozen
 class PublishedCA:
     """What `/cacerts` returned. `vouched` has each hash that a token may hold for it, and what that proves."""
 

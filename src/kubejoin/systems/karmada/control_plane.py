@@ -1,11 +1,12 @@
 """A member as Karmada's control plane sees it: its Cluster object, and whether its agent is accepted."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from kubejoin.findings import Cause, Failure, Finding, Json, command, error
 from kubejoin.formats.fields import objects_at, text_at, texts_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
 from kubejoin.kube.transport import Reply
@@ -17,7 +18,7 @@ from kubejoin.systems.karmada.member import AgentKubeconfig, Member
 CLUSTERS = "/apis/cluster.karmada.io/v1alpha1/clusters"
 
 
-@dataclass(frozen=True)
+@frozen
 class Cluster:
     """Karmada's Cluster object, as far as a registration depends on it.
 

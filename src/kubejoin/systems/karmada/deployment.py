@@ -1,16 +1,17 @@
 """Reads the agent's Deployment, whichever tool wrote it, and decides which of its flags must change. Pure."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, objects_at, text_at, texts_at
+from kubejoin.frozen import frozen
 from kubejoin.systems.karmada.generation import CURRENT, Generation
 from kubejoin.systems.karmada.objects import LEASE_NAMESPACE_FLAG, NAMESPACE, SECRET_NAMESPACE_FLAG
 from kubejoin.systems.karmada.release import AgentRelease
 
 
-@dataclass(frozen=True)
+@frozen
 class FlagChange:
     """A flag's new value, or None if it must go."""
 
@@ -19,7 +20,7 @@ class FlagChange:
     why: str
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentDeployment:
     """How the agent is run. Of a flag that is given twice, `flags` has the last value.
 

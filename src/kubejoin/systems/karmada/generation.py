@@ -1,7 +1,6 @@
 """Karmada 1.12 changed who an agent is. A CSR of the wrong generation is never refused; it only waits."""
 
-from dataclasses import dataclass
-
+from kubejoin.frozen import frozen
 from kubejoin.kube import csr as csr_api
 from kubejoin.pki.names import NODE_USER_PREFIX, NODES_GROUP
 from kubejoin.pki.request import Subject
@@ -11,7 +10,7 @@ GENERATOR = "rbac-generator"
 """The agent of this name may do anything on the control plane."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Generation:
     """`subresource` is the right that gets a token's CSR approved. `own_rights`: each agent has its roles."""
 

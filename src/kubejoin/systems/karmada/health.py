@@ -1,10 +1,10 @@
 """Whether a member works, and why not. `register`, `renew`, `repair` and `status` all judge it here."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from kubejoin.findings import Cause, Failure, Finding, TransientFailure, error, warning
 from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, path_of
 from kubejoin.systems.karmada import control_plane
 from kubejoin.systems.karmada.control_plane import Cluster
@@ -18,7 +18,7 @@ _RBAC_LAG = 10.0  # New roles take a moment to reach every API server.
 _DEPLOYMENT = f"deployment/{AGENT}"
 
 
-@dataclass(frozen=True)
+@frozen
 class MemberState:
     """One look at both clusters. After a `refusal` nothing more is known of the control plane.
 

@@ -2,11 +2,12 @@
 
 from datetime import datetime
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.findings import Cause, Failure, Json, Report, TransientFailure, command, error, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api
-from kubejoin.options import AdminOptions, LeaveOptions
+from kubejoin.options import LeaveOptions
 from kubejoin.pki.pin import pins_of
 from kubejoin.run import Listener, start_run
 from kubejoin.systems.karmada import changes, control_plane, objects

@@ -1,17 +1,18 @@
 """The annotation that kubejoin puts on what it makes. It takes the place of a node's record."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 
 from kubejoin.findings import Cause, Failure, Json, error
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.transport import parse_object
 
 ANNOTATION = "kubejoin/member"
 VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark:
     """`endpoint` is where the operator reaches the control plane, which the agent's pods may not."""
 

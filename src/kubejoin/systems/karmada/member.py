@@ -5,12 +5,14 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
+from kubejoin.admin_options import AdminOptions
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, bad_input, command, error
 from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube import kubeconfig
 from kubejoin.kube.admin import connect_admin
 from kubejoin.kube.api import Api, path_of
@@ -18,7 +20,7 @@ from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.server import Credential, Server
 from kubejoin.lifecycle.certificates import Validity, validity
 from kubejoin.lifecycle.results import CredentialsResult, describe
-from kubejoin.options import AdminOptions, MemberOptions
+from kubejoin.options import MemberOptions
 from kubejoin.pki.certificate import bundle_pem
 from kubejoin.pki.keys import KeyPair
 from kubejoin.run import Run
@@ -52,7 +54,7 @@ def read_label(text: str, what: str, *, longest: int = 63, flag: str = "") -> st
     return text
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentKubeconfig:
     """The agent's kubeconfig. `server` is the control plane for its pods, and `nearby` for the operator."""
 

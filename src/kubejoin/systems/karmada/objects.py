@@ -2,9 +2,10 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import Json
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import path_of
 from kubejoin.systems.karmada.generation import CURRENT
 
@@ -22,7 +23,7 @@ _API_VERSIONS = {"Deployment": "apps/v1"} | dict.fromkeys(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Object:
     """`content` is all of it but its type and metadata."""
 

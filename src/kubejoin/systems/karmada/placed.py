@@ -1,11 +1,12 @@
 """What Karmada placed in a member, and which of it must outlive the membership."""
 
 from collections.abc import Iterable, Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from kubejoin.findings import Json
 from kubejoin.formats.fields import dig, objects_at, text_at
+from kubejoin.frozen import frozen
 from kubejoin.kube.api import Api, path_of
 from kubejoin.kube.listing import for_each
 from kubejoin.systems.karmada.objects import Object
@@ -20,7 +21,7 @@ _KINDS_THAT_STAY = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed:
     """An object in the member that a Work describes. `stays` says why, and is empty for one that goes.
 

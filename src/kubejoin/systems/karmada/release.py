@@ -1,8 +1,8 @@
 """What each release of karmada-agent can do. Pure."""
 
 import re
-from dataclasses import dataclass
 
+from kubejoin.frozen import frozen
 from kubejoin.systems.karmada.generation import CURRENT, Generation
 
 ROTATION_SINCE = 4
@@ -21,7 +21,7 @@ _NEW_SIGNER_SINCE = {15: 7, 16: 4, 17: 1}
 _TAG = re.compile(r":v1\.([3-9]|[1-9][0-9]{1,2})\.([0-9]{1,3})(-[^/:@]*)?(@.*)?\Z")
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentRelease:
     """The release 1.`minor`.`patch`."""
 

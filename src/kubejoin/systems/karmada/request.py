@@ -1,11 +1,11 @@
 """Checks all the input of a registration, before anything is contacted."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from kubejoin.enroll.base import Issuer
 from kubejoin.enroll.inputs import read_server
 from kubejoin.findings import bad_input, unsupported
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.kube.inputs import listed
 from kubejoin.options import RegisterOptions
@@ -25,7 +25,7 @@ YEAR = 365 * 24 * 3600
 _INT32 = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class RegistrationRequest:
     """The checked flags of `register`."""
 

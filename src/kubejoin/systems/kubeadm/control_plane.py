@@ -80,10 +80,10 @@ _FROM_A_PEER = "Copy it from another control-plane host, or from a backup."
 
 
 class ControlPlaneReader:
-    """Reads the files once. `keys` remembers parsed keys between readers, since checking an RSA key is slow."""
+    """Reads the files once."""
 
-    def __init__(self, root: Root, manifests: Path, keys: dict[bytes, PrivateKey]) -> None:
-        self._root, self._manifests, self._keys = root, manifests, keys
+    def __init__(self, root: Root, manifests: Path) -> None:
+        self._root, self._manifests = root, manifests
         self._pods: dict[str, StaticPod] = {}
         self._authorities: dict[Path, Authority] = {}
         self._leaves: dict[Path, Leaf] = {}
@@ -259,9 +259,7 @@ class ControlPlaneReader:
         return read_file(self._root.locate(path.name, path.parent))
 
     def _key(self, path: Path) -> PrivateKey:
-        if (content := self._content(path)) not in self._keys:
-            self._keys[content] = PrivateKey.load(content)
-        return self._keys[content]
+        return PrivateKey.load(self._content(path))
 
     @contextmanager
     def _noting(

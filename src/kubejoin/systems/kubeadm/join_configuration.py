@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from kubejoin.findings import Malformed, unsupported
 from kubejoin.formats.documents import load_all
 from kubejoin.formats.duration import parse_duration
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 from kubejoin.host.reading import read_file
 from kubejoin.kubelet.flags import Taint, extra_arg, parse_cri_socket
 from kubejoin.run import StepLimits
@@ -27,7 +28,7 @@ _OTHER_WAITS = ("kubernetesAPICall", "controlPlaneComponentHealthCheck", "etcdAP
 _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinConfiguration:
     """The endpoint, tokens and pins are as written: they get the same checks as the flags, later."""
 

@@ -1,12 +1,13 @@
 """Decides whether this host may join a control plane, and what kubeadm is told. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.cluster.shared_keys import has_stacked_etcd, named_path, pki_folder
 from kubejoin.findings import Cause, Finding, Json, as_input, bad_input, error, unsupported
 from kubejoin.formats.fields import text_at
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host.checks import unless_ignored
 from kubejoin.kube.inputs import listed
 from kubejoin.kubelet.settings import KubeletSettings
@@ -21,7 +22,7 @@ from kubejoin.systems.microk8s.target import is_agent_target
 ETCD_PORTS = (2379, 2380)
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlPlaneInput:
     """What only a control plane's join is given. With `own_taints`, the control plane's usual one is left out."""
 
@@ -32,7 +33,7 @@ class ControlPlaneInput:
     pull_policy: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class JoiningHost:
     """What was seen of this host. `kubeadm` is None if it is not installed, or does not say its release."""
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from kubejoin.findings import Cause, Finding, Json, error, warning
 from kubejoin.formats import documents
 from kubejoin.formats.fields import dig
+from kubejoin.frozen import frozen
 from kubejoin.host import checks, machine
 from kubejoin.host.disk import disk_at
 from kubejoin.host.facts import HostFacts
@@ -36,7 +37,7 @@ def reads_flags_file(root: Root, line: CommandLine) -> bool:
     return line.kubeadm_args is not None and line.kubeadm_args.path in (own, root.locate(FLAGS, root.top))
 
 
-@dataclass(frozen=True)
+@frozen
 class NewKubelet:
     """`line` is that of the kubelet's next start, and `given` are the flags in it that a join does not write."""
 

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from kubejoin.background import Background
@@ -27,7 +26,6 @@ from kubejoin.lifecycle.control_plane.model import ControlPlaneFiles
 from kubejoin.lifecycle.installed import AgentSettings, Balancer, Installed, exists
 from kubejoin.lifecycle.profile import Adjustment, Enrolment
 from kubejoin.lifecycle.service import AgentService
-from kubejoin.pki.keys import PrivateKey
 from kubejoin.run import Run
 from kubejoin.systems.kubeadm.advice import ADVICE
 from kubejoin.systems.kubeadm.new_node import CONFIGURATION, FLAGS, NewKubelet, reads_flags_file
@@ -97,7 +95,7 @@ class KubeletProfile(RotatingKubelet):
             return None
         from kubejoin.systems.kubeadm.control_plane import ControlPlaneReader  # A worker has no use for it.
 
-        return ControlPlaneReader(self.root, self.manifests, self._keys).read()
+        return ControlPlaneReader(self.root, self.manifests).read()
 
     def balancer(self, port: int) -> Balancer | None:
         from kubejoin.systems.kubeadm.balancers import read_balancer  # A node that works has no use for it.
@@ -115,10 +113,6 @@ class KubeletProfile(RotatingKubelet):
         """The directory of the static pods."""
         named = self.layout().path("pod-manifest-path", "staticPodPath")
         return named or self.root.path("/etc/kubernetes/manifests")
-
-    @cached_property
-    def _keys(self) -> dict[bytes, PrivateKey]:
-        return {}
 
     def _is_a_control_plane(self) -> bool:
         return any(self.root.path(path).exists() for path in KUBEADMS_CONTROL_PLANE)

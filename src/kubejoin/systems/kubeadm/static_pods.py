@@ -2,15 +2,16 @@
 
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path, PurePosixPath
 
 from kubejoin.findings import Malformed
 from kubejoin.formats import documents
 from kubejoin.formats.fields import Fields
+from kubejoin.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class StaticPod:
     """`mounts` gives the host's path for each of the container's."""
 

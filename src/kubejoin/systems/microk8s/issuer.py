@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 
@@ -13,6 +12,7 @@ from kubejoin.enroll.csr_enrollment import CSREnrollment, approve_command
 from kubejoin.enroll.discovery import Trust
 from kubejoin.findings import Cause, Failure, Finding, Json, Malformed, error
 from kubejoin.formats.fields import text_at
+from kubejoin.frozen import frozen
 from kubejoin.host.pending import PendingStore, label_for
 from kubejoin.kube.api import Api
 from kubejoin.kube.csr import CLIENT_SIGNER, Csr
@@ -35,7 +35,7 @@ _SIGNERS = {"proxy": "kubernetes.io/kube-apiserver-client", "kubelet": CLIENT_SI
 _KEPT = ("ca", "apiport", "callback_token", "kubelet_args", "api_authz_mode", "cluster_cidr")
 
 
-@dataclass(frozen=True)
+@frozen
 class MicroK8sIssuer:
     """`own_port` is the port that the joiner claims for its own agent. It must be the control plane's.
 

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubejoin.findings import Malformed
 from kubejoin.formats.text import unpadded
+from kubejoin.frozen import frozen
 from kubejoin.kube.endpoint import Endpoint
 from kubejoin.pki.certificate import Certificate
 
@@ -14,7 +15,7 @@ _SHORTEST_TOKEN = 32
 _SHORTEST_FINGERPRINT = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentTarget:
     """`fingerprint` is the start of the hash of the agent's own certificate, or empty."""
 

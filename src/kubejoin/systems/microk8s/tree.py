@@ -1,11 +1,11 @@
 """The snap's files on one machine, and what its release means for them."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from kubejoin.findings import Json
 from kubejoin.formats.version import Release
+from kubejoin.frozen import frozen
 from kubejoin.host.files import PRIVATE, File, observe
 from kubejoin.host.root import Root
 from kubejoin.kube import kubeconfig
@@ -22,7 +22,7 @@ HOLDERS = ("proxy", "kubelet")
 """Who has a kubeconfig and a certificate of its own on a worker. `proxy` is kube-proxy."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SnapTree:
     """Names are relative to the snap's data directory."""
 
