@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet test-guides lab test-windows lint setup
+.PHONY: wheel dist dist-amd64 dist-arm64 image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet test-guides lab test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
@@ -42,8 +42,10 @@ test-windows: setup
 wheel: setup
 	$(BIN)/python -m release wheel
 
-dist: wheel
-	$(BIN)/python -m release linux
+dist: dist-amd64 dist-arm64
+
+dist-amd64 dist-arm64: dist-%: wheel
+	$(BIN)/python -m release linux-$*
 
 image: dist
 	$(BIN)/python -m release image

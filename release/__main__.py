@@ -1,19 +1,21 @@
-"""python -m release wheel|linux|image|windows: bundles are made from the wheel, the image from `linux`."""
+"""python -m release TARGET: the bundles are made from the wheel, and the image from the Linux bundles."""
 
 import argparse
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from kubejoin.lab import LabError
 from release import archives, image, linux, windows
+from release.architectures import ARCHITECTURES
 from release.project import ROOT, BuildError, build_wheel
 
-_BUILDS: dict[str, Callable[[Path], Path]] = {
+_BUILDS: dict[str, Callable[[Path], list[Path]]] = {
     "wheel": lambda _: build_wheel(),
-    "linux": linux.build,
+    **{f"linux-{each.name}": partial(linux.build, architecture=each) for each in ARCHITECTURES},
     "image": image.build,
     "windows": windows.build,
 }
@@ -29,4 +31,5 @@ except subprocess.CalledProcessError as problem:
 except (BuildError, LabError) as problem:
     sys.exit(str(problem))
 archives.write_checksums()
-print(f"{built.relative_to(ROOT)}: {built.stat().st_size / 1e6:.1f} MB")
+for path in built:
+    print(f"{path.relative_to(ROOT)}: {path.stat().st_size / 1e6:.1f} MB")

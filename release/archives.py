@@ -1,4 +1,4 @@
-"""Archives that say nothing of who built them, and their checksums."""
+"""Archives that record neither the builder's user nor the time, and their checksums."""
 
 import gzip
 import hashlib
@@ -6,13 +6,14 @@ import io
 import tarfile
 from pathlib import Path
 
-from release.project import DIST, IMAGE, LINUX, WHEEL, WINDOWS
+from release.architectures import ARCHITECTURES
+from release.project import DIST, IMAGE, WHEEL, WINDOWS
 
 _TIME = 946684800  # Not 0, of which tar warns.
 
 
-def tar(folder: Path) -> bytes:
-    """What `folder` holds, owned by root and writable by no one else."""
+def tar(directory: Path) -> bytes:
+    """What `directory` holds, owned by root and writable by no one else."""
 
     def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid, entry.gid, entry.uname, entry.gname, entry.mtime = 0, 0, "root", "root", _TIME
@@ -21,7 +22,7 @@ def tar(folder: Path) -> bytes:
 
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path in sorted(folder.iterdir()):
+        for path in sorted(directory.iterdir()):
             archive.add(path, path.name, filter=plain)
     return buffer.getvalue()
 
@@ -31,6 +32,7 @@ def compress(content: bytes) -> bytes:
 
 
 def write_checksums() -> None:
-    built = [path for path in (WHEEL, LINUX, IMAGE, WINDOWS) if path.exists()]
+    linux = [path for architecture in ARCHITECTURES for path in (architecture.bundle, architecture.image)]
+    built = [path for path in (WHEEL, *linux, IMAGE, WINDOWS) if path.exists()]
     lines = [f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}\n" for path in built]
     (DIST / "SHA256SUMS").write_text("".join(lines))

@@ -1,42 +1,55 @@
-"""Checks that a bundle asks nothing of a host but an old glibc."""
+"""Checks that a bundle runs on every host of its architecture that has an old glibc or a later one."""
 
 import os
 import re
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from release.architectures import Architecture
 from release.project import BuildError
 
 GLIBC_FLOOR = "2.17"
-LOADER = "ld-linux-x86-64.so.2"
-GLIBC = (LOADER, "libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1")
+GLIBC_LIBRARIES = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 
 
-def check(bundle: Path, readelf: Path) -> None:
+def check(bundle: Path, architecture: Architecture, readelf: Path) -> None:
     files = sorted(path for path in bundle.rglob("*") if path.is_file() and _is_elf(path))
-    shipped = {path.name for path in files}
+    if not files:
+        raise BuildError(f"{bundle} holds no program.")
+    available = {*(path.name for path in files), *GLIBC_LIBRARIES, Path(architecture.loader).name}
     problems = [
-        f"{path.relative_to(bundle)} needs {need}"
+        f"{path.relative_to(bundle)} {problem}"
         for path in files
-        for need in unmet(_describe(path, readelf), shipped)
+        for problem in _problems(_describe(path, readelf), architecture, available)
     ]
     if problems:
-        raise BuildError("\n  ".join([f"The bundle needs more than glibc {GLIBC_FLOOR}:", *problems]))
+        summary = f"The bundle would not run on every {architecture.name} host with glibc {GLIBC_FLOOR}:"
+        raise BuildError("\n  ".join([summary, *problems]))
 
 
-def unmet(description: str, shipped: Collection[str]) -> list[str]:
-    """The libraries and symbol versions in readelf's output that neither the bundle nor the floor has."""
-    libraries = re.findall(r"\(NEEDED\).*\[(.+)\]", description)
+def _problems(description: str, architecture: Architecture, available: Collection[str]) -> Iterator[str]:
+    """What readelf's output shows that a file needs, and that such a host may lack."""
+    machine = "".join(re.findall(r"^ +Machine: +(.+)", description, re.MULTILINE))
+    if machine != architecture.elf:
+        yield f"is for {machine}"
+    for library in re.findall(r"\(NEEDED\).*\[(.+)\]", description):
+        if library not in available:
+            yield f"needs {library}"
     versions = re.findall(r"Name: GLIBC_(\S+)", description.partition("Version needs section")[2])
-    return [
-        *(name for name in libraries if name not in shipped and name not in GLIBC),
-        *(f"GLIBC_{version}" for version in dict.fromkeys(versions) if not _within_floor(version)),
-    ]
+    yield from (f"needs GLIBC_{version}" for version in dict.fromkeys(versions) if not _within_floor(version))
+    # Emulation would not show this, since qemu uses the builder's pages.
+    segments = re.findall(r"^ +LOAD +(\w+) +(\w+) .* (\w+)$", description, re.MULTILINE)
+    size = architecture.page_size
+    if any(
+        (int(offset, 16) - int(address, 16)) % size or int(align, 16) % size
+        for offset, address, align in segments
+    ):
+        yield f"is not aligned for pages of {size // 1024} KiB"
 
 
 def _within_floor(version: str) -> bool:
-    # One that is no number, such as ABI_DT_RELR, is newer or private.
+    # A version that is not a number, such as ABI_DT_RELR, is newer or private.
     parts = version.split(".")
     return all(map(str.isdigit, parts)) and [*map(int, parts)] <= [*map(int, GLIBC_FLOOR.split("."))]
 
@@ -47,5 +60,6 @@ def _is_elf(path: Path) -> bool:
 
 
 def _describe(path: Path, readelf: Path) -> str:
-    argv: list[str | Path] = [readelf, "--wide", "--dynamic", "--version-info", path]
+    sections = ["--file-header", "--segments", "--dynamic", "--version-info"]
+    argv: list[str | Path] = [readelf, "--wide", *sections, path]
     return subprocess.check_output(argv, env=os.environ | {"LC_ALL": "C"}, text=True)

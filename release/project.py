@@ -1,4 +1,4 @@
-"""The project's facts, and its wheel."""
+"""The project's version, dependencies and file names, and the build of its wheel."""
 
 import os
 import subprocess
@@ -13,16 +13,19 @@ CONSTRAINTS = (ROOT / "constraints.txt", HERE / "constraints.txt")
 
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 VERSION: str = _PROJECT["version"]
+ENTRY_POINT: str = _PROJECT["scripts"]["kubejoin"]
 REQUIREMENTS: list[str] = [*_PROJECT["dependencies"], *_PROJECT["optional-dependencies"]["approver"]]
 
 WHEEL = DIST / f"kubejoin-{VERSION}-py3-none-any.whl"
-LINUX = DIST / f"kubejoin-{VERSION}-linux-amd64.tar.gz"
 WINDOWS = DIST / f"kubejoin-{VERSION}-windows-amd64.zip"
-IMAGE = DIST / f"kubejoin-{VERSION}-image-amd64.tar"
+IMAGE = DIST / f"kubejoin-{VERSION}-image.tar"
+
+PREFIX = "/opt/kubejoin"
+"""Where the image has the Linux bundle, and where the manual installs it."""
 
 
 class BuildError(Exception):
-    pass
+    """A build cannot go on. The message says why."""
 
 
 def pins(path: Path) -> list[str]:
@@ -36,6 +39,12 @@ def pip(*arguments: str | Path, python: str | Path = sys.executable) -> None:
     subprocess.run([python, "-m", "pip", "--quiet", *arguments], env=os.environ | pinned, check=True)
 
 
-def build_wheel() -> Path:
+def check_version(ran: subprocess.CompletedProcess[str]) -> None:
+    """Fail the build unless this run of a bundle's `--version` printed the project's version."""
+    if ran.returncode or ran.stdout.split() != ["kubejoin", VERSION]:
+        raise BuildError(f"The bundle does not start:\n{ran.stdout}{ran.stderr}")
+
+
+def build_wheel() -> list[Path]:
     pip("wheel", "--no-deps", "--wheel-dir", DIST, ROOT)
-    return WHEEL
+    return [WHEEL]

@@ -1,8 +1,7 @@
-"""The Linux bundle, where there is CentOS 7's glibc and nothing else."""
+"""The amd64 bundle, where there is CentOS 7's glibc and nothing else."""
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,20 +11,16 @@ from support.shipped import assert_joined, run
 
 from kubejoin.cli import kubejoin as commands
 from kubejoin.lab import CA
-from release import conda, elf
-from release.project import DIST, LINUX, BuildError
+from release.architectures import AMD64
+from release.linux import make_bare_root
 
 LOG = Path(__file__).parents[1] / "doctor/logs/01.log"
 
 
 @pytest.fixture
 def bare(bundle, tmp_path):
-    root = tmp_path / "bare"
-    shutil.copytree(bundle.parent, root / "opt/kubejoin", symlinks=True)
-    for folder in ("lib64", "tmp"):
-        (root / folder).mkdir()
-    for name in elf.GLIBC:
-        shutil.copy(conda.tools() / conda.SYSROOT / "lib64" / name, root / "lib64")
+    make_bare_root(root := tmp_path / "bare", bundle.parent, AMD64)
+    (root / "tmp").mkdir()
     return root
 
 
@@ -76,15 +71,3 @@ def test_it_holds_every_command_and_its_data_but_not_the_lab(bundle):
     for words in (["--version"], ["explain", "-o", "markdown"], ["doctor", "log", LOG, "-o", "json"]):
         assert run(bundle, *words).out == kubejoin(*words, output=None).out != ""
     run(bundle, "demo", "-o", "json").failed("lab-unavailable")
-
-
-def test_the_checksums_are_right():
-    assert f"{LINUX.name}: OK" in subprocess.check_output(
-        ["sha256sum", "-c", "SHA256SUMS"], cwd=DIST, text=True
-    )
-
-
-def test_the_build_refuses_a_program_for_a_newer_glibc(tmp_path):
-    shutil.copy("/bin/ls", tmp_path)
-    with pytest.raises(BuildError, match=r"ls needs GLIBC_2\.(2|3)\d"):
-        elf.check(tmp_path, conda.tools() / "bin/readelf")

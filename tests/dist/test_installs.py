@@ -9,8 +9,10 @@ from support.microk8s import MicroK8s
 from support.shipped import assert_joined, run
 
 from release import conda
+from release.architectures import AMD64
 from release.project import ROOT, WHEEL, pip
 
+PYTHONS = {"3.11": "3.11", "3.13": AMD64.python}
 SOURCES = {"wheel": WHEEL, "git": f"git+{ROOT.as_uri()}"}
 
 
@@ -19,7 +21,7 @@ def install(tmp_path, download_settings):
     def program(version, source):
         venv = tmp_path / "venv"
         with download_settings():
-            subprocess.run([conda.python(version), "-m", "venv", venv], check=True)
+            subprocess.run([conda.python(PYTHONS[version]), "-m", "venv", venv], check=True)
             pip("install", "--no-compile", SOURCES[source], python=venv / "bin/python")
         home = run(venv / "bin/python", "-c", "import kubejoin; print(kubejoin.__file__)").succeeded().out
         assert home.startswith(f"{venv}/lib/python{version}/")
@@ -29,7 +31,7 @@ def install(tmp_path, download_settings):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
+@pytest.mark.parametrize("version", PYTHONS)
 def test_an_install_joins(cluster, tmp_path, install, version, source):
     root, name = tmp_path / "root", new_name()
     run(install(version, source), "join", cluster.endpoint, *trusting(cluster), *into(root, name)).succeeded()

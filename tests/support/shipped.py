@@ -4,15 +4,18 @@ import subprocess
 
 from support.cli import finish
 
+SECONDS = 280  # Emulation on a busy machine is slow.
+
 
 def run(*argv, env=None):
     """In an empty environment, outside the checkout."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return finish(subprocess.Popen(list(map(str, argv)), env=env or {}, cwd="/", text=True, **pipes))
+    process = subprocess.Popen(list(map(str, argv)), env=env or {}, cwd="/", text=True, **pipes)
+    return finish(process, seconds=SECONDS)
 
 
 def assert_joined(cluster, root, name):
-    """The cluster takes the credentials under `root` for that node's."""
+    """The cluster authenticates the credentials under `root` as that node."""
     pair = root / "var/lib/kubelet/pki/kubelet-client-current.pem"
     pair = pair.with_name(pair.readlink().name) if pair.is_symlink() else pair
     flags = [f"--server=https://{cluster.endpoint}", f"--client-certificate={pair}", f"--client-key={pair}"]

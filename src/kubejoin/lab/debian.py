@@ -9,29 +9,32 @@ from .cache import cached
 from .errors import LabError
 
 
-def packages(*names: str) -> Path:
-    """A tree of these packages, unpacked with all that they depend on."""
-    return cached(
-        "debian-" + "-".join(names), lambda target, scratch: unpack(download(names, scratch), target)
-    )
+def packages(*names: str, architecture: str | None = None) -> Path:
+    """A tree of these packages, unpacked with all that they depend on.
+
+    `architecture` is Debian's name for one, such as `arm64`. The default is the host's.
+    """
+    name = "debian-" + "-".join(names) + (f"_{architecture}" if architecture else "")
+    return cached(name, lambda target, scratch: unpack(download(names, scratch, architecture), target))
 
 
-def download(names: Sequence[str], scratch: Path) -> list[Path]:
+def download(names: Sequence[str], scratch: Path, architecture: str | None = None) -> list[Path]:
     """The archives that an empty system needs in order to install these packages or apt patterns."""
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
-        raise LabError("a lab worker is made with apt-get and dpkg-deb, so it needs Debian or Ubuntu")
+        raise LabError("this fetches Debian packages with apt-get and dpkg-deb, so it needs Debian or Ubuntu")
     for folder in ("lists/partial", "cache/archives/partial"):
         (scratch / folder).mkdir(parents=True)
     (scratch / "status").touch()
     # Private state, and none of the host's hooks, which would change the host's.
     config = scratch / "apt.conf"
+    only = f'APT::Architecture "{architecture}";\n#clear APT::Architectures;\nAPT::Architectures "{architecture}";\n'
     config.write_text(
         f'Dir::State::lists "{scratch}/lists";\nDir::State::status "{scratch}/status";\n'
         f'Dir::State::extended_states "{scratch}/extended_states";\nDir::Cache "{scratch}/cache";\n'
         'Dir::Cache::pkgcache "pkgcache.bin";\nAcquire::GzipIndexes "false";\n'
         'Acquire::Languages "none";\nAcquire::Retries "2";\nDebug::NoLocking "true";\n'
         "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
-        "#clear APT::Update::Post-Invoke-Success;\n"
+        "#clear APT::Update::Post-Invoke-Success;\n" + (only if architecture else "")
     )
     # An unrelated source may fail to update; only the download decides.
     update = _run("apt-get", "-c", config, "update")

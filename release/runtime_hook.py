@@ -1,9 +1,7 @@
-"""The bundles' first code. It undoes what PyInstaller's launcher did to the process, and runs kubejoin."""
+"""Runs in a bundle before kubejoin does, and undoes what PyInstaller's launcher did to the process."""
 
 import os
 import sys
-
-from kubejoin.cli import main
 
 _ROOT_FILES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Flatcar, Arch
@@ -12,7 +10,7 @@ _ROOT_FILES = (
     "/etc/ssl/ca-bundle.pem",  # SUSE
     "/etc/ssl/cert.pem",
 )
-_ROOT_FOLDERS = ("/etc/ssl/certs",)
+_ROOT_DIRECTORIES = ("/etc/ssl/certs",)
 
 
 def keep_libraries_from_other_programs() -> None:
@@ -22,7 +20,7 @@ def keep_libraries_from_other_programs() -> None:
     if sys.platform == "win32":
         import ctypes
 
-        # A child inherits the folder that the launcher set, and not one that is added.
+        # A child inherits the directory that the launcher set, and not one that is added.
         os.add_dll_directory(sys._MEIPASS)
         ctypes.windll.kernel32.SetDllDirectoryW(None)
     else:
@@ -33,8 +31,8 @@ def keep_libraries_from_other_programs() -> None:
 
 
 def use_the_hosts_roots() -> None:
-    """The bundle's OpenSSL looks under its own prefix, where there are none."""
-    for variable, places in (("SSL_CERT_FILE", _ROOT_FILES), ("SSL_CERT_DIR", _ROOT_FOLDERS)):
+    """The bundle's OpenSSL would look for CA certificates under its prefix, where there are none."""
+    for variable, places in (("SSL_CERT_FILE", _ROOT_FILES), ("SSL_CERT_DIR", _ROOT_DIRECTORIES)):
         if found := next((place for place in places if os.access(place, os.R_OK)), None):
             os.environ.setdefault(variable, found)
 
@@ -43,4 +41,3 @@ if __name__ == "__main__":
     keep_libraries_from_other_programs()
     if sys.platform != "win32":  # There Python reads the system's store.
         use_the_hosts_roots()
-    main()
