@@ -15,7 +15,7 @@ from release.project import HERE, PREFIX, pins
 def environment(*specs: str, architecture: Architecture = BUILDER) -> Path:
     """A directory with these packages installed. None of their scripts is run."""
     constraints = pins(HERE / "conda-constraints.txt")
-    platform = rattler.Platform(architecture.conda)
+    platform = rattler.Subdir(architecture.conda)
 
     async def install(target: Path, scratch: Path) -> None:
         system = {"__glibc": GLIBC_FLOOR, "__linux": "3.10", "__unix": "0"}

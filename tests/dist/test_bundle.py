@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from support.cli import into, kubejoin, new_name, trusting
+from support.manual import commands
 from support.servers import file_server, kubeconfig_text, listening
 from support.shipped import assert_joined, run
 
-from kubejoin.cli import kubejoin as commands
 from kubejoin.lab import CA
 from release.architectures import AMD64
 from release.linux import make_bare_root
@@ -67,7 +67,7 @@ def test_other_programs_get_the_users_library_path(cluster, bundle, tmp_path, ow
 
 def test_it_holds_every_command_and_its_data_but_not_the_lab(bundle):
     listed = run(bundle, "--help").succeeded().out.split()
-    assert set(commands.list_commands(None)) <= set(listed)
+    assert {path[0] for path, _ in commands() if path} <= set(listed)
     for words in (["--version"], ["explain", "-o", "markdown"], ["doctor", "log", LOG, "-o", "json"]):
         assert run(bundle, *words).out == kubejoin(*words, output=None).out != ""
     run(bundle, "demo", "-o", "json").failed("lab-unavailable")
