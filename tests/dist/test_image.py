@@ -79,8 +79,8 @@ def test_the_arm64_images_approver_approves_a_serving_certificate(cluster, skope
     elf.check(root / "opt", ARM64, conda.tool("readelf", ARM64))
     site, name = Site(cluster), new_name()
     shutil.copy(site.kubeconfig, root / "kubeconfig")
-    cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}})
     site.bound(name, "10.0.0.7")
+    cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}})
     ours, foreign = site.serving(name, name, "10.0.0.7"), site.serving(name, name, "10.9.9.9")
     approver = ["approver", "run", "--once", "--kubeconfig=/kubeconfig"]
     run(*emulation.within(root), f"{PREFIX}/kubejoin", *approver).succeeded()
