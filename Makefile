@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: wheel dist dist-amd64 dist-arm64 image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet test-guides lab test-windows lint setup
+.PHONY: chart wheel dist dist-amd64 dist-arm64 image dist-windows test-dist docs bench demo check test test-planner test-quick test-ha test-fleet test-guides lab test-windows lint setup
 
 demo: setup
 	$(BIN)/kubejoin demo
@@ -52,6 +52,10 @@ image: dist
 
 dist-windows: wheel
 	$(BIN)/python -m release windows
+
+chart: setup
+	"$$($(BIN)/python -c 'from kubejoin.lab.conda import helm_program; print(helm_program())')" \
+	  package charts/kubejoin-approver --destination dist
 
 test-dist: image dist-windows
 	$(BIN)/python -m pytest tests/dist
