@@ -104,6 +104,7 @@ ONLY = {
     "doctor.log.verdict.verdict_of": LINUX,
     "doctor.log.matching.Event": on("kubeadm") & LINUX,
     "cli.demo_script": LINUX,
+    "cli.overview._HEAD": on("kubeadm"),  # It says what to paste where there is kubeadm.
     "cluster.cloud_init": LINUX,
     "kubelet.command_line._KUBEADM_SERVICE": on("kubeadm") & LINUX,
     "systems.unmanaged": on("k3s", "rke2"),

@@ -43,7 +43,7 @@ def test_the_help_gives_the_commands_own_default(name):
     own = {"status": "15s", "doctor join": "20s", "doctor node": "20s"}
     own["approver run"] = "5m with --once, else never"
     [text] = [param.help for param in TIMED[name].params if param.name == "timeout"]
-    assert re.fullmatch(rf"One deadline for the whole run\. +\[default: {own.get(name, '5m')}\]", text)
+    assert re.fullmatch(rf"The time limit for the whole command\. +\[default: {own.get(name, '5m')}\]", text)
 
 
 def test_the_default_applies_only_without_a_timeout():

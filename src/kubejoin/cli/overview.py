@@ -19,7 +19,7 @@ _TASKS = {
         "cluster": "Prepare a cluster for joins, and remove nodes from it.",
         "token": "Create, list and delete bootstrap tokens.",
         "binding": "Manage the names and IP addresses that each node may claim.",
-        "approver": "Approve kubelets' CSRs by policy.",
+        "approver": "Run or deploy the approver of kubelets' CSRs.",
     },
     "Other commands": {
         "ca": "Fetch a cluster's CA and verify it by its pin.",
