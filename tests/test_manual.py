@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from support import karmada, snap
@@ -103,6 +104,19 @@ def test_the_library_page(site, tmp_path):
     assert (tmp_path / "node/etc/kubernetes/kubelet.conf").exists()
 
 
+def anchors(text):
+    """GitHub's rule: lower case, no punctuation, a hyphen for each space, and a number after a repeat."""
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.S | re.M)
+    titles = re.findall(r"^#{1,6} +(.*)", prose, re.M)
+    counts = Counter(re.sub(r"[^\w -]", "", title.strip().lower()).replace(" ", "-") for title in titles)
+    return {f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)}
+
+
+def test_anchors_follow_githubs_rule():
+    text = "# 1. The CA's `--key_id`\n```sh\n# a comment\n```\n## Limits\n### Limits\n"
+    assert anchors(text) == {"1-the-cas---key_id", "limits", "limits-1"}
+
+
 @pytest.mark.parametrize("page", [*PAGES, "../README.md", "../CONTRIBUTING.md"])
 def test_every_command_flag_and_link_that_a_page_names_exists(page):
     text = (DOCS / page).read_text()
@@ -111,5 +125,7 @@ def test_every_command_flag_and_link_that_a_page_names_exists(page):
         assert command_of(words), words
         flags = {name for param in COMMANDS[command_of(words)].params for name in param.opts} | {"--help"}
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags, words
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
-        assert ((DOCS / page).parent / target).exists(), target
+    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!https:)([^)]+)", text)):
+        target = (DOCS / page).parent / path if path else DOCS / page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target.read_text()), f"{path}#{anchor}"
