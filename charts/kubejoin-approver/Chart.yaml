@@ -3,8 +3,8 @@ apiVersion: v2
 name: kubejoin-approver
 description: Approves kubelets' certificate signing requests by policy
 type: application
-version: "0.1.0"
-appVersion: "0.1.0"
+version: "0.2.0"
+appVersion: "0.2.0"
 kubeVersion: '>=1.19.0-0'
 keywords:
 - kubelet

@@ -107,8 +107,8 @@ def create(console: Console, cloud_init: bool, **given: Any) -> None:
     """Create a token, and print the join command that uses it.
 
     A plain token admits any number of machines, under any names. With --node it admits one, and with
-    --pool those that meet the pool's rules. These two kinds need `kubejoin cluster prepare` first, and a
-    running approver.
+    --pool those that meet the pool's rules. These two kinds need a running approver. Their limits protect the
+    cluster only after `kubejoin cluster prepare --bound-only`.
     """
     if refused := flags.refusal(given, _REFUSED):
         console.finish(refused)
