@@ -122,7 +122,7 @@ def command() -> None:
 @flag(
     "--timeout",
     type=flags.Duration(),
-    help="Stop after this long.  [default: 5m with --once, else never]",
+    help="The time limit for the whole command.  [default: 5m with --once, else never]",
 )
 @flags.with_console
 def run(console: Console, log_format: str, **given: Any) -> None:
