@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kubejoin.options import StrPath
+from kubejoin.options import Options, StrPath
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdminOptions:
+class AdminOptions(Options):
     """How an administrator's command reaches the cluster: as kubectl would."""
 
     kubeconfig: StrPath | None = None

@@ -1,16 +1,25 @@
 """What a caller asks of a node's commands. Values are given as on the command line, and checked when a command runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from os import PathLike
-from typing import Literal
+from typing import Any, Literal
 
 StrPath = str | PathLike[str]
 ServingMode = Literal["auto", "always", "never"]
 
 
+class Options:
+    """The base of every command's options. A string given for a list is one item, not a list of characters."""
+
+    def __post_init__(self: Any) -> None:
+        for each in fields(self):
+            if each.type == Sequence[str] and isinstance(value := getattr(self, each.name), str):
+                object.__setattr__(self, each.name, (value,) if value else ())
+
+
 @dataclass(frozen=True, kw_only=True)
-class TrustOptions:
+class TrustOptions(Options):
     """The secret, and what to trust. Each field is the flag of the same name; `pins` are the CA hashes."""
 
     token: str | None = field(default=None, repr=False)
@@ -25,7 +34,7 @@ class TrustOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MemberOptions:
+class MemberOptions(Options):
     """Which member cluster a command with `profile="karmada"` is about."""
 
     kubeconfig: StrPath | None = None
@@ -155,7 +164,7 @@ class LeaveOptions(NodeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaOptions:
+class CaOptions(Options):
     """The flags of `kubejoin ca`."""
 
     targets: Sequence[str] = field(repr=False)

@@ -52,7 +52,6 @@ def run_approver(
     options: ApproverOptions, *, progress: Listener | None = None, stop: threading.Event | None = None
 ) -> Report:
     """Decide on kubelets' CSRs until `stop` is set, or with `once` until each pending one has been judged."""
-    options = settings.with_lists(options)
     run = start_run(options, progress, default=DEFAULT_TIMEOUT if options.once else None)
     result: ApproverResult = {}
     return run.report(lambda: _serve(options, run, stop or threading.Event(), result), result)
@@ -133,7 +132,6 @@ def _report_leftovers(controller: Controller, run: Run) -> None:
 
 def check_csr(name: str, options: PolicyOptions, *, progress: Listener | None = None) -> Report:
     """What each rule says of one CSR. It changes nothing, and fails if the policy would not approve."""
-    options = settings.with_lists(options)
     run = start_run(options, progress)
     result: CsrCheckResult = {}
 

@@ -36,7 +36,7 @@ def approver_manifests(options: ManifestOptions) -> Report:
 
     They go into a namespace that `prepare_cluster` makes.
     """
-    options, run = settings.with_lists(options), Run(None)
+    run = Run(None)
     result: ManifestResult = {}
 
     def build() -> None:

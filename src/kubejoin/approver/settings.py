@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any, TypeVar
 
 from kubejoin.admin_options import ApproverOptions, PolicyOptions
 from kubejoin.approver.model import Policy, Provider
@@ -13,18 +11,6 @@ from kubejoin.kube.endpoint import split_authority
 from kubejoin.kube.inputs import RANGES, listed, parse_network, read_networks
 from kubejoin.pki.names import SubjectAltNames, parse_dns_name
 from kubejoin.pki.reserved import Network, Reserved
-
-_Options = TypeVar("_Options", bound=PolicyOptions)
-
-
-def with_lists(options: _Options) -> _Options:
-    """A library's caller may give a string for a list. It is one item, not a list of characters."""
-    single: dict[str, Any] = {
-        field.name: [value]
-        for field in fields(options)
-        if field.default == () and isinstance(value := getattr(options, field.name), str)
-    }
-    return replace(options, **single)
 
 
 def read_policy(options: PolicyOptions, environment: Mapping[str, str]) -> Policy:
