@@ -97,7 +97,7 @@ def test_install_before_prepare_upgrade_uninstall_and_reinstall(plane, tmp_path)
         site.wait(site.serving("w2", "w2", "10.0.0.2"))
         site.wait(named := site.serving("w3", "w3.example.test", "10.0.0.3"), "KubejoinOwnership")
         doctor = kubejoin("doctor", "cluster", "--kubeconfig", plane.admin_kubeconfig)
-        assert "nothing else approves" in json.dumps(doctor.result)
+        assert "no other approver was seen" in json.dumps(doctor.result)
         assert "approver-absent" not in doctor.causes + site.admin(*prepare).causes
 
     values = {"anyNode": True, "policy": {"allowNames": [r"^w\d\.example\.test$"]}}
