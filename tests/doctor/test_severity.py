@@ -7,7 +7,7 @@ import pytest
 from support.observed import CA, FORMER, IP, NAME, NOW, VERIFYING, change, not_ready, observed, serving
 
 from kubejoin.doctor.checklist import Checklist
-from kubejoin.doctor.cluster import policy, time_left, verdict
+from kubejoin.doctor.cluster import time_left, verdict
 from kubejoin.findings import Cause, Failure, error
 from kubejoin.kube.settings import ClusterSettings
 from kubejoin.lifecycle.model import Desired
@@ -99,11 +99,6 @@ def test_the_ready_condition(examined, others, wanted):
 @pytest.mark.parametrize(("relayed", "severity"), [([None, None], "error"), ([None, ""], "warning")])
 def test_an_api_server_that_fails_during_the_sweep(relayed, severity):
     assert grades(verdict.of_outages([DOWN], relayed)) == {(DOWN.cause, severity)}
-
-
-@pytest.mark.parametrize("kubelets_ask", [True, False])
-def test_an_absent_approver_is_a_note_as_in_prepare_and_token_create(kubelets_ask):
-    assert policy.absent_approver(kubelets_ask=kubelets_ask).severity == "info"
 
 
 def test_two_steps_that_fail_in_the_same_way_have_both_failed():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kubejoin.cluster import binding
+from kubejoin.cluster.approver_check import absent_approver
 from kubejoin.cluster.claims import Bindings, read_bindings
 from kubejoin.cluster.kubelet_config import read_kubelet_configs
 from kubejoin.cluster.rights import allows_everything, openings, restricts_nodes
@@ -10,7 +10,7 @@ from kubejoin.cluster.switches import Switch, read_switches
 from kubejoin.doctor.cluster.facts import Cluster
 from kubejoin.doctor.cluster.grouping import some
 from kubejoin.doctor.cluster.recovery import recovery_findings
-from kubejoin.findings import Cause, Finding, info, warning
+from kubejoin.findings import Cause, Finding, warning
 from kubejoin.formats.fields import text_at
 from kubejoin.kube.csr import CLIENT_SIGNER, SERVING_SIGNER, Csr
 
@@ -41,19 +41,8 @@ def check(cluster: Cluster) -> str:
         run.note(*recovery_findings(cluster, bindings))
     run.note(second_approver(cluster.csrs))
     if not cluster.approver_runs and (cluster.has_bindings or Switch.SERVING_CERTS in switches):
-        run.note(absent_approver(kubelets_ask=Switch.SERVING_CERTS in switches))
+        run.note(absent_approver(api, "joins with bound tokens and serving CSRs wait"))
     return f"{told}; no other approver was seen"
-
-
-def absent_approver(*, kubelets_ask: bool) -> Finding:
-    """Only a note, since another approver may run. A CSR that waits for one is a finding of its own."""
-    why = "Kubelets request serving certificates" if kubelets_ask else "There are bindings"
-    return info(
-        Cause.APPROVER_ABSENT,
-        f"{why}, and kubejoin's approver is not running.",
-        f"nothing holds Lease {binding.NAMESPACE}/{binding.LEASE}",
-        fix="Before the next join or renewal, run: kubejoin approver run",
-    )
 
 
 def _lost_serving_certs(cluster: Cluster) -> Finding | None:
