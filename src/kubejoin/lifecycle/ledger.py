@@ -112,8 +112,15 @@ class Ledger:
                 folder in change.path.parents and not isinstance(change, files.Absent) for change in changes
             ):
                 files.make_folders(folder, 0o700)
+        self._remove_drafts(record, {change.path.parent for change in changes})
         files.apply_all(changes)
         return record
+
+    def _remove_drafts(self, record: Record, folders: set[Path]) -> None:
+        """A killed run may have left a draft, with a key in it, of a dated file that no later run writes."""
+        recorded = (self.root.top / original.path.lstrip("/") for original in record.originals)
+        drafts = (files.draft_of(path) for path in recorded if path.parent in folders)
+        files.apply_all([files.Absent(draft) for draft in drafts if draft.is_file()])
 
     def watch(self, record: Record, paths: Sequence[Path]) -> Record:
         """Back up what is at `paths` and write the record, before kubejoin or another program changes them."""
