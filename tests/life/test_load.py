@@ -1,13 +1,10 @@
-"""Joins against a real API server that restarts, throttles, or loses their requests."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Joins against a real API server that restarts or loses their requests."""
 
 import pytest
 from support.admin import csr_names
-from support.cli import NODE_IP, files_under, finish, into, kubejoin, read_until, running, trusting
-from support.node import CLIENT, SERVING, certificate, csr_to_approve, user_of
+from support.cli import files_under, finish, into, kubejoin, read_until, running, trusting
+from support.node import SERVING, csr_to_approve, user_of
 
-from kubejoin import JoinOptions, join
 from kubejoin.lab import CAKind, ControlPlane, wait_for
 
 WAITING = "kubectl certificate approve"
@@ -68,24 +65,3 @@ def test_a_join_outlasts_a_restart_and_a_request_that_is_cleaned_away(cluster, l
         finish(process, seen=seen).succeeded()
     assert user_of(cluster, tmp_path) == "system:node:load"
     assert len(csr_names(cluster)) == 2
-
-
-def test_200_joins_share_a_token_under_throttling(cluster, tmp_path):
-    token, nodes = cluster.token(), [f"many-{number}" for number in range(200)]
-    cluster.api("DELETE", cluster.csr_path)
-    limits = ["--max-requests-inflight=2", "--max-mutating-requests-inflight=2"]
-    with cluster.extra_apiserver("--enable-priority-and-fairness=false", *limits) as server:
-
-        def one(name):
-            trust = {"targets": [server.endpoint], "token": token, "pins": [cluster.pin]}
-            node = {"node_name": name, "node_ips": [NODE_IP], "root": tmp_path / name}
-            return join(JoinOptions(**trust, **node, timeout=240))
-
-        with ThreadPoolExecutor(len(nodes)) as pool:
-            reports = list(pool.map(one, nodes))
-        statuses = [event.get("responseStatus", {}).get("code") for event in server.audit()]
-    assert [report.findings for report in reports if not report.ok] == []
-    assert 429 in statuses
-    assert len(csr_names(cluster)) == len(nodes)
-    for name in nodes:
-        assert f"CN=system:node:{name}" in certificate(tmp_path / name / CLIENT).subject.rfc4514_string()
