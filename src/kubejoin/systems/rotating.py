@@ -63,12 +63,16 @@ class RotatingKubelet(Profile):
         line = line if line and self.is_own(line) else command_line.of_unit(self.root)
         return line if line and self.is_own(line) else None
 
+    def effective_line(self, *, running: bool) -> CommandLine:
+        """The real command line, or the system's usual one where the node has none."""
+        return self.real_line(running=running) or self.usual_line()
+
     def layout(self, *, running: bool = True) -> Layout:
-        return Layout.read(self.root, self.real_line(running=running) or self.usual_line())
+        return Layout.read(self.root, self.effective_line(running=running))
 
     @cached_property
     def kubeconfig(self) -> Path:
-        path = path_in(self.root, self.real_line(running=True) or self.usual_line(), "kubeconfig")
+        path = path_in(self.root, self.effective_line(running=True), "kubeconfig")
         assert path, "every command line that a profile takes for its own names one"
         return path
 

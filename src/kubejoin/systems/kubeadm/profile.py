@@ -71,7 +71,7 @@ class KubeletProfile(RotatingKubelet):
         return self.root.path(FLAGS).exists() or (exists(self.kubeconfig) and not is_puppets)
 
     def given_flags(self) -> Mapping[str, str]:
-        return self._given_flags(self.real_line(running=False) or self.usual_line())
+        return self._given_flags(self.effective_line(running=False))
 
     def _given_flags(self, line: CommandLine) -> Mapping[str, str]:
         own = [line.kubeadm_args] if reads_flags_file(self.root, line) else []
@@ -196,7 +196,7 @@ class KubeletProfile(RotatingKubelet):
             self._flag_check = Background(lambda: self._check_flags(run))
 
     def _check_flags(self, run: Run) -> Finding | None:
-        line = self.real_line(running=False) or self.usual_line()
+        line = self.effective_line(running=False)
         # A program that a unit under another root names is not this machine's to run.
         program = (shutil.which(line.program) if self.root.is_host else None) or find_kubelet()
         arguments = arguments_after_join(line, self.settings.extra_args)
@@ -205,7 +205,7 @@ class KubeletProfile(RotatingKubelet):
     def _new(self, enrolment: Enrolment, run: Run) -> NewKubelet:
         self.prefetch(run)
         assert self._survey
-        line = self.real_line(running=False) or self.usual_line()
+        line = self.effective_line(running=False)
         return NewKubelet(
             self.root,
             self.settings,
@@ -235,7 +235,7 @@ class KubeletProfile(RotatingKubelet):
         return AgentService(services, self.unit, ADVICE) if services else None
 
     def start_command(self, identity: Identity) -> str:
-        line = self.real_line(running=False) or self.usual_line()
+        line = self.effective_line(running=False)
         flags = {name: value for name, value in line.flags.items() if name != "bootstrap-kubeconfig"}
         flags |= {
             name: str(path) for name in ("kubeconfig", "config") if (path := path_in(self.root, line, name))
